@@ -1,0 +1,31 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+DATA = os.environ.get("EVGRAM_DATA") and Path(os.environ["EVGRAM_DATA"]).resolve()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real_data: needs KITTI under EVGRAM_DATA")
+    cache = os.environ["EVGRAM_CACHE"] = tempfile.mkdtemp(prefix="evgram-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    if DATA:
+        os.environ["EVGRAM_DATA"] = str(DATA)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_data") and not (DATA and (DATA / "kitti").is_dir()):
+        pytest.skip("needs real data: set EVGRAM_DATA as data/README.md describes")
+
+
+def pytest_sessionfinish(session):
+    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
+    if skipped and session.config.getoption("--no-skips"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

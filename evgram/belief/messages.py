@@ -1,0 +1,63 @@
+"""Message passing, for networks whose loops make variable elimination too costly."""
+
+import sys
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from evgram.belief.evidence import Floats, TotalConflictError
+from evgram.belief.frame import Frame, from_words, to_words
+from evgram.belief.mass import Mass, check_limit
+from evgram.belief.packed import Packed, dempster, relay
+
+
+def pass_messages(
+    frame: Frame, unary: Floats, edges: NDArray[np.integer], pairwise: Floats, f: int | None
+) -> list[Mass]:
+    """The marginal of each variable in a network of consonant mass functions on one frame.
+
+    `unary` (variables, labels) and `pairwise` (edges, labels, labels) are contours, and `edges`
+    (edges, 2) lists distinct pairs of variables. Messages go once to the root of a breadth-first
+    order and once back, each cut to `f` focal sets by D1. On a tree with no limit, that is exact.
+    """
+    check_limit(f)
+    limit, full = f or sys.maxsize, to_words([frame.full], len(frame))[0]
+    vacuous = (full[None], np.ones(1))
+
+    def fuse(a: Packed, b: Packed) -> Packed:
+        return dempster(a, b, limit, full)
+
+    rules: list[dict[int, Floats]] = [{} for _ in unary]
+    for (i, j), contour in zip(edges.tolist(), pairwise, strict=True):
+        rules[i][j], rules[j][i] = np.ascontiguousarray(contour), np.ascontiguousarray(contour.T)
+    graph = coo_array((np.ones(len(edges)), edges.T), shape=(len(unary),) * 2).tocsr()
+    leaves_first = reverse_cuthill_mckee(graph).tolist()
+
+    beliefs = [relay(vacuous, np.array([contour]), limit, full) for contour in unary]
+    upward: dict[tuple[int, int], Packed] = {}
+    own = list(beliefs)
+    done = set()
+    for i in leaves_first:
+        done.add(i)
+        for j in sorted(rules[i].keys() - done):
+            upward[i, j] = relay(beliefs[i], rules[i][j], limit, full)
+            beliefs[j] = fuse(beliefs[j], upward[i, j])
+
+    for i in reversed(leaves_first):  # own[i] now gathers what comes from above
+        children = [j for j in rules[i] if (j, i) in upward]
+        before = list(accumulate((upward[j, i] for j in children), fuse, initial=own[i]))
+        beliefs[i], after = fuse(before.pop(), vacuous), vacuous
+        for j in reversed(children):
+            without_j = fuse(before.pop(), after)
+            own[j] = fuse(own[j], relay(without_j, rules[i][j], limit, full))
+            after = fuse(after, upward[j, i])
+
+    if not all(len(masses) for _, masses in beliefs):
+        raise TotalConflictError
+    return [
+        Mass.from_bits(frame, dict(zip(from_words(sets), masses.tolist(), strict=True)))
+        for sets, masses in beliefs
+    ]
