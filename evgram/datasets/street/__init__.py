@@ -1,0 +1,173 @@
+"""The built-in street: a synthetic drive through a synthetic town, with every sensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement
+
+import numpy as np
+
+from evgram.belief import Floats
+from evgram.datasets.classes import STREET
+from evgram.datasets.dataset import Dataset, Entry
+from evgram.datasets.street.render import Renderer
+from evgram.datasets.street.town import BLOCK, KERB, LENGTH, Town
+from evgram.files import staged
+from evgram.scene import Camera, Pose, Scene
+from evgram.stages import cached
+
+CAMERA, SHAPE = Camera(720.0, (620.5, 180.0), 0.54), (375, 1242)
+FRAMES, SPACING = 32, 10.0  # of a drive; metres between them
+ORIGIN, HEADING = (49.0, 8.4), np.radians(60)  # latitude, longitude; the street's yaw from east
+GPS_ERROR, YAW_ERROR = 0.7, np.radians(1)  # standard deviations; metres along each axis
+LIDAR_RANGE, LIDAR_ERROR = 80.0, 0.015  # metres
+
+
+@dataclass(frozen=True)
+class Street:
+    """One seeded town, and a drive along its main street."""
+
+    seed: int = 0
+
+    @property
+    def town(self) -> Town:
+        return _build(self.seed)[0]
+
+    def scene(self, frame: int) -> Scene:
+        """A stereo pair, a forward LiDAR scan, a noisy GPS fix, and the truth."""
+        if not 0 <= frame < FRAMES:
+            raise IndexError(f"The drive has frames 0 to {FRAMES - 1}, not {frame}.")
+        return _render(self, frame)
+
+    def track(self, noisy: bool = True) -> list[Pose]:
+        """The left camera's pose at each frame, as GPS gives it or as it truly is."""
+        error = np.random.default_rng([self.seed, 1]).normal(size=(3, FRAMES)) * noisy
+        x, z, turn = _path(np.arange(FRAMES))
+        where = _to_wgs84(x + GPS_ERROR * error[0], z + GPS_ERROR * error[1])
+        yaw = HEADING - turn + YAW_ERROR * error[2]
+        return [Pose(*fix) for fix in np.column_stack([*where, yaw]).tolist()]
+
+    def write_osm(self, path: str | Path) -> None:
+        """Write the roads, houses and trees as OpenStreetMap XML."""
+        nodes, ways = list[Element](), list[Element]()
+
+        def add(kind: str, siblings: list[Element], tags: dict[str, str], **fields: str) -> Element:
+            siblings.append(
+                element := Element(kind, fields, id=str(len(siblings) + 1), version="1")
+            )
+            element.extend(Element("tag", k=key, v=value) for key, value in tags.items())
+            return element
+
+        @lru_cache(maxsize=None)
+        def node(x: float, z: float, **tags: str) -> str:
+            latitude, longitude = _to_wgs84(np.array(x), np.array(z))
+            return add("node", nodes, tags, lat=f"{latitude:.9f}", lon=f"{longitude:.9f}").attrib[
+                "id"
+            ]
+
+        def way(corners: list[tuple[float, float]], **tags: str) -> None:
+            element = add("way", ways, tags)
+            for corner in corners:
+                SubElement(element, "nd", ref=node(*corner))
+
+        junctions = np.arange(0, LENGTH + 1, BLOCK).tolist()
+        way(
+            [(0, z) for z in junctions],
+            highway="residential",
+            width=f"{2 * KERB:g}",
+            sidewalk="both",
+        )
+        for z in junctions:
+            way([(-60, z), (0, z), (60, z)], highway="residential", width="8")
+        for house in self.town.houses:
+            corners = [
+                (house.x[i], house.z[j]) for i, j in [(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]
+            ]
+            way(corners, building="house", height=f"{house.height:g}")
+        for tree in self.town.trees:
+            node(*tree, natural="tree")
+        root = Element("osm", version="0.6", generator="evgram synthetic street")
+        root.extend(nodes + ways)
+        with staged(Path(path)) as scratch:
+            ElementTree(root).write(scratch, "utf-8", xml_declaration=True)
+
+
+def street(train: bool = False) -> Dataset:
+    """Three frames of town 0; or, to train on, 48 frames of six other towns."""
+    seeds, frames = (range(1, 7), range(0, FRAMES, 4)) if train else ([0], [0, 9, 18])
+    entries = (
+        Entry(_name(seed, frame), partial(Street(seed).scene, frame), f"town {seed}")
+        for seed in seeds
+        for frame in frames
+    )
+    name = "street:train (synthetic)" if train else "street (synthetic)"
+    return Dataset(name, tuple(entries), STREET, "street")
+
+
+def _name(seed: int, frame: int) -> str:
+    return f"synthetic_{seed}_{frame:02}"
+
+
+def _path(frame: Floats) -> tuple[Floats, Floats, Floats]:
+    """The camera's x and z in the town, and its turn to the right in radians."""
+    z = 6 + SPACING * frame
+    return 1.3 + 0.35 * np.sin(z / 12), z, np.arctan(0.35 / 12 * np.cos(z / 12))
+
+
+def _to_wgs84(x: Floats, z: Floats) -> tuple[Floats, Floats]:
+    """Latitude and longitude, by the ellipsoid's two radii of curvature at the origin."""
+    east, north = (
+        z * np.cos(HEADING) + x * np.sin(HEADING),
+        z * np.sin(HEADING) - x * np.cos(HEADING),
+    )
+    latitude, eccentricity2 = np.radians(ORIGIN[0]), 6.69437999014e-3
+    w2 = 1 - eccentricity2 * np.sin(latitude) ** 2
+    across = 6378137 / np.sqrt(w2)
+    return (
+        ORIGIN[0] + np.degrees(north / (across * (1 - eccentricity2) / w2)),
+        ORIGIN[1] + np.degrees(east / (across * np.cos(latitude))),
+    )
+
+
+@lru_cache(maxsize=2)
+def _build(seed: int) -> tuple[Town, Renderer]:
+    town, rng = Town(seed), np.random.default_rng([seed, 2])
+    return town, Renderer(town, np.array([rng.uniform(-0.8, 0.8), -1, rng.uniform(-0.8, -0.2)]))
+
+
+@cached(Town, Renderer, Scene, np)
+def _render(street: Street, frame: int) -> Scene:
+    town, renderer = _build(street.seed)
+    rng = np.random.default_rng([street.seed, 3, frame])
+    x, z, turn = _path(np.array(frame))
+    origin = np.array([x, -CAMERA.height, z])
+    axes = np.array([[np.cos(turn), 0, np.sin(turn)], [0, 1, 0], [-np.sin(turn), 0, np.cos(turn)]])
+    xs, ys = (
+        (np.arange(n) - c) / CAMERA.focal for n, c in zip(SHAPE[::-1], CAMERA.centre, strict=True)
+    )
+    left, _, solid = renderer.photograph(origin, axes, xs, ys, rng)
+    right = renderer.photograph(origin + CAMERA.baseline * axes[:, 0], axes, xs, ys, rng)[0]
+
+    beams = (
+        np.tan(np.radians(np.arange(-45, 45, 0.18))),
+        np.tan(np.radians(np.linspace(-2, 24, 64))),
+    )
+    depth = renderer.cast(origin, axes, *beams)[0]
+    rays, returned = np.dstack([*np.meshgrid(*beams), np.ones(depth.shape)]), depth < LIDAR_RANGE
+    lidar = rays[returned] * rng.normal(depth[returned], LIDAR_ERROR)[:, None]
+
+    # The last entry is for the rays that meet no solid.
+    labels = [STREET.frame.index(name) for name in [*(s.label for s in town.solids), "sky"]]
+    instances = [*(s.instance for s in town.solids), 0]
+    return Scene(
+        _name(street.seed, frame),
+        left,
+        CAMERA,
+        right=right,
+        lidar=lidar,
+        pose=street.track()[frame],
+        labels=np.array(labels, np.uint8)[solid],
+        instances=np.array(instances, np.uint16)[solid],
+    )

@@ -1,0 +1,55 @@
+"""The University of Zagreb's labels and disparity for frames of KITTI odometry."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from evgram.datasets.classes import UNIZG
+from evgram.datasets.dataset import Dataset, Entry
+from evgram.datasets.images import list_images, read_disparity, read_photograph
+from evgram.datasets.raw import LICENCE, camera_of
+from evgram.scene import VOID, Scene
+
+_COLOURS = {
+    "sky": 0x808080,
+    "building": 0x800000,
+    "road": 0x804080,
+    "sidewalk": 0x0000C0,
+    "fence": 0x404080,
+    "vegetation": 0x808000,
+    "pole": 0xC0C080,
+    "car": 0x400080,
+    "sign": 0xC08080,
+    "pedestrian": 0x404000,
+    "cyclist": 0x0080C0,
+}
+_FOLDS = {"00": "00+01", "01": "00+01", "03": "03+08", "08": "03+08"} | dict.fromkeys(
+    ["04", "05", "06", "09"], "04+05+06+09"
+)
+
+
+def unizg(root: Path, split: str) -> Dataset:
+    """The split `train` or `test` of the folder `kitti_semseg_unizg`."""
+    images = list_images(root / split / "rgb")
+    if not images:
+        raise FileNotFoundError(f"{root / split / 'rgb'}: no images here.")
+    entries = (
+        Entry(name, partial(_read, path), _FOLDS.get(name[:2], name[:2]))
+        for name, path in images.items()
+    )
+    credit = f"{LICENCE} Labels and disparity by Krešo, Čaušević, Krapac and Šegvić."
+    return Dataset(f"unizg:{split}", tuple(entries), UNIZG, "unizg", credit)
+
+
+def _read(path: Path) -> Scene:
+    image = read_photograph(path)
+    truth, depth = (path.parents[1] / folder / f"{path.stem}.png" for folder in ("labels", "depth"))
+    labels = None
+    if truth.exists():
+        colours = read_photograph(truth) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+        labels = np.full(colours.shape, VOID, np.uint8)  # stray colours stay void
+        for index, name in enumerate(UNIZG.names):
+            labels[colours == _COLOURS[name]] = index
+    disparity = read_disparity(depth) if depth.exists() else None
+    return Scene(path.stem, image, camera_of(path, image.shape), disparity=disparity, labels=labels)

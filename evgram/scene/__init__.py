@@ -1,0 +1,7 @@
+"""Scenes, their classes, and their segments."""
+
+from evgram.scene.classes import VOID, Class, Classes
+from evgram.scene.scene import Camera, Pose, Scene
+from evgram.scene.segments import Ints, Segments
+
+__all__ = ["VOID", "Camera", "Class", "Classes", "Ints", "Pose", "Scene", "Segments"]

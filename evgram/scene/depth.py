@@ -1,0 +1,77 @@
+"""Disparity from a stereo pair, and the ground plane among 3D points."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from evgram.belief import Floats
+from evgram.scene.scene import Camera, Scene
+from evgram.stages import cached
+
+NEAREST = 3.0  # metres: nothing nearer is matched
+MAX_TILT = np.radians(12)  # of the ground against the camera
+
+
+def find_disparity(scene: Scene) -> Floats | None:
+    """The given disparity, or else that of the stereo pair, in pixels. NaN is unknown."""
+    if scene.disparity is not None:
+        known = np.isfinite(scene.disparity) & (scene.disparity > 0)
+        return np.where(known, scene.disparity, np.nan).astype(np.float32)
+    if scene.right is None or scene.camera is None:
+        return None
+    reach = min(scene.camera.focal * scene.camera.baseline / NEAREST, scene.shape[1])
+    sixteenths = _match(scene.image, scene.right, 16 * max(1, round(reach / 16)))
+    return np.where(sixteenths >= 0, sixteenths / 16, np.nan).astype(np.float32)
+
+
+@cached(cv2)
+def _match(left: NDArray[np.uint8], right: NDArray[np.uint8], reach: int) -> NDArray[np.int16]:
+    """Semi-global matching. The disparity is in sixteenths of a pixel, negative where unknown."""
+    block = 5
+    matcher = cv2.StereoSGBM.create(
+        numDisparities=reach,
+        blockSize=block,
+        P1=8 * block**2,
+        P2=48 * block**2,
+        disp12MaxDiff=1,
+        preFilterCap=31,
+        uniquenessRatio=8,
+        speckleWindowSize=120,
+        speckleRange=2,
+        mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
+    )
+    # The matcher skips the first `reach` columns, so give it that many more.
+    pair = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (left, right)]
+    padded = [np.pad(grey, [(0, 0), (reach, 0)]) for grey in pair]
+    sixteenths = np.asarray(matcher.compute(padded[0], padded[1]), np.int16)[:, reach:]
+    sixteenths[sixteenths > 16 * np.arange(left.shape[1])] = -1  # matched to the padding
+    return sixteenths
+
+
+def fit_ground(points: Floats, camera: Camera) -> Floats | None:
+    """The ground among points (n, 3) of the camera frame, by RANSAC, or None if there is none.
+
+    The plane (a, b, c) is y = a x + b z + c, so c is near the camera's height.
+    """
+    x, y, z = points.T
+    near = points[(np.abs(x) < 8) & (y > camera.height / 3) & (z > 0) & (z < 30)]
+    if len(near) < 30:
+        return None
+    rng = np.random.default_rng(0)
+    near = rng.permutation(near)[:2000]
+    design, y = np.column_stack([near[:, 0], near[:, 2], np.ones(len(near))]), near[:, 1]
+    triples = rng.integers(len(near), size=(200, 3))
+    planes = (np.linalg.pinv(design[triples]) @ y[triples, None])[..., 0]
+    level = np.hypot(planes[:, 0], planes[:, 1]) < np.tan(MAX_TILT)
+    planes = planes[level & (np.abs(planes[:, 2] / camera.height - 1) < 0.25)]
+    inliers = np.abs(planes @ design.T - y) < 0.05
+    if inliers.sum(axis=1).max(initial=0) < 20:
+        return None
+    best = inliers[inliers.sum(axis=1).argmax()]
+    return np.linalg.lstsq(design[best], y[best])[0]
+
+
+def height_above(plane: Floats, points: Floats) -> Floats:
+    """The signed distance of points (n, 3) from a plane of `fit_ground`, in metres."""
+    a, b, c = plane
+    return (a * points[:, 0] + b * points[:, 2] + c - points[:, 1]) / np.sqrt(1 + a * a + b * b)

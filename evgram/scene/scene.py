@@ -1,0 +1,124 @@
+"""What the sensors recorded at one instant.
+
+The camera frame has x to the right, y down and z forward, in metres. Pixels are (u, v): column
+and row, with the centre of the top left pixel at (0, 0).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from evgram.belief import Floats
+
+MIN_SIDE = 32  # pixels
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A rectified pinhole camera that looks level along the road."""
+
+    focal: float  # pixels
+    centre: tuple[float, float]  # principal point (u, v)
+    baseline: float  # metres to the right camera
+    height: float = 1.65  # metres above the road
+
+    def project(self, points: Floats) -> Floats:
+        """Points (n, 3) in front of the camera, to pixels (n, 2)."""
+        return self.focal * points[:, :2] / points[:, 2:] + self.centre
+
+    def unproject(self, pixels: Floats, depth: Floats) -> Floats:
+        """Pixels (n, 2) at depths z (n,), to points (n, 3)."""
+        rays = np.column_stack([(pixels - self.centre) / self.focal, np.ones(len(pixels))])
+        return rays * depth[:, None]
+
+
+@dataclass(frozen=True)
+class Pose:
+    """A GPS fix, in degrees of WGS 84, and the yaw in radians, anticlockwise from true east."""
+
+    latitude: float
+    longitude: float
+    yaw: float
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """An image, and whatever else is known. Only training and scoring read the truth."""
+
+    name: str
+    image: NDArray[np.uint8] = field(repr=False)  # (rows, columns, 3) RGB, the left camera
+    camera: Camera | None = None
+    right: NDArray[np.uint8] | None = field(default=None, repr=False)  # rectified with `image`
+    disparity: Floats | None = field(default=None, repr=False)  # pixels; NaN or ≤ 0 is unknown
+    lidar: Floats | None = field(default=None, repr=False)  # (points, 3) in the camera frame
+    pose: Pose | None = None
+    labels: NDArray[np.uint8] | None = field(default=None, repr=False)  # true class, or VOID
+    instances: NDArray[np.integer] | None = field(default=None, repr=False)  # true thing, or 0
+
+    def __post_init__(self) -> None:
+        for name, image in [("image", self.image), ("right image", self.right)]:
+            if image is not None and (image.dtype != np.uint8 or image.shape[2:] != (3,)):
+                raise ValueError(
+                    f"{self.name}: the {name} must be uint8 of shape (rows, columns, 3); "
+                    f"got {image.dtype} of shape {image.shape}."
+                )
+        rows, columns = self.shape
+        if min(self.shape) < MIN_SIDE:
+            raise ValueError(
+                f"{self.name}: the image is {columns}×{rows}; each side needs {MIN_SIDE} pixels."
+            )
+        for name, array in self._pictures().items():
+            if array.shape != (self.image.shape if name in ("image", "right") else self.shape):
+                raise ValueError(
+                    f"{self.name}: '{name}' has shape {array.shape}, the image {self.shape}."
+                )
+        if self.lidar is not None and self.lidar.shape[1:] != (3,):
+            raise ValueError(f"{self.name}: 'lidar' must be (points, 3); got {self.lidar.shape}.")
+        depth = self.right, self.disparity, self.lidar
+        if self.camera is None and any(sensor is not None for sensor in depth):
+            raise ValueError(f"{self.name}: a right image, disparity or LiDAR needs a camera.")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return self.image.shape[0], self.image.shape[1]
+
+    def without_depth(self) -> Scene:
+        """The scene as one camera saw it."""
+        return replace(self, right=None, disparity=None, lidar=None)
+
+    def shrunk(self, pixels: int) -> Scene:
+        """The scene scaled down to about this many pixels, if it has more."""
+        scale = max(np.sqrt(pixels / np.prod(self.shape)), MIN_SIDE / min(self.shape))
+        if scale >= 1:
+            return self
+        shape = round(self.shape[0] * scale), round(self.shape[1] * scale)
+        changes: dict[str, Any] = {
+            name: cv2.resize(array, shape[::-1], interpolation=cv2.INTER_AREA)
+            if array.ndim == 3
+            else resample(array, shape)
+            for name, array in self._pictures().items()
+        }
+        if self.disparity is not None:
+            changes["disparity"] = changes["disparity"] * scale
+        if camera := self.camera:
+            u, v = (np.add(camera.centre, 0.5) * scale - 0.5).tolist()
+            changes["camera"] = replace(camera, focal=camera.focal * scale, centre=(u, v))
+        return replace(self, **changes)
+
+    def _pictures(self) -> dict[str, NDArray[Any]]:
+        names = "image", "right", "disparity", "labels", "instances"
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def resample(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Scale an array to (rows, columns), taking the nearest pixel."""
+    rows, columns = (
+        (2 * np.arange(n) + 1) * array.shape[i] // (2 * n) for i, n in enumerate(shape)
+    )
+    return array[rows][:, columns]

@@ -1,0 +1,203 @@
+"""Superpixels, their adjacency graph, and what is measured on each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+import skimage
+from numpy.typing import NDArray
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
+
+from evgram.belief import Floats
+from evgram.scene.classes import VOID
+from evgram.scene.depth import find_disparity, fit_ground, height_above
+from evgram.scene.scene import Scene
+from evgram.stages import cached, timed
+
+Ints = NDArray[np.integer[Any]]
+
+SEGMENT_PIXELS = 1242 * 375 / 9000
+MAX_PIXELS = 750_000  # a larger image is scaled down to this before it is parsed
+FARTHEST = 150.0  # metres: stereo cannot tell larger depths apart
+
+
+def to_lab(image: NDArray[np.uint8]) -> Floats:
+    """RGB to CIELAB."""
+    return np.asarray(cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab), np.float32)
+
+
+@cached(skimage, cv2)
+def _slic(image: NDArray[np.uint8], count: int) -> Ints:
+    lab = to_lab(image)
+    return skimage.segmentation.slic(
+        lab,
+        count,
+        compactness=8 / max(float(np.ptp(lab)), 1),  # slic scales its input to [0, 1]
+        convert2lab=False,
+        max_num_iter=3,
+        min_size_factor=0.3,
+        start_label=0,
+    ).astype(np.int32)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Segments:
+    """A scene cut into segments, numbered from 0. What depends on depth is NaN where unknown."""
+
+    scene: Scene
+    ids: Ints  # (rows, columns)
+    disparity: Floats | None = None  # (rows, columns), pixels
+
+    @classmethod
+    def of(cls, scene: Scene, seconds: dict[str, float] | None = None) -> Segments:
+        """Cut a scene with SLIC, into about 9000 segments at KITTI's size."""
+        seconds = {} if seconds is None else seconds
+        with timed(seconds, "segments"):
+            scene = scene.shrunk(MAX_PIXELS)
+            ids = _slic(scene.image, round(np.prod(scene.shape) / SEGMENT_PIXELS))
+        with timed(seconds, "stereo"):
+            return cls(scene, ids, find_disparity(scene))
+
+    def __len__(self) -> int:
+        return len(self.area)
+
+    def __repr__(self) -> str:
+        return f"Segments({len(self)} of {self.scene.name})"
+
+    def total(self, image: NDArray[Any]) -> Floats:
+        """The sum of a (rows, columns) image over each segment."""
+        return np.bincount(self.ids.ravel(), np.broadcast_to(image, self.ids.shape).ravel()) * 1.0
+
+    @cached_property
+    def area(self) -> Ints:
+        """In pixels."""
+        return np.bincount(self.ids.ravel())
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The mean pixel (u, v): (segments, 2)."""
+        v, u = np.indices(self.ids.shape, sparse=True)
+        return np.column_stack([self.total(u), self.total(v)]) / self.area[:, None]
+
+    @cached_property
+    def lab(self) -> Floats:
+        """The image in CIELAB: (rows, columns, 3)."""
+        return to_lab(self.scene.image)
+
+    @cached_property
+    def colour(self) -> Floats:
+        """The mean CIELAB colour: (segments, 3)."""
+        return np.column_stack([self.total(self.lab[..., i]) / self.area for i in range(3)])
+
+    @cached_property
+    def _contacts(self) -> tuple[Ints, Ints]:
+        ids = self.ids.astype(np.int64)
+        keys = []
+        for side, (a, b) in enumerate([(ids[:-1], ids[1:]), (ids[:, :-1], ids[:, 1:])]):
+            a, b = a[a != b], b[a != b]
+            pair = np.minimum(a, b) * len(self) + np.maximum(a, b)
+            keys.append(4 * pair + 2 * side + (a > b))
+        keys_seen, counts = np.unique(np.concatenate(keys), return_counts=True)
+        pairs, edge = np.unique(keys_seen // 4, return_inverse=True)
+        sides = np.zeros((len(pairs), 4), int)
+        sides[edge, keys_seen % 4] = counts
+        return np.column_stack(np.divmod(pairs, len(self))), sides
+
+    @property
+    def edges(self) -> Ints:
+        """The pairs i < j of segments that touch: (edges, 2)."""
+        return self._contacts[0]
+
+    @property
+    def sides(self) -> Ints:
+        """Along how many pixels i is above, below, left of and right of j: (edges, 4)."""
+        return self._contacts[1]
+
+    @cached_property
+    def perimeter(self) -> Floats:
+        """In pixel sides, the image's border included."""
+        inner = np.bincount(self.edges.ravel(), self.sides.sum(axis=1).repeat(2), len(self))
+        border = np.concatenate([*self.ids[[0, -1]], *self.ids.T[[0, -1]]])
+        return inner + np.bincount(border, minlength=len(self)) * 1.0
+
+    @cached_property
+    def neighbourhood(self) -> csr_array:
+        """The matrix that averages each segment with its neighbours: (segments, segments)."""
+        own = np.arange(len(self))
+        i, j = np.vstack([self.edges, self.edges[:, ::-1], np.column_stack([own, own])]).T
+        return coo_array(((1 / np.bincount(i))[i].astype(np.float32), (i, j))).tocsr()
+
+    @cached_property
+    def coverage(self) -> Floats:
+        """The share of each segment's pixels that have a disparity."""
+        if self.disparity is None:
+            return np.zeros(len(self))
+        return self.total(np.isfinite(self.disparity)) / self.area
+
+    @cached_property
+    def points(self) -> Floats:
+        """Each segment's centre at its median depth, in the camera frame: (segments, 3)."""
+        if self.disparity is None or (camera := self.scene.camera) is None:
+            return np.full((len(self), 3), np.nan)
+        known = np.isfinite(self.disparity)
+        disparity = medians(self.ids[known], self.disparity[known], len(self))
+        disparity[self.coverage < 0.25] = np.nan
+        scale = camera.focal * camera.baseline
+        return camera.unproject(self.centre, scale / np.maximum(disparity, scale / FARTHEST))
+
+    @cached_property
+    def scale(self) -> Floats:
+        """Pixels to a metre, at each segment's depth."""
+        return (self.scene.camera.focal if self.scene.camera else np.nan) / self.points[:, 2]
+
+    @cached_property
+    def ground(self) -> Floats | None:
+        """The ground plane that stereo sees, as `fit_ground` gives it."""
+        return self.scene.camera and fit_ground(self.points, self.scene.camera)
+
+    @cached_property
+    def elevation(self) -> Floats:
+        """Metres above the ground plane, or above the camera's level road if none is found."""
+        level = np.array([0, 0, self.scene.camera.height if self.scene.camera else np.nan])
+        return height_above(level if self.ground is None else self.ground, self.points)
+
+    def pixel_counts(self, labels: Ints, classes: int) -> Ints:
+        """How many pixels of each class lie in each segment: (segments, classes)."""
+        known = labels != VOID
+        if (highest := labels[known].max(initial=0)) >= classes:
+            raise ValueError(f"{self.scene.name}: label {highest} is past the {classes} classes.")
+        cells = self.ids[known].astype(np.int64) * classes + labels[known]
+        return np.bincount(cells, minlength=len(self) * classes).reshape(-1, classes)
+
+
+def medians(groups: Ints, values: Floats, count: int) -> Floats:
+    """The median of the values in each of `count` groups; NaN where there is none."""
+    low = float(values.min(initial=0))
+    span = float(values.max(initial=0)) - low + 1
+    ordered = np.sort(groups * np.float64(span) + (values - low))  # by group, then by value
+    sizes = np.bincount(groups, minlength=count)
+    present, start = np.flatnonzero(sizes), (np.cumsum(sizes) - sizes)[sizes > 0]
+    middle = ordered[start + (sizes[present] - 1) // 2] + ordered[start + sizes[present] // 2]
+    result = np.full(count, np.nan)
+    result[present] = middle / 2 - present * span + low
+    return result
+
+
+def components(count: int, edges: Ints) -> Ints:
+    """Number the connected components of a graph from 0, in the order of their first nodes."""
+    graph = coo_array((np.ones(len(edges), bool), edges.T), shape=(count, count))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def sum_by(
+    groups: Ints, values: NDArray[Any], count: int, weights: NDArray[Any] | None = None
+) -> Floats:
+    """Add up the rows of `values` (n, columns) that share a group: (count, columns)."""
+    rows = np.arange(len(groups) + 1)
+    weights = np.ones(len(groups)) if weights is None else weights.astype(float)
+    return csr_array((weights, groups, rows), (len(groups), count)).T @ values

@@ -1,0 +1,73 @@
+"""Running the work: a disk cache for costly stages, a stopwatch, and frames in parallel."""
+
+import functools
+import inspect
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import joblib
+import platformdirs
+from tqdm.auto import tqdm
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+CACHE_LIMIT = "4G"
+
+
+def _memory() -> joblib.Memory:
+    folder = os.environ.get("EVGRAM_CACHE") or platformdirs.user_cache_dir("evgram")
+    return joblib.Memory(Path(folder).expanduser() / "stages", compress=1, verbose=0)
+
+
+def cached(*uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Keep a function's results on disk, keyed by its arguments and the source of its module.
+
+    `uses` names what else the results depend on: libraries, which count by their version, and
+    functions or classes of evgram, which count by the source of their module.
+    """
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        code = joblib.hash([
+            getattr(used, "__version__", None) or Path(inspect.getfile(used)).read_bytes()
+            for used in (function, *uses)
+        ])  # fmt: skip
+
+        @functools.wraps(function)
+        def stage(*args: P.args, **kwargs: P.kwargs) -> T:
+            run = _memory().cache(_run, ignore=["function"])
+            return run(function, function.__qualname__, code, args, kwargs)
+
+        return stage
+
+    return decorate
+
+
+def _run(function: Callable[..., T], name: str, code: str, args: Any, kwargs: Any) -> T:
+    return function(*args, **kwargs)
+
+
+def trim_cache() -> None:
+    """Drop the results that were used longest ago, until the cache fits its limit."""
+    _memory().reduce_size(bytes_limit=CACHE_LIMIT)
+
+
+@contextmanager
+def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
+    """Add the time that the block takes to `seconds[stage]`."""
+    start = time.perf_counter()
+    yield
+    seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - start
+
+
+def each(
+    function: Callable[[Any], T], items: Sequence[Any], title: str | None, jobs: int = -1
+) -> Iterator[T]:
+    """Map over items, in order, on `jobs` processes (-1: one a core). A title shows progress."""
+    jobs = max(1, min(joblib.effective_n_jobs(jobs), len(items)))
+    results = joblib.Parallel(jobs, return_as="generator")(map(joblib.delayed(function), items))
+    yield from tqdm(results, title, len(items), leave=False, disable=None if title else True)
