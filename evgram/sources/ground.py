@@ -1,0 +1,90 @@
+"""The sources that need no training: ground from stereo, ground from LiDAR, and the horizon."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evgram.belief import Floats, Frame, MassBatch
+from evgram.scene import Classes, Segments
+from evgram.scene.depth import fit_ground, height_above
+from evgram.scene.segments import medians
+
+GROUND = Frame(["ground", "not ground"])
+LAYERS = Frame(["ground", "upright", "sky"])
+
+
+def ground_masses(distance: Floats, near: Floats | float, far: Floats | float) -> MassBatch:
+    """Evidence on `GROUND` from distances d to the ground plane, in metres. NaN is vacuous.
+
+    Below `near`, m(ground) = exp(−(d / (near − d))²). Past `far`, m(not ground) =
+    exp(−(far / (d − far))²).
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ground = np.where(distance < near, np.exp(-((distance / (near - distance)) ** 2)), 0)
+        other = np.where(distance > far, np.exp(-((far / (distance - far)) ** 2)), 0)
+    masses = np.column_stack([ground, other, 1 - ground - other])
+    return MassBatch(GROUND, [*GROUND, GROUND], masses)
+
+
+def _refine(evidence: MassBatch, classes: Classes) -> MassBatch:
+    places = {
+        "ground": classes.placed("ground", "either"),
+        "not ground": classes.placed("upright", "either", "sky"),
+        "upright": classes.placed("upright", "either"),
+        "sky": classes.placed("sky"),
+    }
+    # A layer with no class in it says nothing, rather than contradicting every class.
+    images = {layer: names or classes.frame for layer, names in places.items()}
+    return evidence.refine(classes.frame, images)
+
+
+@dataclass(frozen=True)
+class StereoGround:
+    """Ground or not, by the distance from a plane in the disparity map."""
+
+    name: str = "stereo"
+
+    def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
+        if segments.ground is None:
+            return MassBatch.vacuous(classes.frame, len(segments))
+        slack = 0.008 * segments.points[:, 2]  # stereo and the plane both err more with depth
+        masses = ground_masses(np.abs(segments.elevation), 0.2 + slack, 0.2 + slack)
+        return _refine(masses.discount(reliability=segments.coverage), classes)
+
+
+@dataclass(frozen=True)
+class LidarGround:
+    """Ground or not, by the distance of the returns in each segment from a plane in the scan."""
+
+    name: str = "lidar"
+
+    def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
+        scan, camera = segments.scene.lidar, segments.scene.camera
+        if scan is None or camera is None or (plane := fit_ground(scan, camera)) is None:
+            return MassBatch.vacuous(classes.frame, len(segments))
+        ahead = scan[np.isfinite(scan).all(axis=1) & (scan[:, 2] > 1)]
+        pixels = np.rint(camera.project(ahead)).astype(int)
+        seen = ((pixels >= 0) & (pixels < segments.scene.shape[::-1])).all(axis=1)
+        ids, ahead = segments.ids[pixels[seen, 1], pixels[seen, 0]], ahead[seen]
+        distance = medians(ids, np.abs(height_above(plane, ahead)), len(segments))
+        slack = 0.008 * medians(ids, ahead[:, 2], len(segments))
+        return _refine(ground_masses(distance, 0.2 + slack, 0.2 + slack), classes)
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """No ground lies above the horizon, and no sky below it.
+
+    The road may slope and the car may pitch, so the evidence grows with the angle from the level.
+    """
+
+    name: str = "horizon"
+
+    def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
+        if (camera := segments.scene.camera) is None:
+            return MassBatch.vacuous(classes.frame, len(segments))
+        angle = np.degrees(np.arctan2(camera.centre[1] - segments.centre[:, 1], camera.focal))
+        sure = -np.expm1(-((angle / 1.5) ** 2))
+        masses = np.column_stack([sure * (angle > 0), sure * (angle <= 0), 1 - sure])
+        focal_sets = [("upright", "sky"), ("ground", "upright"), LAYERS]
+        return _refine(MassBatch(LAYERS, focal_sets, masses), classes)

@@ -1,0 +1,95 @@
+"""Dense descriptors of appearance. Each covers the image with a grid: (rows, columns, values)."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+
+from evgram.belief import Floats
+from evgram.scene import Ints
+from evgram.scene.scene import resample
+
+LBP_RADII = 1, 2, 4  # pixels
+LBP_WORDS = 59 * len(LBP_RADII)
+
+
+def lbp(lab: Floats) -> Ints:
+    """Uniform local binary patterns at three radii, as three words at every second pixel."""
+    ring = [(-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1)]
+    codes = np.arange(256, dtype=np.uint8)
+    uniform = np.bitwise_count(codes ^ (codes << 1 | codes >> 7)) <= 2
+    word = np.where(uniform, np.cumsum(uniform), 0)  # all other patterns share word 0
+    rows, columns = lab.shape[:2]
+    words = []
+    for scale, radius in enumerate(LBP_RADII):
+        grey = cv2.GaussianBlur(lab[..., 0], (0, 0), radius / 2.5)
+        padded, threshold = np.pad(grey, radius, mode="reflect"), grey[::2, ::2] + 0.5
+        code = np.zeros(threshold.shape, np.uint8)
+        for bit, step in enumerate(ring):
+            v, u = radius * (1 + np.array(step))
+            code |= (padded[v : v + rows : 2, u : u + columns : 2] > threshold) << np.uint8(bit)
+        words.append(59 * scale + word[code])
+    return np.dstack(words)
+
+
+def gabor(lab: Floats) -> Floats:
+    """The colour, and Gabor energy at 3 scales and 4 orientations, at every third pixel."""
+    grid = lab.shape[1] // 3, lab.shape[0] // 3
+    grey, energies = np.ascontiguousarray(lab[..., 0]), []
+    for _ in range(3):
+        for even, odd in _gabor_bank():
+            energy = cv2.magnitude(cv2.filter2D(grey, -1, even), cv2.filter2D(grey, -1, odd))
+            energies.append(_smooth(energy, grid))
+        grey = np.asarray(cv2.pyrDown(grey), np.float32)
+    colour = _smooth(lab, grid)
+    return np.dstack([np.log(np.dstack(energies) + 0.3), _spread(colour)])
+
+
+@cache
+def _gabor_bank() -> list[tuple[Floats, Floats]]:
+    v, u = np.mgrid[-3:4, -3:4]
+    window = np.exp(-(u * u + v * v) / 5)
+    window /= window.sum()
+    bank = []
+    for angle in np.arange(4) * np.pi / 4:
+        wave = window * np.exp(2j * np.pi * (u * np.cos(angle) + v * np.sin(angle)) / 4)
+        wave -= wave.sum() * window  # no response to flat grey
+        bank.append((wave.real.astype(np.float32), wave.imag.astype(np.float32)))
+    return bank
+
+
+def colour_sift(lab: Floats) -> Floats:
+    """Upright SIFT on the opponent channels of CIELAB, and the colour, at every fourth pixel.
+
+    Lightness has 4 × 4 cells of 4 pixels, with 8 orientations. Each chroma channel, which holds
+    less detail, has 2 × 2 cells and 4 orientations.
+    """
+    grid = lab.shape[1] // 4, lab.shape[0] // 4
+    colour = _smooth(lab, grid)
+    parts = [_sift(lab[..., 0], grid, 8, [-2, -1, 0, 1])]
+    parts += [_sift(colour[..., i], grid, 4, [-1, 1]) / 3 for i in (1, 2)]
+    return np.dstack([*parts, _spread(colour) / 5])
+
+
+def _sift(channel: Floats, grid: tuple[int, int], bins: int, cells: list[int]) -> Floats:
+    du, dv = (cv2.Sobel(channel, cv2.CV_32F, *order, scale=1 / 8) for order in [(1, 0), (0, 1)])
+    angles = np.arange(bins) * 2 * np.pi / bins
+    along = (cv2.addWeighted(du, np.cos(a), dv, np.sin(a), 0) for a in angles)
+    histogram = np.dstack([_smooth(np.maximum(slope, 0) ** 2, grid) for slope in along])
+    padded = np.pad(np.sqrt(np.sqrt(np.abs(histogram))), [(2, 2), (2, 2), (0, 0)], mode="reflect")
+    descriptor = np.dstack(
+        [padded[2 + v : 2 + v + grid[1], 2 + u : 2 + u + grid[0]] for v in cells for u in cells]
+    )
+    energy = np.einsum("ijk,ijk->ij", descriptor, descriptor)[..., None]
+    return descriptor / np.sqrt(energy + 0.2 * descriptor.shape[2])  # flat patches stay small
+
+
+def _spread(lab: Floats) -> Floats:
+    """Colour on a scale where the faint tints of shaded surfaces count."""
+    return np.dstack([np.sqrt(lab[..., 0] + 1) * 0.8, np.arcsinh(lab[..., 1:] / 4) * 1.8])
+
+
+def _smooth(image: Floats, grid: tuple[int, int]) -> Floats:
+    """The local mean at each point of a (columns, rows) grid."""
+    side = max(1, round(image.shape[1] / grid[0]))
+    return resample(cv2.blur(image, (side, side)), grid[::-1])
