@@ -1,0 +1,176 @@
+"""Simulated annealing over parse graphs (Bordes 4.3)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evgram.belief import Floats
+from evgram.grammar.costs import ObjectCosts
+from evgram.grammar.graph import Graph
+from evgram.grammar.moves import draw_clusters, local_cost, move_clusters, new_state, object_cost
+from evgram.scene import Ints
+
+# Each takes the share of the run that has passed, and the first and last temperatures.
+SCHEDULES: dict[str, Callable[[Floats, float, float], Floats]] = {
+    "geometric": lambda t, hot, cold: hot * (cold / hot) ** t,
+    "linear": lambda t, hot, cold: hot + (cold - hot) * t,
+    "logarithmic": lambda t, hot, cold: hot / (1 + (hot / cold - 1) * np.log1p(9 * t) / np.log(10)),
+}
+
+# The probability of a bond, from an edge's affinity: whole objects, parts, and little patches.
+BONDS: dict[str, Callable[[Floats], Floats]] = {
+    "merge": lambda affinity: 0.98 * affinity**0.1,
+    "split": lambda affinity: 0.7 * affinity,
+    "compete": lambda affinity: 0.3 * affinity,
+}
+
+
+@dataclass(frozen=True)
+class Annealing:
+    """How to search. The same settings and seed give the same parse.
+
+    The criterion `bound` minimises −log pl of the best reading of a parse graph, an upper bound on
+    its weight of conflict. `conflict` minimises that weight itself, and suits small scenes only.
+    """
+
+    sweeps: int = 40  # each offers every segment one move
+    hot: float = 1.5
+    cold: float = 0.05
+    schedule: str = "linear"
+    merge: float = 1.0  # how often each move is made, against the others
+    split: float = 2.0
+    compete: float = 3.0
+    criterion: Literal["bound", "conflict"] = "bound"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.schedule not in SCHEDULES:
+            raise ValueError(f"Unknown schedule {self.schedule!r}. Choose from {list(SCHEDULES)}.")
+        if self.criterion not in ("bound", "conflict"):
+            raise ValueError(f"Unknown criterion {self.criterion!r}. Choose 'bound' or 'conflict'.")
+        if self.sweeps < 1 or self.seed < 0:
+            raise ValueError(f"Need sweeps ≥ 1 and seed ≥ 0; got {self.sweeps} and {self.seed}.")
+        if not 0 < self.cold <= self.hot < np.inf:
+            raise ValueError(f"Need 0 < cold ≤ hot; got cold={self.cold} and hot={self.hot}.")
+        mix = self.merge, self.split, self.compete
+        if not (min(mix) >= 0 and sum(mix) > 0):
+            raise ValueError(f"The shares of the moves must be ≥ 0 and not all 0; got {mix}.")
+
+    def steps(self) -> Iterator[tuple[str, float]]:
+        """The move and the temperature of each sweep.
+
+        The moves take turns by their shares. Merging counts double at the start, when regions are
+        many; it goes by the clock, as going by the state would bias the chain.
+        """
+        elapsed = np.linspace(0, 1, self.sweeps)
+        due = np.zeros(len(BONDS))
+        for t, temperature in zip(
+            elapsed, SCHEDULES[self.schedule](elapsed, self.hot, self.cold), strict=True
+        ):
+            shares = np.array([self.merge * (2 - t), self.split, self.compete])
+            due += shares / shares.sum()
+            turn = due.argmax()
+            due[turn] -= 1
+            yield list(BONDS)[turn], float(temperature)
+
+
+class Chain:
+    """A Markov chain on the parse graphs of `graph`. It starts from these labels and objects.
+
+    Adjacent stuff of one class is one object. With `object_rules` off, only nodes and edges cost.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        things: NDArray[np.bool_],
+        rules: ObjectCosts,
+        label: Ints,
+        objects: Ints,
+        seed: int = 0,
+        object_rules: bool = True,
+    ) -> None:
+        self.graph, self.things, self.rules = graph, things, rules
+        self.state = new_state(graph, label, np.where(things[label], len(things) + objects, label))
+        self.rng = np.random.default_rng(seed)
+        # About the most that the object rules can gain from one move.
+        gain = rules.subclass.max() + rules.shape.max() + 2 * rules.relation.max()
+        self._slack = float(2 * gain) if object_rules else 0.0
+        self._bonds = cache(self._bond)
+        self.energy()  # finds every object's root
+
+    def _bond(self, move: str) -> tuple[Floats, Floats]:
+        bond = BONDS[move](self.graph.affinity)
+        return bond, -np.log1p(-bond)
+
+    def sweep(self, move: str, temperature: float) -> None:
+        """Draw clusters for one kind of move, and offer each of them a jump."""
+        self.jump(self.clusters(move), move, temperature)
+
+    def clusters(self, move: str) -> tuple[Ints, Ints, Ints]:
+        return draw_clusters(self.graph, self.state.owner, self._bonds(move)[0], self.rng)
+
+    def jump(self, clusters: tuple[Ints, Ints, Ints], move: str, temperature: float) -> None:
+        cut, rules = self._bonds(move)[1], (self.rules, self._slack)
+        move_clusters(
+            self.graph, self.state, self.things, clusters, cut, temperature, *rules, self.rng
+        )
+
+    def energy(self) -> float:
+        """−log pl of the present parse graph and its classes."""
+        energy = local_cost(self.graph, self.state.label, self.state.owner)
+        if self._slack:
+            everything = np.arange(len(self.state.label))
+            energy += object_cost(self.graph, self.state, self.rules, everything)
+        return energy
+
+    def anneal(self, annealing: Annealing) -> tuple[Ints, Ints, list[float]]:
+        """Run a schedule. Return the best labels and objects that were met, and the energies."""
+        energies = [self.energy()]
+        lowest, label, owner = energies[0], self.state.label.copy(), self.state.owner.copy()
+        for move, temperature in annealing.steps():
+            self.sweep(move, temperature)
+            energies.append(self.energy())
+            if energies[-1] < lowest:
+                lowest, label, owner = (
+                    energies[-1],
+                    self.state.label.copy(),
+                    self.state.owner.copy(),
+                )
+        return label, self.graph.components(owner), energies
+
+
+class ConflictChain(Chain):
+    """A Markov chain on partitions, whose energy is any function of the partition.
+
+    With one class and no costs, a jump is reversible for the uniform distribution on partitions.
+    That makes it a symmetric proposal, to accept or refuse on the change of energy alone.
+    """
+
+    def __init__(
+        self, graph: Graph, rules: ObjectCosts, weight: Callable[[Ints], float], seed: int = 0
+    ) -> None:
+        nodes, kinds = len(graph.unary), len(graph.inside)
+        flat = graph.priced(np.zeros((nodes, 1)), np.zeros((kinds, 1)), np.zeros((kinds, 1, 1)))
+        self._weight = cache(lambda objects: weight(np.array(objects)))
+        start = np.zeros(nodes, int), np.arange(nodes)
+        super().__init__(flat, np.ones(1, bool), rules, *start, seed, object_rules=False)
+
+    def energy(self) -> float:
+        numbers: dict[int, int] = {}
+        owners = self.state.owner.tolist()
+        return self._weight(tuple(numbers.setdefault(owner, len(numbers)) for owner in owners))
+
+    def sweep(self, move: str, temperature: float) -> None:
+        cluster, members, bounds = self.clusters(move)
+        for n in range(len(bounds) - 1):
+            before, owner = self.energy(), self.state.owner.copy()
+            self.jump((cluster, members, bounds[n : n + 2]), move, temperature)
+            if self.energy() > before + temperature * self.rng.exponential():
+                self.state.owner[:] = owner

@@ -1,0 +1,109 @@
+"""The object classifier: one more source, which judges the objects of a first, quick parse.
+
+It looks at each small part together with the larger parts and the whole object that hold it, so
+it can also correct an object that swallowed its neighbour.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from evgram.belief import Consonant, Floats
+from evgram.grammar import context
+from evgram.grammar.annealing import Annealing
+from evgram.grammar.attributes import ABOVE, AREA, LENGTH, PERIMETER, UU, VV, U, V
+from evgram.grammar.graph import Graph, first_of, measure_objects
+from evgram.grammar.parse_graph import Problem
+from evgram.grammar.rules import Weights
+from evgram.scene import Ints, Segments
+from evgram.scene.segments import sum_by
+from evgram.sources.geometry import geometry, position
+
+# The first parse smooths little, so that small objects live to be judged.
+PROPOSAL_WEIGHTS = Weights(edge=0.25, contact=0.15, boundary_cost=0.2, composition=0.999)
+PROPOSAL_ANNEALING = Annealing(sweeps=15, hot=0.6)
+_READ_APART = "lbp", "gabor", "sift", "geometry"  # the others are read through the fusion alone
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectClassifier:
+    """An average of small neural networks, each with one hidden layer."""
+
+    sources: tuple[str, ...]  # those that it was trained to read
+    mean: Floats = field(repr=False)  # (features,)
+    spread: Floats = field(repr=False)  # (features,)
+    hidden: Floats = field(repr=False)  # (networks, features + 1, units), the biases last
+    output: Floats = field(repr=False)  # (networks, units + 1, classes), on balanced classes
+
+    def evidence(
+        self, problem: Problem, objects: Ints, log_contours: Mapping[str, Floats]
+    ) -> Consonant:
+        """Each segment's mass function: the consonant one of its part's class likelihoods."""
+        parts, features = describe(problem, objects, log_contours, self.sources)
+        x = standardise(features, self.mean, self.spread)
+        units = np.maximum(x @ self.hidden[:, :-1] + self.hidden[:, -1:], 0)
+        scores = log_softmax(units @ self.output[:, :-1] + self.output[:, -1:], axis=2)
+        return Consonant.from_log(problem.frame, scores.mean(axis=0, dtype=float)[parts])
+
+
+def standardise(features: Floats, mean: Floats, spread: Floats) -> Floats:
+    """In standard deviations from the mean, which also stands in for what is unknown."""
+    return np.nan_to_num(np.clip((features - mean) / spread, -5, 5), copy=False)
+
+
+def describe(
+    problem: Problem, objects: Ints, log_contours: Mapping[str, Floats], sources: Sequence[str]
+) -> tuple[Ints, Floats]:
+    """The smallest part of each segment, and the features of those parts: (parts, features)."""
+    segments, graph = problem.segments, problem.graph.unpriced()
+    shares = softmax(-problem.graph.unary, axis=1)
+    opinions = [log_contours.get(name, 0 * shares) for name in sources if name in _READ_APART]
+    own = np.column_stack(
+        [
+            *(opinion - opinion.mean(axis=1, keepdims=True) for opinion in opinions),
+            np.arcsinh(segments.colour / [40, 4, 4]),
+            position(segments),
+            geometry(segments),
+            np.isfinite(segments.scale),
+        ]
+    )
+    levels = [*graph.parts(objects, rounds=3), objects]
+    around = context.nearby_classes(segments, shares), context.same_spot(segments, shares)
+    columns = [_pool(segments, levels[0], np.hstack([*around, context.relief(segments)]))]
+    for groups in levels:
+        region = [_pool(segments, groups, own), _outline(segments, graph, groups, shares)]
+        columns.append(np.hstack(region)[first_of(levels[0], groups)])
+    return levels[0], np.hstack(columns, dtype=np.float32)
+
+
+def _pool(segments: Segments, groups: Ints, values: Floats) -> Floats:
+    """The mean of the known values over each group's pixels."""
+    known, count = np.isfinite(values), int(groups.max()) + 1
+    totals = sum_by(groups, np.where(known, values, 0), count, segments.area)
+    with np.errstate(invalid="ignore"):
+        return totals / sum_by(groups, known, count, segments.area)
+
+
+def _outline(segments: Segments, graph: Graph, groups: Ints, shares: Floats) -> Floats:
+    """Each group's class shares and shape, and what is below, above and beside it."""
+    coarse, shares = graph.coarsen(groups), _pool(segments, groups, shares)
+    shapes, relations = measure_objects(coarse)
+    means = coarse.region / coarse.region[:, [AREA]]
+    variances = means[:, [UU, VV]] - means[:, [U, V]] ** 2
+    extent = np.full((2, len(shapes)), np.nan)
+    np.fmin.at(extent[0], groups, segments.elevation)
+    np.fmax.at(extent[1], groups, segments.elevation)
+    columns = [shares, np.log(shapes[:, :4]), np.log(variances), np.arcsinh(2 * extent.T)]
+
+    length, above = coarse.boundary[:, LENGTH], coarse.boundary[:, ABOVE]
+    in_front = np.tanh(np.nan_to_num(relations[:, 1]) / 2)
+    other = np.column_stack(
+        [shares[coarse.target], in_front, coarse.affinity, np.ones(len(length))]
+    )
+    for side in np.maximum(above, 0), np.maximum(-above, 0), length - np.abs(above):
+        columns.append(
+            sum_by(coarse.source, other, len(shapes), side) / coarse.region[:, [PERIMETER]]
+        )
+    return np.hstack(columns)

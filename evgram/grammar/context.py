@@ -1,0 +1,79 @@
+"""What lies around each segment, for the object classifier. Each function gives (segments, n)."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from evgram.belief import Floats
+from evgram.scene import Segments
+from evgram.scene.segments import sum_by
+
+STRIDE = 4  # pixels between the points of the grid on which context is looked up
+BANDS = 0.25, 0.8, 1.4, 2.1, 3.0, 4.5  # metres above the ground
+
+
+def _at(segments: Segments, grid: NDArray, du: Floats | float, dv: Floats | float) -> NDArray:
+    """The values of a grid at an offset, in pixels, from each segment's centre."""
+    u, v = np.nan_to_num([segments.centre[:, 0] + du, segments.centre[:, 1] + dv]) // STRIDE
+    return grid[v.clip(0, grid.shape[0] - 1).astype(int), u.clip(0, grid.shape[1] - 1).astype(int)]
+
+
+def _grid(segments: Segments, values: Floats) -> Floats:
+    return values.astype(np.float32)[segments.ids[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]]
+
+
+def _inward(segments: Segments) -> Floats:
+    """+1 or −1: the way to the image's middle column, where the road usually is."""
+    return np.sign(segments.scene.shape[1] / 2 - segments.centre[:, 0])
+
+
+def nearby_classes(segments: Segments, shares: Floats) -> Floats:
+    """The class shares (segments, classes) here, above, below and to each side, near and far."""
+    grid, inward, columns = _grid(segments, shares), _inward(segments), []
+    for side, reach in [(5, 20), (15, 60)]:
+        blurred = cv2.blur(grid, (side, side))
+        sideways = 1.5 * reach * inward
+        offsets = [(0.0, 0.0), (0.0, -reach), (0.0, reach), (sideways, 0.0), (-sideways, 0.0)]
+        columns += [_at(segments, blurred, du, dv) for du, dv in offsets]
+    return np.sqrt(np.abs(np.hstack(columns)))
+
+
+def relief(segments: Segments) -> Floats:
+    """Steps in depth and elevation at set distances in metres: what stands out, and kerbs."""
+    depth, elevation = np.log(segments.points[:, 2]), segments.elevation
+    depths, elevations, columns = _grid(segments, depth), _grid(segments, elevation), []
+    for metres in (0.15, 0.4, 1, 2.5):
+        r = np.clip(metres * segments.scale, 6, 300)
+        left, right, above, below = (
+            np.tanh(5 * (_at(segments, depths, du, dv) - depth))
+            for du, dv in [(-r, 0 * r), (r, 0 * r), (0 * r, -r), (0 * r, r)]
+        )
+        columns += [np.fmin(left, right), np.fmax(left, right), above, below]
+    for metres in (0.5, 1.5, 3):
+        r = np.clip(metres * segments.scale, 6, 400) * _inward(segments)
+        columns += [np.tanh(8 * (_at(segments, elevations, du, 0) - elevation)) for du in (r, -r)]
+    return np.column_stack(columns)
+
+
+def same_spot(segments: Segments, shares: Floats) -> Floats:
+    """What stands on the same spot of ground: how full each band of height is, and its classes."""
+    known = np.isfinite(segments.scale)
+    result = np.full((len(segments), 2, len(BANDS) + 1 + shares.shape[1]), np.nan)
+    area, elevation = segments.area[known], segments.elevation[known]
+    # The plan has cells 10 pixels wide and 6% deep, as stereo errs in proportion to depth.
+    size = segments.scene.shape[1] // 10 + 1, 80
+    spot = segments.centre[known, 0] / 10, (np.log(segments.points[known, 2]) - 0.5) / 0.06
+    cells = np.ravel_multi_index(tuple(np.array(spot, int)), size, mode="clip")
+    bands = np.eye(len(BANDS) + 1)[np.digitize(elevation, BANDS)]
+    heights = bands * (area / segments.scale[known] / 10)[:, None]
+    standing = shares[known] * (area / 50 * (elevation > BANDS[0]))[:, None]
+    plan = sum_by(cells, np.hstack([heights, standing]), size[0] * size[1])
+    for n, width in enumerate([0.8, 3]):
+        smooth = gaussian_filter(plan.reshape(*size, -1), (width, 0.8, 0)).reshape(plan.shape)[
+            cells
+        ]
+        heights, standing = np.split(smooth, [len(BANDS) + 1], axis=1)
+        standing = standing / (standing.sum(axis=1, keepdims=True) + 0.05)
+        result[known, n] = np.hstack([np.sqrt(heights), standing])
+    return result.reshape(len(segments), -1)

@@ -1,0 +1,215 @@
+"""A parse graph, its evidential network, and belief propagation (Bordes 4.1)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evgram.belief import Batch, Consonant, Floats, Frame, Mass, MassBatch, Network, ProductFrame
+from evgram.belief.messages import pass_messages
+from evgram.belief.network import elimination_order
+from evgram.grammar.attributes import codes
+from evgram.grammar.costs import IMPOSSIBLE, ObjectCosts, edge_costs, look_up, object_costs
+from evgram.grammar.graph import Graph, measure_objects
+from evgram.grammar.rules import Grammar
+from evgram.scene import Ints, Segments
+
+MAX_EXACT_SEGMENTS = 40  # past either limit, propagation passes messages
+MAX_EXACT_FRAME = 2**16
+FAINTEST = 600.0  # messages cap costs here, as exp(−cost) must stay above 0 in floating point
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """A grammar, the segments to parse with it, and the evidence about each of them."""
+
+    grammar: Grammar
+    segments: Segments
+    evidence: Batch
+
+    def __post_init__(self) -> None:
+        if self.evidence.frame != self.frame or len(self.evidence) != len(self.segments):
+            raise ValueError(
+                f"The evidence must be {len(self.segments)} mass functions on {self.frame}; "
+                f"got {len(self.evidence)} on {self.evidence.frame}."
+            )
+
+    @property
+    def frame(self) -> Frame:
+        return self.grammar.classes.frame
+
+    @cached_property
+    def rules(self) -> ObjectCosts:
+        return object_costs(self.grammar)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The segments' graph. A segment's cost is its evidence, discounted by the composition rule."""
+        reliability = self.grammar.weights.composition
+        with np.errstate(divide="ignore"):
+            cost = -np.log(reliability * self.evidence.contour() + (1 - reliability))
+        return Graph.of(self.segments).priced(
+            np.minimum(cost, IMPOSSIBLE), *edge_costs(self.grammar)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """The masses after bottom-up and top-down propagation."""
+
+    objects: MassBatch
+    segments: MassBatch | Consonant
+    exact: bool  # whether variables were eliminated, and so only the focal limit approximates
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ParseGraph:
+    """Segments grouped into objects. `objects` gives each segment's, numbered from 0.
+
+    The classes are not part of it: they are the variables of its evidential network. Each rule
+    enters that network as the consonant mass function of its contour, given what was observed.
+    Rules on the same variables are combined first, by multiplying their contours.
+    """
+
+    problem: Problem
+    objects: Ints
+
+    def __post_init__(self) -> None:
+        objects = np.asarray(self.objects)
+        object.__setattr__(self, "objects", objects)
+        segments = len(self.problem.segments)
+        if objects.shape != (segments,) or objects.min() < 0 or not np.bincount(objects).all():
+            raise ValueError(f"Give each of the {segments} segments an object, numbered from 0.")
+
+    def __len__(self) -> int:
+        return int(self.objects.max()) + 1
+
+    def __repr__(self) -> str:
+        return f"ParseGraph({len(self)} objects of {len(self.objects)} segments)"
+
+    @cached_property
+    def graph(self) -> Graph:
+        """One node for each object."""
+        return self.problem.graph.coarsen(self.objects)
+
+    @cached_property
+    def _measured(self) -> tuple[Floats, Floats]:
+        return measure_objects(self.graph)
+
+    @property
+    def shapes(self) -> Floats:
+        """The `SHAPE` attributes: (objects, 5)."""
+        return self._measured[0]
+
+    @property
+    def pairs(self) -> Ints:
+        """The objects i < j that touch: (pairs, 2)."""
+        return np.column_stack([self.graph.source, self.graph.target])[self._forward]
+
+    @property
+    def relations(self) -> Floats:
+        """The `RELATION` attributes of `pairs`: (pairs, 3)."""
+        return self._measured[1][self._forward]
+
+    @property
+    def _forward(self) -> Ints:
+        return np.flatnonzero(self.graph.source < self.graph.target)
+
+    @cached_property
+    def subclass_costs(self) -> Floats:
+        """Specification and shape: (objects, subclasses)."""
+        rules = self.problem.rules
+        return rules.subclass + look_up(rules.shape, codes(rules.shape_cuts, self.shapes))
+
+    @cached_property
+    def class_costs(self) -> Floats:
+        """An object's segments, the edges between them, and its best subclass: (objects, classes)."""
+        first = np.searchsorted(self.problem.rules.parent, np.arange(len(self.problem.frame)))
+        return self.graph.unary + np.minimum.reduceat(self.subclass_costs, first, axis=1)
+
+    @cached_property
+    def pair_costs(self) -> Floats:
+        """The boundary and the relation of each pair: (pairs, class of i, class of j)."""
+        rules = self.problem.rules
+        boundary = self.graph.across[self._forward].transpose(0, 2, 1)
+        return boundary + look_up(rules.relation, codes(rules.relation_cuts, self.relations))
+
+    def subclasses(self, classes: Ints) -> list[str]:
+        """The most plausible subclass of each object, given its class."""
+        allowed = self.problem.rules.parent == np.asarray(classes)[:, None]
+        names = self.problem.grammar.subclass_frame.labels
+        return [names[z] for z in np.where(allowed, self.subclass_costs, np.inf).argmin(axis=1)]
+
+    def energy(self, classes: Ints) -> float:
+        """−log pl of one class for each object: an upper bound on the weight of conflict."""
+        classes = np.asarray(classes)
+        pairs = self.pair_costs[np.arange(len(self.pairs)), *classes[self.pairs.T]]
+        return float(self.class_costs[np.arange(len(self)), classes].sum() + pairs.sum())
+
+    def network(self) -> Network:
+        """The whole network, on the variables `object 0`, `subclass 0`, `segment 0` and so on."""
+        problem, frame = self.problem, self.problem.frame
+        subclasses, composition = (
+            problem.grammar.subclass_frame,
+            problem.grammar.weights.composition,
+        )
+        kind_of = np.where(np.eye(len(frame))[:, problem.rules.parent], 0, np.inf)
+        same = np.where(np.eye(len(frame)), 0, np.inf)
+        edges_only = problem.graph._replace(unary=0 * problem.graph.unary).coarsen(self.objects)
+        masses = []
+        for o in range(len(self)):
+            node, kind = {f"object {o}": frame}, {f"subclass {o}": subclasses}
+            masses.append(_rule(node, edges_only.unary[o]))
+            masses += [_rule(node | kind, kind_of), _rule(kind, self.subclass_costs[o])]
+        for s, o in enumerate(self.objects):
+            part_of = _rule({f"object {o}": frame, f"segment {s}": frame}, same)
+            masses += [
+                part_of.discount(reliability=composition),
+                problem.evidence[s].on(f"segment {s}"),
+            ]
+        for (i, j), cost in zip(self.pairs, self.pair_costs, strict=True):
+            masses.append(_rule({f"object {i}": frame, f"object {j}": frame}, cost))
+        return Network(masses)
+
+    def propagate(self, f: int | None = 15) -> Beliefs:
+        """Every object's and segment's mass function, given all the evidence and all the rules.
+
+        Each combination is cut to `f` focal sets. Small networks are solved by elimination. In
+        large ones, an object's segments are pooled by their contours, objects pass messages, and
+        each segment then gets the consonant mass of its own contour times its object's.
+        """
+        frame = self.problem.frame
+        if len(self.objects) <= MAX_EXACT_SEGMENTS and self._largest_frame() <= MAX_EXACT_FRAME:
+            network = self.network()
+            objects = [network.marginal(f"object {o}", f) for o in range(len(self))]
+            segments = [network.marginal(f"segment {s}", f) for s in range(len(self.objects))]
+            return Beliefs(MassBatch.stack(objects), MassBatch.stack(segments), exact=True)
+        unary, pairwise = _contours(self.class_costs), _contours(self.pair_costs)
+        pooled = MassBatch.stack(pass_messages(frame, unary, self.pairs, pairwise, f))
+        # What comes down to a segment leaves out what it sent up.
+        with np.errstate(divide="ignore"):
+            context = np.log(pooled.contour())[self.objects] + self.problem.graph.unary
+            reliability = self.problem.grammar.weights.composition
+            down = reliability * Consonant.from_log(frame, context).contour() + (1 - reliability)
+            posterior = np.log(down * self.problem.evidence.contour())
+        return Beliefs(pooled, Consonant.from_log(frame, posterior), exact=False)
+
+    def _largest_frame(self) -> int:
+        sizes = dict.fromkeys(map(str, range(len(self))), len(self.problem.frame))
+        order = elimination_order(self.pairs.astype(str).tolist(), sizes)
+        return max(size for _, size in order) * len(self.problem.frame)  # one variable is kept
+
+
+def _rule(variables: dict[str, Frame], cost: Floats) -> Mass:
+    """The consonant mass function with the contour exp(−cost). Its conflict is kept as a weight."""
+    frame = ProductFrame(variables)
+    focal = Mass.consonant(frame, np.exp(cost.min() - cost)).focal
+    return Mass.from_bits(frame, focal, float(cost.min()))
+
+
+def _contours(costs: Floats) -> Floats:
+    """exp(−cost) for each row, scaled to a highest value of 1."""
+    best = costs.min(axis=tuple(range(1, costs.ndim)), keepdims=True)
+    return np.exp(-np.minimum(costs - best, FAINTEST))

@@ -1,0 +1,63 @@
+"""The search for the best parse graph: first over segments, then over parts of objects."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from evgram.grammar.annealing import Annealing, Chain, ConflictChain
+from evgram.grammar.graph import first_of
+from evgram.grammar.parse_graph import MAX_EXACT_SEGMENTS, ParseGraph, Problem
+from evgram.scene import Ints
+
+FEW_SEGMENTS = 200  # up to this many, every rule is priced at every move of a segment
+
+
+def propose(problem: Problem, annealing: Annealing) -> tuple[Ints, Ints, list[float]]:
+    """Anneal under the segment rules alone, from each segment's own best class.
+
+    Returns each segment's class and object, and the energy after each sweep. Things that touch
+    are not told apart.
+    """
+    label = problem.graph.unary.argmin(axis=1)
+    stuff = np.zeros(len(problem.frame), bool)
+    start = label, np.arange(len(label))
+    chain = Chain(problem.graph, stuff, problem.rules, *start, annealing.seed, object_rules=False)
+    return chain.anneal(annealing)
+
+
+def search(
+    problem: Problem, annealing: Annealing | None = None, f: int | None = 15
+) -> tuple[ParseGraph, list[float]]:
+    """The best parse graph that annealing finds, and the criterion after each of the last sweeps.
+
+    Shapes and relations cost a pass over each object that a move changes. So in a large scene the
+    segment rules settle first; then parts of about 13 segments move under all the rules, in a run
+    a quarter as long. `f` is the focal limit of the criterion `conflict`.
+    """
+    annealing = annealing or Annealing()
+    graph, parts = problem.graph, np.arange(len(problem.segments))
+    label, objects = graph.unary.argmin(axis=1), parts
+    if annealing.criterion == "conflict":
+        if len(parts) > MAX_EXACT_SEGMENTS:
+            raise ValueError(
+                f"The criterion 'conflict' takes up to {MAX_EXACT_SEGMENTS} segments, not "
+                f"{len(parts)}. Use 'bound', or crop the scene."
+            )
+
+        def weight(objects: Ints) -> float:
+            return ParseGraph(problem, objects).network().conflict_weight(f)
+
+        chain: Chain = ConflictChain(graph, problem.rules, weight, annealing.seed)
+    else:
+        if len(parts) > FEW_SEGMENTS:
+            label, objects, _ = propose(problem, annealing)
+            parts = graph.parts(objects, rounds=2)[-1]
+            graph, label, objects = (
+                graph.coarsen(parts),
+                *(first_of(parts, x) for x in (label, objects)),
+            )
+            annealing = replace(annealing, sweeps=max(1, annealing.sweeps // 4))
+        things = problem.grammar.classes.things
+        chain = Chain(graph, things, problem.rules, label, objects, annealing.seed)
+    _, objects, energies = chain.anneal(annealing)
+    return ParseGraph(problem, objects[parts]), energies
