@@ -1,0 +1,125 @@
+"""The result of parsing a scene."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evgram.belief import Batch, Consonant, Floats, MassBatch
+from evgram.belief.frame import Subset
+from evgram.grammar import ParseGraph
+from evgram.grammar.attributes import SHAPE
+from evgram.scene import Classes, Ints, Scene, Segments
+from evgram.scene.scene import resample
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parse:
+    """Labels, objects and their uncertainty. Every map is (rows, columns), like the image."""
+
+    scene: Scene
+    classes: Classes
+    segments: Segments
+    sources: Mapping[str, Batch]  # what each source said of each segment
+    opinions: Mapping[str, Floats]  # the same as log-contours, discounted as they were fused
+    fused: Consonant  # their fusion, before any rule
+    beliefs: MassBatch | Consonant  # each segment's masses after propagation
+    segment_objects: Ints  # (segments,) numbered from 0
+    object_classes: Ints  # (objects,) the most plausible class of each
+    graph: ParseGraph | None  # None after local fusion alone
+    energies: Sequence[float]  # the criterion after each sweep of the last annealing
+    seconds: Mapping[str, float]  # by stage
+
+    @cached_property
+    def segment_classes(self) -> Ints:
+        return self.object_classes[self.segment_objects]
+
+    @cached_property
+    def labels(self) -> NDArray[np.uint8]:
+        """Indices into `classes`."""
+        return self.paint(self.segment_classes.astype(np.uint8))
+
+    @cached_property
+    def objects(self) -> Ints:
+        """Object ids, from 1. Things and connected stuff both have one."""
+        return self.paint(self.segment_objects.astype(np.int32) + 1)
+
+    @cached_property
+    def ignorance(self) -> Floats:
+        """The mass that a segment's fused evidence gives to no single class, from 0 to 1."""
+        return self.paint(np.sort(self.fused.contour(), axis=1)[:, -2])
+
+    @cached_property
+    def conflict(self) -> Floats:
+        """The conflict K between a segment's label and its sources, the class frequencies aside.
+
+        Each source counts as the consonant mass function of its discounted contour.
+        """
+        weight = np.zeros(len(self.segments))
+        for name, opinion in self.opinions.items():
+            if name != "frequency":
+                weight += (
+                    opinion.max(axis=1) - opinion[np.arange(len(weight)), self.segment_classes]
+                )
+        return self.paint(-np.expm1(-weight))
+
+    def belief(self, subset: Subset = None) -> Floats:
+        """The belief in a class or a set of classes; by default, in each pixel's own label."""
+        return self._measure(self.beliefs.bel, subset)
+
+    def plausibility(self, subset: Subset = None) -> Floats:
+        """The plausibility of a class or a set of classes; by default, of each pixel's label."""
+        return self._measure(self.beliefs.pl, subset)
+
+    def _measure(self, measure: Any, subset: Subset) -> Floats:
+        if subset is not None:
+            return self.paint(measure(subset).clip(0, 1))
+        by_class = np.array([measure(name) for name in self.classes.names])
+        return self.paint(by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1))
+
+    def paint(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A read-only map from one value for each segment."""
+        picture = values[resample(self.segments.ids, self.scene.shape)]
+        picture.flags.writeable = False
+        return picture
+
+    def table(self) -> pd.DataFrame:
+        """One row an object: class, pixels and, from a parse graph, its subclass and shape."""
+        import pandas as pd
+
+        table = pd.DataFrame(
+            {
+                "class": np.array(self.classes.names)[self.object_classes],
+                "thing": self.classes.things[self.object_classes],
+                "pixels": np.bincount(self.objects.ravel())[1:],
+            },
+            index=pd.RangeIndex(1, len(self.object_classes) + 1, name="object"),
+        )
+        if self.graph is not None:
+            table["subclass"] = self.graph.subclasses(self.object_classes)
+            table[[attribute.name for attribute in SHAPE[1:]]] = self.graph.shapes[:, 1:]
+        return table
+
+    def plot(self) -> Figure:
+        """The image, labels, objects, belief, ignorance and conflict."""
+        from evgram.viz import plot_parse
+
+        return plot_parse(self)
+
+    def _repr_png_(self) -> bytes:
+        from evgram.viz import to_png
+
+        return to_png(self.plot())
+
+    def __repr__(self) -> str:
+        objects, segments = len(self.object_classes), len(self.segments)
+        return f"Parse({self.scene.name}: {objects} objects of {segments} segments)"

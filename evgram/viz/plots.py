@@ -1,0 +1,120 @@
+"""Figures of a parse and of its sources."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import hsv_to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from numpy.typing import NDArray
+
+from evgram.scene import Classes
+
+if TYPE_CHECKING:
+    from evgram.parse import Parse
+
+WIDTH = 14.0  # inches
+
+
+class Picture(Figure):
+    """A figure that shows itself in a notebook."""
+
+    def _repr_png_(self) -> bytes:
+        return to_png(self)
+
+
+def plot_parse(parse: Parse) -> Figure:
+    """The image, labels, things, belief, ignorance and conflict."""
+    image, things = parse.scene.image, parse.classes.things[parse.object_classes]
+    titles = [
+        parse.scene.name,
+        "Labels",
+        f"Objects: {things.sum()} things in colour, {(~things).sum()} regions of stuff",
+        "Belief in the label, after propagation" if parse.graph else "Belief in the label",
+        "Ignorance: the evidence fits more than one class",
+        "Conflict: some source speaks against the label",
+    ]
+    figure, axes = _panels(titles, parse)
+    next(axes).imshow(image)
+    next(axes).imshow(0.8 * parse.classes.palette[parse.labels] / 255 + 0.2 * image / 255)
+    next(axes).imshow(_objects(parse, things))
+    maps = [(parse.belief(), "magma_r"), (parse.ignorance, "magma"), (parse.conflict, "magma")]
+    for ax, (values, colours) in zip(axes, maps, strict=True):
+        shown = ax.imshow(values, vmin=0, vmax=1, cmap=colours)
+        figure.colorbar(shown, cax=ax.inset_axes((1.008, 0, 0.012, 1)), ticks=[0, 0.5, 1])
+    return figure
+
+
+def plot_sources(parse: Parse) -> Figure:
+    """What each source says: the mean colour of its plausible classes, white where it is vacuous."""
+    contours = {
+        name: batch.contour() for name, batch in parse.sources.items() if name != "frequency"
+    }
+    contours["all fused"] = parse.fused.contour()
+    figure, axes = _panels(list(contours), parse)
+    for ax, contour in zip(axes, contours.values(), strict=True):
+        relative = contour / contour.max(axis=1, keepdims=True)
+        colour = relative**3 @ parse.classes.palette[: len(parse.classes)] / 255
+        colour /= (relative**3).sum(axis=1, keepdims=True)
+        vacuous = relative.min(axis=1, keepdims=True)
+        ax.imshow(parse.paint((colour * (1 - vacuous) + vacuous).clip(0, 1)))
+    return figure
+
+
+def to_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()
+
+
+def _panels(titles: Sequence[str], parse: Parse) -> tuple[Figure, Iterator[Axes]]:
+    """A grid of titled panels in the image's shape, above the legend of classes."""
+    aspect = parse.scene.shape[0] / parse.scene.shape[1]
+    columns = 2 if aspect < 0.7 else 3
+    rows = -(-len(titles) // columns)
+    height = rows * (0.93 * WIDTH / columns * min(aspect, 2) + 0.35) + 0.3 * (
+        2 + len(parse.classes) // 8
+    )
+    figure = Picture((WIDTH, height), dpi=100, layout="constrained")
+    axes = [
+        figure.add_subplot(rows, columns, n + 1, xticks=[], yticks=[]) for n in range(len(titles))
+    ]
+    for ax, title in zip(axes, titles, strict=True):
+        ax.set_title(title, loc="left", fontsize=11, parse_math=False)
+    _legend(figure, parse.classes)
+    return figure, iter(axes)
+
+
+def _legend(figure: Figure, classes: Classes) -> None:
+    patches = [Patch(facecolor=np.divide(c.colour, 255), edgecolor="0.4") for c in classes]
+    columns = min(len(classes), 14)
+    legend = figure.legend(
+        patches,
+        classes.names,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        columnspacing=1,
+        handlelength=1.2,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def _objects(parse: Parse, things: NDArray[np.bool_]) -> NDArray[np.floating]:
+    """Each thing in a colour of its own on the grey image, and every object outlined."""
+    hues = np.cumsum(things) * 0.618 % 1
+    colours = hsv_to_rgb(np.column_stack([hues, 0.85 * things, np.ones(len(hues))]))
+    grey = parse.scene.image.mean(axis=2, keepdims=True) / 255
+    picture = colours[parse.objects - 1] * np.where(
+        things[parse.objects - 1, None], 0.55 + 0.45 * grey, 0.7 * grey
+    )
+    ids, reach = parse.objects.astype(np.float32), max(2, parse.scene.shape[1] // 600)
+    picture[cv2.dilate(ids, np.ones((reach, reach))) != ids] = 1
+    return picture
