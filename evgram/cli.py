@@ -33,9 +33,7 @@ def parse(args: argparse.Namespace) -> None:
     fresh = (Path(f"evgram-out-{n}" if n > 1 else "evgram-out") for n in itertools.count(1))
     out = args.out or next(path for path in fresh if not path.exists())
     parse_to_folder(model, dataset, out, args.method, annealing, args.jobs, args.overwrite)
-    print(
-        f"Wrote labels, objects and pictures to {out}. See {out / 'pictures' / dataset.names[0]}.png"
-    )
+    print(f"Wrote the results to {out}. See {out / 'pictures' / dataset.names[0]}.png")
 
 
 def evaluate(args: argparse.Namespace) -> None:

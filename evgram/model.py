@@ -11,13 +11,18 @@ from evgram import storage
 from evgram.belief import Batch, Consonant, Floats
 from evgram.belief.mass import check_limit
 from evgram.grammar import Annealing, Grammar, Problem, Rule, Weights, search
-from evgram.grammar.classifier import PROPOSAL_ANNEALING, PROPOSAL_WEIGHTS, ObjectClassifier
+from evgram.grammar.classifier import (
+    CLASSIFIER,
+    PROPOSAL_ANNEALING,
+    PROPOSAL_WEIGHTS,
+    ObjectClassifier,
+)
 from evgram.grammar.graph import Graph, first_of
 from evgram.grammar.search import propose
 from evgram.parse import Parse
 from evgram.scene import Class, Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Source
-from evgram.sources.fusion import Frequency, discounted, fuse, gather
+from evgram.sources.fusion import FREQUENCY, Frequency, discounted, fuse, gather
 from evgram.sources.ground import Horizon, LidarGround, StereoGround
 from evgram.sources.learned import Learned
 from evgram.stages import timed
@@ -26,7 +31,6 @@ if TYPE_CHECKING:
     from evgram.datasets import Dataset
 
 SHIPPED = Path(__file__).parent / "models"
-CLASSIFIER = "objects"  # the object classifier's name as a source
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,9 +149,7 @@ class Model:
             sources = gather(self.sources, segments, self.classes)
             opinions = counted = discounted(sources, self.discounts)
         if self.classifier:
-            read = {
-                n: o for n, o in opinions.items() if n in (*self.classifier.sources, "frequency")
-            }
+            read = {n: o for n, o in opinions.items() if n in (*self.classifier.sources, FREQUENCY)}
             with timed(seconds, "search"):
                 problem, objects = self.propose(segments, read)
             with timed(seconds, CLASSIFIER):

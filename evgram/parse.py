@@ -14,12 +14,15 @@ from evgram.belief import Batch, Consonant, Floats, MassBatch
 from evgram.belief.frame import Subset
 from evgram.grammar import ParseGraph
 from evgram.grammar.attributes import SHAPE
+from evgram.grammar.classifier import CLASSIFIER
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.scene.scene import resample
+from evgram.sources.fusion import FREQUENCY, fuse
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
+
+    from evgram.viz import Picture
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,8 +33,8 @@ class Parse:
     classes: Classes
     segments: Segments
     sources: Mapping[str, Batch]  # what each source said of each segment
-    opinions: Mapping[str, Floats]  # the same as log-contours, discounted as they were fused
-    fused: Consonant  # their fusion, before any rule
+    opinions: Mapping[str, Floats]  # the same as discounted log-contours
+    fused: Consonant  # the evidence that the grammar was given
     beliefs: MassBatch | Consonant  # each segment's masses after propagation
     segment_objects: Ints  # (segments,) numbered from 0
     object_classes: Ints  # (objects,) the most plausible class of each
@@ -49,6 +52,13 @@ class Parse:
         return self.paint(self.segment_classes.astype(np.uint8))
 
     @cached_property
+    def local_labels(self) -> NDArray[np.uint8]:
+        """What local fusion alone decides."""
+        local = {name: opinion for name, opinion in self.opinions.items() if name != CLASSIFIER}
+        contour = fuse(local, self.segments, self.classes).contour()
+        return self.paint(contour.argmax(axis=1).astype(np.uint8))
+
+    @cached_property
     def objects(self) -> Ints:
         """Object ids, from 1. Things and connected stuff both have one."""
         return self.paint(self.segment_objects.astype(np.int32) + 1)
@@ -60,16 +70,18 @@ class Parse:
 
     @cached_property
     def conflict(self) -> Floats:
-        """The conflict K between a segment's label and its sources, the class frequencies aside.
+        """The conflict K between a segment's label and the average local source, from 0 to 1.
 
-        Each source counts as the consonant mass function of its discounted contour.
+        Each source counts as the consonant mass function of its discounted contour, with an equal
+        share of the class frequencies. Their weights of conflict with the label are averaged.
         """
-        weight = np.zeros(len(self.segments))
-        for name, opinion in self.opinions.items():
-            if name != "frequency":
-                weight += (
-                    opinion.max(axis=1) - opinion[np.arange(len(weight)), self.segment_classes]
-                )
+        local = [
+            o for n, o in self.opinions.items() if n not in (FREQUENCY, CLASSIFIER) and o.any()
+        ]
+        weight, rows = np.zeros(len(self.segments)), np.arange(len(self.segments))
+        for opinion in local:
+            opinion = opinion + self.opinions.get(FREQUENCY, 0) / len(local)
+            weight += (opinion.max(axis=1) - opinion[rows, self.segment_classes]) / len(local)
         return self.paint(-np.expm1(-weight))
 
     def belief(self, subset: Subset = None) -> Floats:
@@ -109,16 +121,20 @@ class Parse:
             table[[attribute.name for attribute in SHAPE[1:]]] = self.graph.shapes[:, 1:]
         return table
 
-    def plot(self) -> Figure:
-        """The image, labels, objects, belief, ignorance and conflict."""
+    def plot(self) -> Picture:
+        """The image, objects, labels, ignorance and conflict."""
         from evgram.viz import plot_parse
 
         return plot_parse(self)
 
-    def _repr_png_(self) -> bytes:
-        from evgram.viz import to_png
+    def plot_sources(self) -> Picture:
+        """What each source says."""
+        from evgram.viz import plot_sources
 
-        return to_png(self.plot())
+        return plot_sources(self)
+
+    def _repr_jpeg_(self) -> bytes:
+        return self.plot()._repr_jpeg_()
 
     def __repr__(self) -> str:
         objects, segments = len(self.object_classes), len(self.segments)

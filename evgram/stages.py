@@ -27,15 +27,12 @@ def _memory() -> joblib.Memory:
 def cached(*uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Keep a function's results on disk, keyed by its arguments and the source of its module.
 
-    `uses` names what else the results depend on: libraries, which count by their version, and
-    functions or classes of evgram, which count by the source of their module.
+    `uses` names what else the results depend on: a library counts by its version, a package of
+    evgram by all its source, and a function or class by the source of its module.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        code = joblib.hash([
-            getattr(used, "__version__", None) or Path(inspect.getfile(used)).read_bytes()
-            for used in (function, *uses)
-        ])  # fmt: skip
+        code = joblib.hash([_version(used) for used in (function, *uses)])
 
         @functools.wraps(function)
         def stage(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -51,9 +48,12 @@ def _run(function: Callable[..., T], name: str, code: str, args: Any, kwargs: An
     return function(*args, **kwargs)
 
 
-def trim_cache() -> None:
-    """Drop the results that were used longest ago, until the cache fits its limit."""
-    _memory().reduce_size(bytes_limit=CACHE_LIMIT)
+def _version(used: Any) -> object:
+    if hasattr(used, "__version__"):
+        return used.__version__
+    path = Path(inspect.getfile(used))
+    files = sorted(path.parent.rglob("*.py")) if hasattr(used, "__path__") else [path]
+    return [file.read_bytes() for file in files]
 
 
 @contextmanager
@@ -69,5 +69,6 @@ def each(
 ) -> Iterator[T]:
     """Map over items, in order, on `jobs` processes (-1: one a core). A title shows progress."""
     jobs = max(1, min(joblib.effective_n_jobs(jobs), len(items)))
+    _memory().reduce_size(bytes_limit=CACHE_LIMIT)  # drops what was used longest ago
     results = joblib.Parallel(jobs, return_as="generator")(map(joblib.delayed(function), items))
     yield from tqdm(results, title, len(items), leave=False, disable=None if title else True)

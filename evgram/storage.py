@@ -75,7 +75,7 @@ def load(path: Path, expected: type[T], kinds: Mapping[str, type]) -> T:
         if not zipfile.is_zipfile(file):
             raise ValueError("it is truncated, or some other kind of file.")
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-        header = json.loads(archive.zip.read(_TEXT))
+        header = json.loads(bytes(archive[_TEXT]))
         if header["format"] > FORMAT:
             raise ValueError(
                 f"it has format {header['format']}, from a newer evgram; this one reads up to "

@@ -1,4 +1,4 @@
-"""The two worked examples of Bordes, Davoine, Xu and Denœux, through the code that parses frames."""
+"""The two worked examples of Bordes et al., through the code that parses frames."""
 
 from fractions import Fraction
 
@@ -18,7 +18,7 @@ def blank(ids):
 
 
 def test_section_3_3_2_a_rule_is_learned_from_four_scenes():
-    """Three pedestrians stand in front of a building, which surrounds them; one stands beside it."""
+    """Three pedestrians stand in front of a building, which surrounds them, and one beside it."""
     classes = Classes((Class("pedestrian", (255, 0, 0), thing=True), Class("building", (0, 0, 0))))
     occluding, adjacent = np.ones((2, 60, 60), int)
     occluding[25:35, 25:35] = adjacent[:, :30] = 0

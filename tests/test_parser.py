@@ -61,7 +61,7 @@ def readings(graph):
 
 
 def energies(problem):
-    """The energy of every parse, by (objects, segment classes). Like stuff never lies side by side."""
+    """Every parse's energy, by objects and segment classes. Touching stuff differs in class."""
     found, things = {}, problem.grammar.classes.things
     for graph in partitions(problem):
         for classes in readings(graph):
@@ -123,7 +123,7 @@ def test_each_move_visits_parse_graphs_with_boltzmann_frequencies(move, temperat
     graph = problem.graph._replace(
         affinity=problem.graph.affinity ** (30 if move == "merge" else 1)
     )
-    chain = Chain(graph, CLASSES.things, problem.rules, np.zeros(4, int), np.arange(4))
+    chain = Chain(graph, CLASSES.things, problem.rules, np.zeros(4, int))
     chain._slack = slack or chain._slack  # a small slack brings the first stage of acceptance in
     owners = Counter()
     for _ in range(100_000):
@@ -171,8 +171,7 @@ def test_annealing_finds_the_least_conflict(seed):
 
 def test_the_chain_and_the_parse_graph_agree_on_a_larger_scene():
     problem = random_problem(np.arange(120).reshape(10, 12), 0, strength=0.6)
-    start = problem.graph.unary.argmin(axis=1), np.arange(120)
-    chain = Chain(problem.graph, CLASSES.things, problem.rules, *start)
+    chain = Chain(problem.graph, CLASSES.things, problem.rules, problem.graph.unary.argmin(axis=1))
     for move in list(BONDS) * 10:
         chain.sweep(move, 1.0)
         objects = problem.graph.components(chain.state.owner)

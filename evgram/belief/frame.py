@@ -84,6 +84,9 @@ class Frame:
     def __hash__(self) -> int:
         return hash(self._key)
 
+    def __reduce__(self) -> tuple[Any, ...]:  # equal frames pickle, and so hash, alike
+        return Frame, (self.labels,)
+
     def __repr__(self) -> str:
         return f"Frame({list(self.labels)})"
 
@@ -133,6 +136,9 @@ class ProductFrame(Frame):
         projected = np.asarray(cells.reshape(len(sets), *kept, -1).any(axis=-1))
         extended = np.broadcast_to(projected, (len(sets), *target.shape))
         return from_indicators(extended.reshape(len(sets), -1))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProductFrame, (self.variables,)
 
     def __repr__(self) -> str:
         return f"ProductFrame({self.variables})"

@@ -25,7 +25,7 @@ def pass_messages(
     """
     check_limit(f)
     limit, full = f or sys.maxsize, to_words([frame.full], len(frame))[0]
-    vacuous = (full[None], np.ones(1))
+    vacuous: Packed = (full[None], np.ones(1))
 
     def fuse(a: Packed, b: Packed) -> Packed:
         return dempster(a, b, limit, full)

@@ -19,9 +19,9 @@ def list_images(folder: Path) -> dict[str, Path]:
     """The images in a folder by their stems, in order. A missing folder has none."""
     images: dict[str, Path] = {}
     for path in sorted(folder.iterdir()) if folder.is_dir() else []:
-        if path.suffix.lower() in SUFFIXES and not path.name.startswith("."):
-            if images.setdefault(path.stem, path) != path:
-                raise ValueError(f"{path} and {images[path.stem].name} are both frame {path.stem}.")
+        is_image = path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+        if is_image and images.setdefault(path.stem, path) != path:
+            raise ValueError(f"{path} and {images[path.stem].name} are both frame {path.stem}.")
     return images
 
 
@@ -60,7 +60,7 @@ def photographs(path: Path) -> Dataset:
             f"{path}: no images ({', '.join(sorted(SUFFIXES))}) in this folder."
         )
     entries = (Entry(name, partial(_read, file)) for name, file in images.items())
-    return Dataset(str(path), tuple(entries))
+    return Dataset(str(path.resolve()), tuple(entries))
 
 
 def _read(path: Path) -> Scene:

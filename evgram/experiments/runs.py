@@ -37,7 +37,7 @@ def parse_to_folder(
     annealing = annealing or Annealing()
     settings = {
         "input": dataset.name,
-        "model": {"trained_on": model.trained_on, "fingerprint": _fingerprint(model)},
+        "model": {"trained_on": model.trained_on, "fingerprint": joblib.hash(model)},
         "method": method,
         "sources": model.source_names,
         "annealing": asdict(annealing),
@@ -81,17 +81,6 @@ def parse_to_folder(
                 path.replace(out / folder / path.name)
         (scratch / RECORD).replace(out / RECORD)
     return record
-
-
-def _fingerprint(model: Model) -> str:
-    return joblib.hash(
-        (
-            repr(model),
-            repr(model.discounts),
-            model.grammar.weights,
-            [str(r) for r in model.grammar.rules()],
-        )
-    )
 
 
 def _earlier_frames(

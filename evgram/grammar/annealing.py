@@ -81,7 +81,7 @@ class Annealing:
 
 
 class Chain:
-    """A Markov chain on the parse graphs of `graph`. It starts from these labels and objects.
+    """A Markov chain on the parse graphs of `graph`. It starts from these labels, with no joins.
 
     Adjacent stuff of one class is one object. With `object_rules` off, only nodes and edges cost.
     """
@@ -92,12 +92,12 @@ class Chain:
         things: NDArray[np.bool_],
         rules: ObjectCosts,
         label: Ints,
-        objects: Ints,
         seed: int = 0,
         object_rules: bool = True,
     ) -> None:
         self.graph, self.things, self.rules = graph, things, rules
-        self.state = new_state(graph, label, np.where(things[label], len(things) + objects, label))
+        owner = np.where(things[label], len(things) + np.arange(len(label)), label)
+        self.state = new_state(graph, label, owner)
         self.rng = np.random.default_rng(seed)
         # About the most that the object rules can gain from one move.
         gain = rules.subclass.max() + rules.shape.max() + 2 * rules.relation.max()
@@ -159,8 +159,8 @@ class ConflictChain(Chain):
         nodes, kinds = len(graph.unary), len(graph.inside)
         flat = graph.priced(np.zeros((nodes, 1)), np.zeros((kinds, 1)), np.zeros((kinds, 1, 1)))
         self._weight = cache(lambda objects: weight(np.array(objects)))
-        start = np.zeros(nodes, int), np.arange(nodes)
-        super().__init__(flat, np.ones(1, bool), rules, *start, seed, object_rules=False)
+        label = np.zeros(nodes, int)
+        super().__init__(flat, np.ones(1, bool), rules, label, seed, object_rules=False)
 
     def energy(self) -> float:
         numbers: dict[int, int] = {}

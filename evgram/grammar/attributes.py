@@ -123,6 +123,7 @@ def cut_table(attributes: Sequence[Attribute]) -> Floats:
 def codes(cuts: Floats, values: Floats) -> Ints:
     """`code` for values (n, attributes)."""
     result = np.empty(values.shape, np.int64)
-    for i, a in np.ndindex(values.shape):
-        result[i, a] = code(cuts[a], values[i, a])
+    for i in range(len(values)):
+        for a in range(len(cuts)):
+            result[i, a] = code(cuts[a], values[i, a])
     return result

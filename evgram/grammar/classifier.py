@@ -21,6 +21,8 @@ from evgram.scene import Ints, Segments
 from evgram.scene.segments import sum_by
 from evgram.sources.geometry import geometry, position
 
+CLASSIFIER = "objects"  # its name as a source
+
 # The first parse smooths little, so that small objects live to be judged.
 PROPOSAL_WEIGHTS = Weights(edge=0.25, contact=0.15, boundary_cost=0.2, composition=0.999)
 PROPOSAL_ANNEALING = Annealing(sweeps=15, hot=0.6)

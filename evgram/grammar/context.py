@@ -34,7 +34,13 @@ def nearby_classes(segments: Segments, shares: Floats) -> Floats:
     for side, reach in [(5, 20), (15, 60)]:
         blurred = cv2.blur(grid, (side, side))
         sideways = 1.5 * reach * inward
-        offsets = [(0.0, 0.0), (0.0, -reach), (0.0, reach), (sideways, 0.0), (-sideways, 0.0)]
+        offsets: list[tuple[Floats | float, float]] = [
+            (0.0, 0.0),
+            (0.0, -reach),
+            (0.0, reach),
+            (sideways, 0.0),
+            (-sideways, 0.0),
+        ]
         columns += [_at(segments, blurred, du, dv) for du, dv in offsets]
     return np.sqrt(np.abs(np.hstack(columns)))
 

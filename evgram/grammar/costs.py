@@ -33,23 +33,24 @@ class ObjectCosts(NamedTuple):
 
 def edge_costs(grammar: Grammar) -> tuple[Floats, Floats]:
     """For each kind of edge: inside an object (kinds, class), across two (kinds, class, class)."""
-    weights = grammar.weights
-    inside, across = (_learned_edges(grammar, kind) for kind in ("inside", "boundary"))
+    weights, kinds = grammar.weights, edge_codes(np.arange(np.prod(EDGE_KINDS)))
+    own, ratio = (look_up(_learned_edges(grammar, kind), kinds) for kind in ("inside", "boundary"))
     # The sources have already judged each class's texture, so keep only what favours a boundary.
-    own = np.diagonal(inside, axis1=2, axis2=3)
-    across = weights.edge * (across - (own[..., None] + own[..., None, :]) / 2)
-    across += _pair_table(grammar, grammar.written, "boundary")
-    inside = np.diagonal(_pair_table(grammar, grammar.written, "inside"), axis1=2, axis2=3)
-
-    learned = _contacts(grammar, grammar.learned)
-    written = _contacts(grammar, grammar.written)
-    contact = weights.contact * np.minimum(learned, learned.T) + written + written.T
-    kinds = np.indices(EDGE_KINDS).reshape(len(EDGE), -1).T
-    kinds[kinds == np.array(EDGE_KINDS) - 1] = -1
-    inside, across = (
-        look_up(inside, kinds),
-        look_up(across, kinds) + contact + weights.boundary_cost,
+    own = np.diagonal(own, axis1=1, axis2=2)
+    ratio -= (own[:, :, None] + own[:, None, :]) / 2
+    contact = _contacts(grammar, grammar.learned)
+    unlike = weights.edge * ratio + weights.contact * np.minimum(contact, contact.T)
+    # An edge alone may tell two cars apart, but it takes evidence to bring in another class.
+    unlike = np.maximum(unlike + weights.boundary_cost, weights.boundary_cost / 5)
+    across = np.where(
+        np.diag(grammar.classes.things), weights.twin * ratio + weights.twin_cost, unlike
     )
+    inside, boundary = (
+        look_up(_pair_table(grammar, grammar.written, kind), kinds)
+        for kind in ("inside", "boundary")
+    )
+    contact = _contacts(grammar, grammar.written)
+    inside, across = np.diagonal(inside, axis1=1, axis2=2), across + boundary + contact + contact.T
     best = np.minimum(inside.min(axis=1), across.min(axis=(1, 2)))
     return inside - best[:, None], across - best[:, None, None]
 
@@ -74,9 +75,15 @@ def object_costs(grammar: Grammar) -> ObjectCosts:
     return ObjectCosts(parent, subclass, shape, relation, cut_table(SHAPE), cut_table(RELATION))
 
 
+def edge_codes(kinds: Ints) -> Ints:
+    """The `EDGE` attribute codes of these kinds of edge: (kinds, 3)."""
+    observed = np.column_stack(np.unravel_index(kinds, EDGE_KINDS))
+    return np.where(observed + 1 == EDGE_KINDS, -1, observed)
+
+
 def look_up(table: Floats, observed: Ints) -> Floats:
     """The total cost of observations (n, attributes) in a table (attributes, values, ...)."""
-    return sum(costs[values] for costs, values in zip(table, observed.T, strict=True))
+    return table[np.arange(len(table)), observed].sum(axis=1)
 
 
 def _cost(rule: Rule) -> Floats:
@@ -128,7 +135,7 @@ def _add_both_ways(table: Floats, grammar: Grammar, rule: Rule, cost: Floats) ->
 
 
 def _contacts(grammar: Grammar, rules: Sequence[Rule]) -> Floats:
-    """The cost of each neighbour (columns) for each class (rows). A class with no rule takes the mean."""
+    """Cost by class and neighbour. A class that lacks a learned rule takes the others' mean."""
     table, seen = np.zeros([len(grammar.classes)] * 2), np.zeros(len(grammar.classes), bool)
     for rule in rules:
         if rule.kind == "contact":

@@ -10,7 +10,7 @@ import numpy as np
 from evgram.belief import Floats, Frame, estimate
 from evgram.belief.estimation import Estimator
 from evgram.grammar.attributes import RELATION, SHAPE, codes, cut_table
-from evgram.grammar.costs import EDGE_KINDS
+from evgram.grammar.costs import edge_codes
 from evgram.grammar.graph import Graph, measure_objects
 from evgram.grammar.rules import MEASURED, Grammar, Kind, Rule
 from evgram.scene import Classes, Ints, Segments
@@ -35,7 +35,7 @@ def majority(pixel_counts: Floats | Ints, area: Floats | Ints) -> Ints:
 
 
 def true_objects(segments: Segments, graph: Graph, truth: Ints, classes: Classes) -> Ints:
-    """Group segments of one true class (−1 for none) into objects, by instance where it is known."""
+    """Group segments of one true class (−1 for none) into objects, by instance where known."""
     instance = np.zeros(len(segments), int)
     if (instances := segments.scene.instances) is not None:
         cells, counts = np.unique(
@@ -55,8 +55,7 @@ def observe(
     label = majority(sum_by(objects, pixel_counts, count), coarse.region[:, 0])
     shapes, relations = measure_objects(coarse)
     i, j = objects[graph.source], objects[graph.target]
-    observed = np.column_stack(np.unravel_index(graph.kind, EDGE_KINDS))
-    observed[observed == np.array(EDGE_KINDS) - 1] = -1
+    observed = edge_codes(graph.kind)
     within, between = (i == j) & edges, (i != j) & edges
     return Observations(
         _tally(label[i[within]], label[j[within]], observed[within]),

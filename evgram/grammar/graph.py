@@ -108,7 +108,7 @@ class Graph(NamedTuple):
 
     def parts(self, objects: Ints, rounds: int) -> list[Ints]:
         """Each node's part after each round, in which every part of an object joins its likest."""
-        bare, parts = self.unpriced(), [np.arange(len(objects))]
+        bare, parts = self.unpriced(), list[Ints]([np.arange(len(objects))])
         for _ in range(rounds):
             inner = np.flatnonzero(objects[bare.source] == objects[bare.target])
             inner = inner[np.argsort(bare.source[inner] - bare.affinity[inner] / 2)]

@@ -46,7 +46,7 @@ class Problem:
 
     @cached_property
     def graph(self) -> Graph:
-        """The segments' graph. A segment's cost is its evidence, discounted by the composition rule."""
+        """The segments. Each costs by its evidence, discounted by the composition rule."""
         reliability = self.grammar.weights.composition
         with np.errstate(divide="ignore"):
             cost = -np.log(reliability * self.evidence.contour() + (1 - reliability))
@@ -125,7 +125,7 @@ class ParseGraph:
 
     @cached_property
     def class_costs(self) -> Floats:
-        """An object's segments, the edges between them, and its best subclass: (objects, classes)."""
+        """An object's segments, inner edges and best subclass: (objects, classes)."""
         first = np.searchsorted(self.problem.rules.parent, np.arange(len(self.problem.frame)))
         return self.graph.unary + np.minimum.reduceat(self.subclass_costs, first, axis=1)
 

@@ -6,8 +6,9 @@ segments (And).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, get_args
 
 from evgram.belief import Frame, Mass
@@ -40,14 +41,23 @@ class Rule:
 
 @dataclass(frozen=True)
 class Weights:
-    """The power to which each kind of learned rule is raised, as the rules are not independent."""
+    """Learned rules are not independent, so each kind's contours are raised to a power.
 
-    edge: float = 0.25  # `inside` and `boundary` rules
+    Twins are two things of one class. No source tells them apart, so edges count for more there.
+    """
+
+    edge: float = 0.25  # the power of `inside` and `boundary` rules
+    twin: float = 0.5  # the same, between twins
     contact: float = 0.15
-    shape: float = 0.7
+    shape: float = 0.7  # and `specification`
     relation: float = 0.5
     boundary_cost: float = 0.5  # −log plausibility of any edge between two objects
-    composition: float = 0.99  # the reliability of "a segment has its object's class"
+    twin_cost: float = 0.55  # the same, between twins
+    composition: float = 0.95  # the reliability of "a segment has its object's class"
+
+    def __post_init__(self) -> None:
+        if not all(0 <= value < math.inf for value in astuple(self)) or self.composition > 1:
+            raise ValueError(f"Weights are 0 or more, and composition at most 1; got {self}.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +68,7 @@ class Grammar:
     subclasses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     learned: tuple[Rule, ...] = ()
     written: tuple[Rule, ...] = ()  # these count in full, whatever the weights
-    weights: Weights = Weights()
+    weights: Weights = field(default_factory=Weights)
 
     def subclasses_of(self, name: str) -> tuple[str, ...]:
         """The alternatives of a class. A class that has none is its own subclass."""
@@ -115,7 +125,7 @@ class Grammar:
         return replace(self, written=(*self.written, rule))
 
     def with_subclasses(self, name: str, shares: Mapping[str, float]) -> Grammar:
-        """Declare a class's subclasses and their masses, in place of the old ones and their rules."""
+        """Declare a class's subclasses and their masses. The old ones go, with their rules."""
         old = set(self.subclasses_of(name)) - {name}
         if taken := set(shares) & ({*self.subclass_frame, *self.classes.names} - old):
             raise ValueError(f"The names {sorted(taken)} are already in use.")

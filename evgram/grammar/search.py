@@ -20,8 +20,7 @@ def propose(problem: Problem, annealing: Annealing) -> tuple[Ints, Ints, list[fl
     """
     label = problem.graph.unary.argmin(axis=1)
     stuff = np.zeros(len(problem.frame), bool)
-    start = label, np.arange(len(label))
-    chain = Chain(problem.graph, stuff, problem.rules, *start, annealing.seed, object_rules=False)
+    chain = Chain(problem.graph, stuff, problem.rules, label, annealing.seed, object_rules=False)
     return chain.anneal(annealing)
 
 
@@ -35,8 +34,9 @@ def search(
     a quarter as long. `f` is the focal limit of the criterion `conflict`.
     """
     annealing = annealing or Annealing()
-    graph, parts = problem.graph, np.arange(len(problem.segments))
-    label, objects = graph.unary.argmin(axis=1), parts
+    graph = problem.graph
+    parts: Ints = np.arange(len(problem.segments))
+    label = graph.unary.argmin(axis=1)
     if annealing.criterion == "conflict":
         if len(parts) > MAX_EXACT_SEGMENTS:
             raise ValueError(
@@ -52,12 +52,9 @@ def search(
         if len(parts) > FEW_SEGMENTS:
             label, objects, _ = propose(problem, annealing)
             parts = graph.parts(objects, rounds=2)[-1]
-            graph, label, objects = (
-                graph.coarsen(parts),
-                *(first_of(parts, x) for x in (label, objects)),
-            )
+            graph, label = graph.coarsen(parts), first_of(parts, label)
             annealing = replace(annealing, sweeps=max(1, annealing.sweeps // 4))
         things = problem.grammar.classes.things
-        chain = Chain(graph, things, problem.rules, label, objects, annealing.seed)
+        chain = Chain(graph, things, problem.rules, label, annealing.seed)
     _, objects, energies = chain.anneal(annealing)
     return ParseGraph(problem, objects[parts]), energies

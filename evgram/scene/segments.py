@@ -81,7 +81,7 @@ class Segments:
     @cached_property
     def centre(self) -> Floats:
         """The mean pixel (u, v): (segments, 2)."""
-        v, u = np.indices(self.ids.shape, sparse=True)
+        v, u = np.ogrid[: self.ids.shape[0], : self.ids.shape[1]]
         return np.column_stack([self.total(u), self.total(v)]) / self.area[:, None]
 
     @cached_property
@@ -158,7 +158,7 @@ class Segments:
     @cached_property
     def ground(self) -> Floats | None:
         """The ground plane that stereo sees, as `fit_ground` gives it."""
-        return self.scene.camera and fit_ground(self.points, self.scene.camera)
+        return fit_ground(self.points, self.scene.camera) if self.scene.camera else None
 
     @cached_property
     def elevation(self) -> Floats:

@@ -1,21 +1,19 @@
 """From descriptors to one feature vector a segment, through a vocabulary that k-means learns."""
 
-from collections.abc import Callable
-
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.scene import Ints, Segments
 from evgram.scene.scene import resample
+from evgram.scene.segments import to_lab
 from evgram.sources import geometry, texture
+from evgram.stages import cached
 
-# For each learned source: its descriptors, and the size of its vocabulary. LBP needs none.
-DESCRIPTORS: dict[str, tuple[Callable[[Segments], Floats], int]] = {
-    "gabor": (lambda segments: texture.gabor(segments.lab), 192),
-    "sift": (lambda segments: texture.colour_sift(segments.lab), 192),
-    "position": (geometry.position, 48),
-    "geometry": (geometry.geometry, 192),
-}
+DENSE = {"gabor": texture.gabor, "sift": texture.colour_sift}
+BY_SEGMENT = {"position": geometry.position, "geometry": geometry.geometry}
+WORDS = {"gabor": 192, "sift": 192, "position": 48, "geometry": 192}  # LBP has its own
 
 
 def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
@@ -26,15 +24,36 @@ def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
     """
     if name == "lbp":
         return bag_of_words(texture.lbp(segments.lab), texture.LBP_WORDS, segments)
-    descriptors = DESCRIPTORS[name][0](segments).astype(np.float32, copy=False)
-    flat = descriptors.reshape(-1, descriptors.shape[-1])
-    closeness = flat @ vocabulary.T
-    closeness -= (vocabulary**2).sum(axis=1) / 2
-    if descriptors.ndim == 3:
-        words = closeness.argmax(axis=1).reshape(*descriptors.shape[:2], 1)
+    if name in DENSE:
+        words = _quantise(name, segments.scene.image, vocabulary)
         return bag_of_words(words, len(vocabulary), segments)
+    closeness = _closeness(BY_SEGMENT[name](segments), vocabulary)
     weights = np.exp(np.maximum(closeness - closeness.max(axis=1, keepdims=True), -60) / 2)
     return weights / np.linalg.norm(weights, axis=1, keepdims=True)
+
+
+def describe(name: str, segments: Segments) -> Floats:
+    """The descriptor at the centre of each segment: (segments, values)."""
+    if name in BY_SEGMENT:
+        return BY_SEGMENT[name](segments)
+    grid = DENSE[name](segments.lab)
+    u, v = (segments.centre / segments.ids.shape[::-1] * grid.shape[1::-1]).astype(int).T
+    return grid[v, u]
+
+
+@cached(texture, to_lab, cv2)
+def _quantise(name: str, image: NDArray[np.uint8], vocabulary: Floats) -> Ints:
+    """The nearest word at each point of a descriptor's grid: (rows, columns, 1)."""
+    grid = DENSE[name](to_lab(image))
+    words = _closeness(grid.reshape(-1, grid.shape[2]), vocabulary).argmax(axis=1)
+    return words.reshape(*grid.shape[:2], 1).astype(np.int16)
+
+
+def _closeness(descriptors: Floats, vocabulary: Floats) -> Floats:
+    """−½ the squared distance to each word, up to a constant for each descriptor."""
+    closeness = descriptors.astype(np.float32, copy=False) @ vocabulary.T
+    closeness -= (vocabulary**2).sum(axis=1) / 2
+    return closeness
 
 
 def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:

@@ -9,6 +9,8 @@ import numpy as np
 from evgram.belief import Batch, Consonant, Floats
 from evgram.scene import Classes, Segments
 
+FREQUENCY = "frequency"  # the name of the source of class frequencies
+
 
 class Source(Protocol):
     """Anything that gives one mass function a segment, vacuous where it has nothing to say."""
@@ -48,7 +50,7 @@ class Frequency:
     """How common each class is. The other sources are calibrated on balanced classes."""
 
     shares: Floats = field(repr=False)  # (classes,) of the training pixels
-    name: str = "frequency"
+    name: str = FREQUENCY
 
     def evidence(self, segments: Segments, classes: Classes) -> Consonant:
         contour = self.shares / self.shares.max()
@@ -79,6 +81,6 @@ def discounted(
 
 
 def fuse(log_contours: Mapping[str, Floats], segments: Segments, classes: Classes) -> Consonant:
-    """Local fusion. The contour is Dempster's, up to scale; the focal sets are its consonant ones."""
+    """Local fusion: the consonant mass function of the contour that Dempster's rule gives."""
     total = sum(log_contours.values(), np.zeros((len(segments), len(classes))))
     return Consonant.from_log(classes.frame, total)

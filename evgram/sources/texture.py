@@ -39,7 +39,7 @@ def gabor(lab: Floats) -> Floats:
     for _ in range(3):
         for even, odd in _gabor_bank():
             energy = cv2.magnitude(cv2.filter2D(grey, -1, even), cv2.filter2D(grey, -1, odd))
-            energies.append(_smooth(energy, grid))
+            energies.append(_smooth(np.asarray(energy, np.float32), grid))
         grey = np.asarray(cv2.pyrDown(grey), np.float32)
     colour = _smooth(lab, grid)
     return np.dstack([np.log(np.dstack(energies) + 0.3), _spread(colour)])

@@ -6,8 +6,9 @@ from typing import Any
 
 from evgram import stages
 from evgram.datasets import Dataset
+from evgram.grammar.classifier import CLASSIFIER
 from evgram.grammar.counting import learn
-from evgram.model import CLASSIFIER, Model
+from evgram.model import Model
 from evgram.sources import SOURCE_SETS, Discount
 from evgram.training.objects import fit_classifiers, fit_weights, study_proposals
 from evgram.training.sources import fit_sources
@@ -33,14 +34,12 @@ def train(dataset: Dataset, sources: str, jobs: int, progress: bool) -> Model:
     held_out = [Model(grammar, fold, discounts) for fold in fitted.held_out]
 
     reads = fitted.spoke if sources == "default" else ()  # the paper has no object classifier
-    proposed, *samples = study_proposals(dataset, held_out, fitted.shares, reads, each)
-    grammar = learn(classes, fitted.observations + proposed)
-    classifier, by_fold = None, [None] * len(held_out)
+    proposed, features, y, fold = study_proposals(dataset, held_out, fitted.shares, reads, each)
+    grammar, classifier = learn(classes, fitted.observations + proposed), None
+    held_out = [model.with_grammar(grammar) for model in held_out]
     if reads:
-        classifier, by_fold = fit_classifiers(*samples, reads, len(classes), each)
-    held_out = [
-        replace(m, grammar=grammar, classifier=c) for m, c in zip(held_out, by_fold, strict=True)
-    ]
+        classifier, by_fold = fit_classifiers(features, y, fold, reads, len(classes), each)
+        held_out = [replace(m, classifier=c) for m, c in zip(held_out, by_fold, strict=True)]
 
     grammar = replace(grammar, weights=fit_weights(dataset, held_out, each))
     return Model(grammar, fitted.sources, discounts, classifier, dataset.name, dataset.licence)

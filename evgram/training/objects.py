@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
+import skimage
 import sklearn
 from sklearn.neural_network import MLPClassifier
 
+import evgram
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.metrics import iou
 from evgram.grammar import Problem, Weights
-from evgram.grammar.search import propose
 from evgram.grammar.classifier import PROPOSAL_ANNEALING, ObjectClassifier, describe, standardise
 from evgram.grammar.counting import Observations, observe
+from evgram.grammar.search import propose
 from evgram.model import Model
-from evgram.scene import Ints, Segments
+from evgram.scene import Ints, Scene, Segments
 from evgram.scene.segments import sum_by
 from evgram.stages import cached
 from evgram.training.sources import Each, truth
@@ -31,51 +34,57 @@ def study_proposals(
 ) -> tuple[list[Observations], Floats, Ints, Ints]:
     """Observations of proposed objects; and the features, classes and folds of some of their parts.
 
-    Parts are described only if there are `sources` for a classifier to read. Then every second frame is also seen with a fault, so that the classifier learns to do without
-    depth, or without one source.
+    Parts are described only if there are `sources` for a classifier to read. Every second frame
+    is then also seen with a fault, so that the classifier learns to do without depth or a source.
     """
-    folds, count = dataset.folds(), min(SAMPLES * 2 // (3 * len(dataset)) + 1, MAX_SAMPLES_A_FRAME)
     views = [(i, False) for i in range(len(dataset))]
     views += [(i, True) for i in range(0, len(dataset), 2) if sources]
-    jobs = [(i, dataset.entries[i], held_out[folds[i]], fault) for i, fault in views]
+    folds, count = dataset.folds(), min(SAMPLES // len(views) + 1, MAX_SAMPLES_A_FRAME)
+    jobs = [(dataset.entries[i], held_out[folds[i]], i, fault) for i, fault in views]
 
-    def study(job: tuple) -> tuple[Observations, Floats, Ints]:
-        seed, entry, model, fault = job
-        scene, rng = entry.read(), np.random.default_rng([seed, fault])
-        if (
-            fault
-            and (scene.right is not None or scene.disparity is not None)
-            and rng.random() < 0.5
-        ):
-            scene = scene.without_depth()
-        elif fault:
-            model = model.without(rng.choice(sources))
-        segments = Segments.of(scene)
-        counts = truth(segments, model.classes)
-        opinions = model.fuse(segments, {})[1]
-        problem, objects = model.propose(segments, opinions)
-        seen = observe(problem.graph.unpriced(), objects, counts, edges=False)
-        if not sources:
-            return seen, np.zeros((0, 0)), np.zeros(0, int)
-        parts, features = describe(problem, objects, opinions, sources)
-        odds = (sum_by(parts, counts, len(features)) / np.sqrt(shares)).ravel()
-        cells = (
-            rng.choice(len(odds), count, p=odds / odds.sum()) if odds.any() else np.zeros(0, int)
-        )
-        rows, y = np.divmod(cells, len(shares))
-        return seen, features[rows].astype(np.float16), y
+    def study(job: tuple[Entry, Model, int, bool]) -> tuple[Observations, Floats, Ints]:
+        return _study(job[0].read(), *job[1:], sources, shares, count)
 
     seen, features, y = zip(*each(study, jobs, "Proposed objects"), strict=True)
     fold = np.repeat([folds[i] for i, _ in views], list(map(len, y)))
     return list(seen[: len(dataset)]), np.vstack(features), np.concatenate(y), fold
 
 
+@cached(evgram, cv2, skimage)
+def _study(
+    scene: Scene,
+    model: Model,
+    seed: int,
+    fault: bool,
+    sources: Sequence[str],
+    shares: Floats,
+    count: int,
+) -> tuple[Observations, Floats, Ints]:
+    """One frame's share of `study_proposals`. Rare classes are drawn more often than they occur."""
+    rng = np.random.default_rng([seed, fault])
+    if fault and (scene.right is not None or scene.disparity is not None) and rng.random() < 0.5:
+        scene = scene.without_depth()
+    elif fault:
+        model = model.without(rng.choice(sources))
+    segments = Segments.of(scene)
+    counts, opinions = truth(segments, model.classes), model.fuse(segments, {})[1]
+    problem, objects = model.propose(segments, opinions)
+    seen = observe(problem.graph.unpriced(), objects, counts, edges=False)
+    if not sources:
+        return seen, np.zeros((0, 0)), np.zeros(0, int)
+    parts, features = describe(problem, objects, opinions, sources)
+    odds = (sum_by(parts, counts, len(features)) / np.sqrt(shares)).ravel()
+    cells = rng.choice(len(odds), count, p=odds / odds.sum()) if odds.any() else np.zeros(0, int)
+    rows, y = np.divmod(cells, len(shares))
+    return seen, features[rows].astype(np.float16), y
+
+
 def fit_classifiers(
     features: Floats, y: Ints, fold: Ints, sources: Sequence[str], classes: int, each: Each
 ) -> tuple[ObjectClassifier, list[ObjectClassifier]]:
-    """The classifier, which averages networks that saw every frame, and one that misses each fold."""
+    """The classifier, of three networks that saw every frame; and one without each fold."""
     known = np.ma.masked_invalid(features[:: len(y) // 20_000 + 1].astype(np.float32))
-    mean, spread = (np.float32(x.filled(0)) for x in (known.mean(axis=0), known.std(axis=0)))
+    mean, spread = (x.filled(0).astype(np.float32) for x in (known.mean(axis=0), known.std(axis=0)))
     spread = np.maximum(spread, 0.01)
     left_out = [*range(fold.max() + 1), -1, -2, -3]
     jobs = [
@@ -112,7 +121,7 @@ def _network(
 
 def fit_weights(dataset: Dataset, held_out: Sequence[Model], each: Each) -> Weights:
     """The weight of the edge rules and the cost of a boundary that give the best mean IoU."""
-    grid = [Weights(edge=e, boundary_cost=e * cost) for e in (0.15, 0.3) for cost in (1, 2, 4)]
+    grid = [Weights(edge=e, boundary_cost=e * cost) for e in (0.15, 0.3) for cost in (2, 3, 6)]
     frames = zip(dataset.entries, dataset.folds(), strict=True)
     jobs = [(entry, held_out[fold]) for entry, fold in frames][:: -(-len(dataset) // TUNING_FRAMES)]
 

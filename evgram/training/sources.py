@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
+import skimage
+import sklearn
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logit
 from sklearn.cluster import KMeans
 
+import evgram
 from evgram.belief import Floats
 from evgram.datasets import Dataset
 from evgram.grammar.counting import Observations, majority, observe, true_objects
@@ -17,7 +20,7 @@ from evgram.grammar.graph import Graph
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Source
 from evgram.sources.calibration import calibrate
-from evgram.sources.features import DESCRIPTORS, encode
+from evgram.sources.features import WORDS, describe, encode
 from evgram.sources.fusion import Frequency
 from evgram.sources.ground import Horizon, LidarGround, StereoGround
 from evgram.sources.learned import SCORES, Learned
@@ -28,7 +31,7 @@ Each = Callable[[Callable[[Any], Any], Sequence[Any], str], Iterator[Any]]  # `s
 
 UNTRAINED: dict[str, Source] = {s.name: s for s in (StereoGround(), LidarGround(), Horizon())}
 FITTED_RELIABILITY = 0.999
-FREQUENCY = Discount(reliability=1, weight=0.7)  # 1 would favour pixel accuracy, 0 class accuracy
+FREQUENCY_WEIGHT = 0.7  # 1 would favour pixel accuracy, 0 class accuracy
 VOCABULARY_FRAMES = 40
 MAX_SAMPLES = 120_000
 
@@ -59,8 +62,8 @@ def fit_sources(dataset: Dataset, classes: Classes, names: Sequence[str], each: 
     vocabularies = {name: _vocabulary(name, described) for name in learned}
 
     untrained = [UNTRAINED[name] for name in names if name in UNTRAINED]
-    sample = partial(_sample, classes, vocabularies, untrained, MAX_SAMPLES // len(dataset))
-    sampled = list(each(lambda entry: sample(entry.read()), dataset.entries, "Features"))
+    known = classes, vocabularies, untrained, MAX_SAMPLES // len(dataset)
+    sampled = list(each(lambda entry: _sample(*known, entry.read()), dataset.entries, "Features"))
     frames = np.repeat(np.arange(len(dataset)), [len(one["class"]) for one, _ in sampled])
     table = {
         key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in list(sampled[0][0])
@@ -88,7 +91,9 @@ def fit_sources(dataset: Dataset, classes: Classes, names: Sequence[str], each: 
     return Fitted(
         (*sources.values(), frequency),
         [(*fold.values(), frequency) for fold in held_out],
-        dict.fromkeys(names, Discount()) | discounts | {frequency.name: FREQUENCY},
+        dict.fromkeys(names, Discount())
+        | discounts
+        | {frequency.name: Discount(1, FREQUENCY_WEIGHT)},
         spoke,
         shares,
         [observations for _, observations in sampled],
@@ -101,28 +106,22 @@ def _descriptors(scene: Scene, classes: Classes) -> dict[str, Floats]:
     label = truth(segments, classes).argmax(axis=1)
     odds = np.bincount(label)[label] ** -0.5
     picked = np.random.default_rng(0).choice(len(segments), 800, p=odds / odds.sum())
-    found = {}
-    for name, (describe, _) in DESCRIPTORS.items():
-        values = describe(segments)
-        if values.ndim == 3:
-            u, v = (segments.centre[picked] / segments.ids.shape[::-1] * values.shape[1::-1]).T
-            found[name] = values[v.astype(int), u.astype(int)]
-        else:
-            found[name] = values[picked]
-    return found
+    return {name: describe(name, segments)[picked] for name in WORDS}
 
 
+@cached(describe, sklearn)  # threaded k-means varies in its last bits, which would miss later keys
 def _vocabulary(name: str, described: Sequence[dict[str, Floats]]) -> Floats:
-    if name not in DESCRIPTORS:
+    if name not in WORDS:
         return np.zeros((0, 0), np.float32)
     values = np.vstack([one[name] for one in described]).astype(np.float32)
     known = np.unique(values[np.isfinite(values).all(axis=1)], axis=0)
     if not len(known):  # no frame has this sensor
         return np.zeros((1, values.shape[1]), np.float32)
-    words = min(DESCRIPTORS[name][1], len(known))
+    words = min(WORDS[name], len(known))
     return KMeans(words, max_iter=30, random_state=0).fit(known).cluster_centers_
 
 
+@cached(evgram, cv2, skimage)
 def _sample(
     classes: Classes,
     vocabularies: dict[str, Floats],
@@ -172,7 +171,7 @@ def _fit(
         # Neighbouring segments are near copies, so a class counts once for each frame it is in.
         count = weight * len(np.unique(frames[y == c])) / weight[y == c].sum()
         yes, no = (np.bincount(bins[:, c], count * side, len(SCORES)) for side in (y == c, y != c))
-        masses[:, c] = calibrate(SCORES, yes, no, SCORES)
+        masses[:, c] = calibrate(SCORES, yes * 1.0, no * 1.0, SCORES)
     return svms, logit(masses.clip(1e-9, 1 - 1e-9))
 
 

@@ -14,7 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from evgram.scene import Classes
+from evgram.belief import Floats
+from evgram.scene import Classes, Ints
+from evgram.sources.fusion import FREQUENCY
 
 if TYPE_CHECKING:
     from evgram.parse import Parse
@@ -25,37 +27,37 @@ WIDTH = 14.0  # inches
 class Picture(Figure):
     """A figure that shows itself in a notebook."""
 
-    def _repr_png_(self) -> bytes:
-        return to_png(self)
+    def _repr_jpeg_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="jpeg", pil_kwargs={"quality": 90, "subsampling": 0})
+        return buffer.getvalue()
 
 
-def plot_parse(parse: Parse) -> Figure:
-    """The image, labels, things, belief, ignorance and conflict."""
-    image, things = parse.scene.image, parse.classes.things[parse.object_classes]
+def plot_parse(parse: Parse) -> Picture:
+    """The image, the labels before and after the grammar, objects, ignorance and conflict."""
+    image, things = _thin(parse.scene.image), parse.classes.things[parse.object_classes]
     titles = [
         parse.scene.name,
-        "Labels",
         f"Objects: {things.sum()} things in colour, {(~things).sum()} regions of stuff",
-        "Belief in the label, after propagation" if parse.graph else "Belief in the label",
+        "Local fusion: each segment by itself",
+        "Labels of the parse",
         "Ignorance: the evidence fits more than one class",
-        "Conflict: some source speaks against the label",
+        "Conflict: the sources speak against the label",
     ]
     figure, axes = _panels(titles, parse)
     next(axes).imshow(image)
-    next(axes).imshow(0.8 * parse.classes.palette[parse.labels] / 255 + 0.2 * image / 255)
-    next(axes).imshow(_objects(parse, things))
-    maps = [(parse.belief(), "magma_r"), (parse.ignorance, "magma"), (parse.conflict, "magma")]
-    for ax, (values, colours) in zip(axes, maps, strict=True):
-        shown = ax.imshow(values, vmin=0, vmax=1, cmap=colours)
+    next(axes).imshow(_objects(image, _thin(parse.objects) - 1, things))
+    for labels in parse.local_labels, parse.labels:
+        next(axes).imshow(0.8 * parse.classes.palette[_thin(labels)] / 255 + 0.2 * image / 255)
+    for ax, values in zip(axes, (parse.ignorance, parse.conflict), strict=True):
+        shown = ax.imshow(_thin(values), vmin=0, vmax=1, cmap="magma")
         figure.colorbar(shown, cax=ax.inset_axes((1.008, 0, 0.012, 1)), ticks=[0, 0.5, 1])
     return figure
 
 
-def plot_sources(parse: Parse) -> Figure:
-    """What each source says: the mean colour of its plausible classes, white where it is vacuous."""
-    contours = {
-        name: batch.contour() for name, batch in parse.sources.items() if name != "frequency"
-    }
+def plot_sources(parse: Parse) -> Picture:
+    """What each source says: the mean colour of its plausible classes, white if vacuous."""
+    contours = {name: batch.contour() for name, batch in parse.sources.items() if name != FREQUENCY}
     contours["all fused"] = parse.fused.contour()
     figure, axes = _panels(list(contours), parse)
     for ax, contour in zip(axes, contours.values(), strict=True):
@@ -63,17 +65,17 @@ def plot_sources(parse: Parse) -> Figure:
         colour = relative**3 @ parse.classes.palette[: len(parse.classes)] / 255
         colour /= (relative**3).sum(axis=1, keepdims=True)
         vacuous = relative.min(axis=1, keepdims=True)
-        ax.imshow(parse.paint((colour * (1 - vacuous) + vacuous).clip(0, 1)))
+        ax.imshow((colour * (1 - vacuous) + vacuous).clip(0, 1)[parse.segments.ids])
     return figure
 
 
-def to_png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return buffer.getvalue()
+def _thin(picture: NDArray) -> NDArray:
+    """No more pixels than a figure can show."""
+    step = -(-max(picture.shape) // 1400)
+    return picture[::step, ::step]
 
 
-def _panels(titles: Sequence[str], parse: Parse) -> tuple[Figure, Iterator[Axes]]:
+def _panels(titles: Sequence[str], parse: Parse) -> tuple[Picture, Iterator[Axes]]:
     """A grid of titled panels in the image's shape, above the legend of classes."""
     aspect = parse.scene.shape[0] / parse.scene.shape[1]
     columns = 2 if aspect < 0.7 else 3
@@ -92,7 +94,7 @@ def _panels(titles: Sequence[str], parse: Parse) -> tuple[Figure, Iterator[Axes]
 
 
 def _legend(figure: Figure, classes: Classes) -> None:
-    patches = [Patch(facecolor=np.divide(c.colour, 255), edgecolor="0.4") for c in classes]
+    patches = [Patch(facecolor="#" + bytes(c.colour).hex(), edgecolor="0.4") for c in classes]
     columns = min(len(classes), 14)
     legend = figure.legend(
         patches,
@@ -107,14 +109,12 @@ def _legend(figure: Figure, classes: Classes) -> None:
         text.set_parse_math(False)
 
 
-def _objects(parse: Parse, things: NDArray[np.bool_]) -> NDArray[np.floating]:
+def _objects(image: NDArray[np.uint8], objects: Ints, things: NDArray[np.bool_]) -> Floats:
     """Each thing in a colour of its own on the grey image, and every object outlined."""
     hues = np.cumsum(things) * 0.618 % 1
     colours = hsv_to_rgb(np.column_stack([hues, 0.85 * things, np.ones(len(hues))]))
-    grey = parse.scene.image.mean(axis=2, keepdims=True) / 255
-    picture = colours[parse.objects - 1] * np.where(
-        things[parse.objects - 1, None], 0.55 + 0.45 * grey, 0.7 * grey
-    )
-    ids, reach = parse.objects.astype(np.float32), max(2, parse.scene.shape[1] // 600)
-    picture[cv2.dilate(ids, np.ones((reach, reach))) != ids] = 1
+    grey = image.mean(axis=2, keepdims=True) / 255
+    picture = colours[objects] * np.where(things[objects, None], 0.55 + 0.45 * grey, 0.7 * grey)
+    ids = objects.astype(np.float32)
+    picture[cv2.dilate(ids, np.ones((2, 2))) != ids] = 1
     return picture

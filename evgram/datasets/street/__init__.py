@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
@@ -44,7 +44,7 @@ class Street:
     def track(self, noisy: bool = True) -> list[Pose]:
         """The left camera's pose at each frame, as GPS gives it or as it truly is."""
         error = np.random.default_rng([self.seed, 1]).normal(size=(3, FRAMES)) * noisy
-        x, z, turn = _path(np.arange(FRAMES))
+        x, z, turn = _path(np.arange(FRAMES, dtype=float))
         where = _to_wgs84(x + GPS_ERROR * error[0], z + GPS_ERROR * error[1])
         yaw = HEADING - turn + YAW_ERROR * error[2]
         return [Pose(*fix) for fix in np.column_stack([*where, yaw]).tolist()]
@@ -60,7 +60,7 @@ class Street:
             element.extend(Element("tag", k=key, v=value) for key, value in tags.items())
             return element
 
-        @lru_cache(maxsize=None)
+        @cache
         def node(x: float, z: float, **tags: str) -> str:
             latitude, longitude = _to_wgs84(np.array(x), np.array(z))
             return add("node", nodes, tags, lat=f"{latitude:.9f}", lon=f"{longitude:.9f}").attrib[

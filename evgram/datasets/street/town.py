@@ -6,7 +6,7 @@ metres. The road is at y = 0. Heights given to the builders are upward.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,7 +74,7 @@ class Town:
         lawn = _box([side * FENCE, side * 60], [0, STEP + 0.03], [start + 2, end - 2])
         yield Solid(lawn, "vegetation", (95, 130, 55), "grass")
         plots = np.linspace(start + 2, end - 2, self._rng.integers(4, 6))
-        for near, far in zip(plots[:-1], plots[1:], strict=True):
+        for near, far in pairwise(plots):
             front = FENCE + (0 if chance() < 0.35 else uniform(2.5, 5))
             if chance() < 0.85:
                 yield from self._house(side, front, near + uniform(0, 2), far - uniform(0, 3))
@@ -126,7 +126,10 @@ class Town:
         points = self._rng.normal(size=(16, 3))
         points *= radii / np.linalg.norm(points, axis=1, keepdims=True)
         return Solid(
-            points + centre, "vegetation", self._pick([(72, 118, 45), (98, 135, 52)]), "leaves"
+            np.add(points, centre),
+            "vegetation",
+            self._pick([(72, 118, 45), (98, 135, 52)]),
+            "leaves",
         )
 
     def _car(self, x: float, z: float) -> list[Solid]:

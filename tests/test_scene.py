@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import evgram as eg
+from evgram.datasets.images import read_disparity
+from evgram.scene import Camera, Scene, Segments
+from evgram.scene.depth import find_disparity, fit_ground
+from evgram.scene.segments import medians
+
+CAMERA = Camera(700, (600, 180), 0.5)
+BLANK = np.zeros((40, 60, 3), np.uint8)
+
+
+def test_segments_measure_a_known_layout():
+    ids = np.kron([[0, 1], [2, 2]], np.ones((20, 30), int))
+    disparity = np.array([35, 17.5, np.nan])[ids]
+    segments = Segments(Scene("three", BLANK, CAMERA), ids, disparity)
+    assert segments.area.tolist() == [600, 600, 1200]
+    assert segments.perimeter.tolist() == [100, 100, 160]
+    assert segments.centre[0].tolist() == [14.5, 9.5]
+    assert segments.edges.tolist() == [[0, 1], [0, 2], [1, 2]]
+    assert segments.sides.tolist() == [[0, 0, 20, 0], [30, 0, 0, 0], [30, 0, 0, 0]]
+    assert segments.points[:, 2] == pytest.approx([10, 20, np.nan], nan_ok=True)
+    assert CAMERA.project(segments.points[:2]) == pytest.approx(segments.centre[:2])
+
+
+def test_medians_equal_numpys():
+    rng = np.random.default_rng(0)
+    groups, values = rng.integers(1, 9, 60), rng.normal(size=60)
+    expected = [np.nan] + [np.median(values[groups == g]) for g in range(1, 9)]
+    assert medians(groups, values, 9) == pytest.approx(expected, nan_ok=True)
+
+
+def test_the_ground_is_found_beside_a_wall_and_not_in_one():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(-6, 6, 500), rng.uniform(4, 25, 500)
+    ground = np.column_stack([x, 0.02 * x - 0.01 * z + 1.7 + rng.normal(0, 0.01, 500), z])
+    wall = np.column_stack([x, rng.uniform(-3, 1.2, 500), np.full(500, 12)])
+    assert fit_ground(np.vstack([ground, wall]), CAMERA) == pytest.approx(
+        [0.02, -0.01, 1.7], abs=5e-3
+    )
+    assert fit_ground(wall, CAMERA) is None
+    assert fit_ground(np.zeros((0, 3)), CAMERA) is None
+
+
+def test_a_kitti_sized_image_has_about_9000_segments(street):
+    assert 8000 < len(Segments.of(street)) < 10_000
+
+
+def test_stereo_agrees_with_the_synthetic_lidar(street):
+    u, v = np.rint(street.camera.project(street.lidar)).astype(int).T
+    seen = (u >= 0) & (u < 1242) & (v >= 0) & (v < 375)
+    expected = street.camera.focal * street.camera.baseline / street.lidar[seen, 2]
+    assert np.mean(np.abs(find_disparity(street)[v[seen], u[seen]] - expected) < 2) > 0.75
+
+
+def test_shrinking_keeps_the_geometry(street):
+    whole, small = (Segments.of(scene) for scene in (street, street.shrunk(120_000)))
+    assert small.ground == pytest.approx(whole.ground, abs=0.06)
+    given = Segments.of(replace(street, disparity=whole.disparity).shrunk(120_000))
+    assert given.ground == pytest.approx([0, 0, 1.65], abs=0.03)
+
+
+@pytest.mark.real_data
+def test_stereo_agrees_with_kittis_true_disparity(data):
+    dataset = eg.datasets.load("kitti2015")
+    scene = next(entry for entry in dataset.entries if entry.stereo).read()
+    assert scene.disparity is None  # the truth is never an input
+    true = read_disparity(data / f"kitti/data_scene_flow/training/disp_noc_0/{scene.name}.png")
+    error = np.abs(find_disparity(scene) - true)
+    assert np.isfinite(error).sum() > 0.75 * np.isfinite(true).sum()
+    assert np.mean(error[np.isfinite(error)] < 3) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"image": BLANK / 255}, "must be uint8"),
+        ({"image": BLANK[..., 0]}, r"\(rows, columns, 3\)"),
+        ({"image": BLANK[:5]}, "each side needs 32"),
+        ({"right": BLANK[:, 1:], "camera": CAMERA}, "'right' has shape"),
+        ({"disparity": np.ones((40, 60))}, "needs a camera"),
+        ({"lidar": np.ones((9, 4)), "camera": CAMERA}, r"\(points, 3\)"),
+    ],
+)
+def test_a_bad_scene_is_named(fields, message):
+    with pytest.raises(ValueError, match=f"odd: .*{message}"):
+        Scene("odd", **{"image": BLANK} | fields)
