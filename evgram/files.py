@@ -27,7 +27,7 @@ def scratch_folder(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise OSError(f"{path}: cannot be written: {error.strerror}: {ancestor}") from error
     with scratch:
-        yield Path(scratch.name)
+        yield Path(scratch.name).absolute()
 
 
 @contextmanager

@@ -19,9 +19,13 @@ T = TypeVar("T")
 CACHE_LIMIT = "4G"
 
 
-def _memory() -> joblib.Memory:
+def _folder() -> Path:
     folder = os.environ.get("EVGRAM_CACHE") or platformdirs.user_cache_dir("evgram")
-    return joblib.Memory(Path(folder).expanduser() / "stages", compress=1, verbose=0)
+    return Path(folder).expanduser().resolve()
+
+
+def _memory() -> joblib.Memory:
+    return joblib.Memory(_folder() / "stages", compress=1, verbose=0)
 
 
 def cached(*uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -70,5 +74,12 @@ def each(
     """Map over items, in order, on `jobs` processes (-1: one a core). A title shows progress."""
     jobs = max(1, min(joblib.effective_n_jobs(jobs), len(items)))
     _memory().reduce_size(bytes_limit=CACHE_LIMIT)  # drops what was used longest ago
-    results = joblib.Parallel(jobs, return_as="generator")(map(joblib.delayed(function), items))
+    tasks = (joblib.delayed(_work)(function, item, _folder(), os.getpid()) for item in items)
+    results = joblib.Parallel(jobs, return_as="generator")(tasks)
     yield from tqdm(results, title, len(items), leave=False, disable=None if title else True)
+
+
+def _work(function: Callable[[Any], T], item: Any, cache: Path, caller: int) -> T:
+    if os.getpid() != caller:  # a worker is reused, and keeps the environment that it started with
+        os.environ["EVGRAM_CACHE"] = str(cache)
+    return function(item)

@@ -119,7 +119,7 @@ def test_extension_and_marginalisation_follow_variables_by_name():
             {"ab": 0.438333, "bc": 0.34, "cde": 0.221667},
         ),
         (2, {"abcde": 0.6, "a": 0.3, "b": 0.1}, {"a": 0.3, "abcde": 0.7}),
-        (1, {"a": 0.5, "b": 0.5}, {"abcde": 1}),
+        (1, {"a": 0.5, "b": 0.5}, {"ab": 1}),
     ],
 )
 def test_d1(f, source, expected):

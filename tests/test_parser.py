@@ -9,7 +9,7 @@ import pytest
 from exact import assert_masses, brute_force, connected_partitions, random_masses
 from scipy.special import softmax
 
-from evgram import Mass, MassBatch
+from evgram import Mass, MassBatch, TotalConflictError
 from evgram.belief import Consonant
 from evgram.grammar import Annealing, Grammar, ParseGraph, Problem, Weights, parse_graph, search
 from evgram.grammar.annealing import BONDS, SCHEDULES, Chain, ConflictChain
@@ -228,3 +228,19 @@ def test_the_conflict_criterion_refuses_a_large_scene():
     problem = replace(problem, evidence=Consonant(CLASSES.frame, np.ones((60, 3))))
     with pytest.raises(ValueError, match="up to 40 segments"):
         search(problem, Annealing(criterion="conflict"))
+
+
+@pytest.mark.parametrize("f", [2, 15])
+def test_no_focal_limit_lets_a_parse_break_a_certain_rule(f):
+    problem = random_problem(np.arange(300).reshape(15, 20), 0)
+    grammar = problem.grammar.with_rule("shape", "wall", "size", {"under 75": 1})
+    graph = ParseGraph(replace(problem, grammar=grammar), np.arange(300))
+    assert graph.propagate(f).objects.pl("wall").max() == 0
+
+
+def test_rules_that_contradict_each_other_are_an_error():
+    problem = random_problem(ROW, 0)
+    grammar = problem.grammar.with_rule("scene", (), "class", {"car": 1})
+    grammar = grammar.with_rule("scene", (), "class", {"road": 1})
+    with pytest.raises(TotalConflictError, match="leave object 0 no class"):
+        search(replace(problem, grammar=grammar))[0].propagate()

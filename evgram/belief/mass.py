@@ -65,8 +65,7 @@ class Mass(Evidence):
             return self
         from evgram.belief.packed import d1  # numba is slow to import
 
-        words = to_words([self.frame.full, *focal], len(self.frame))
-        sets, masses = d1(words[1:], np.array(list(focal.values())), f, words[0])
+        sets, masses = d1(to_words(list(focal), len(self.frame)), np.array(list(focal.values())), f)
         focal = dict(zip(from_words(sets), masses.tolist(), strict=True))
         conflict = {0: self.conflict} if self.conflict else {}
         return self.from_bits(self.frame, focal | conflict, self._removed)

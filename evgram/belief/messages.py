@@ -24,11 +24,11 @@ def pass_messages(
     order and once back, each cut to `f` focal sets by D1. On a tree with no limit, that is exact.
     """
     check_limit(f)
-    limit, full = f or sys.maxsize, to_words([frame.full], len(frame))[0]
-    vacuous: Packed = (full[None], np.ones(1))
+    limit = f or sys.maxsize
+    vacuous: Packed = (to_words([frame.full], len(frame)), np.ones(1))
 
     def fuse(a: Packed, b: Packed) -> Packed:
-        return dempster(a, b, limit, full)
+        return dempster(a, b, limit)
 
     rules: list[dict[int, Floats]] = [{} for _ in unary]
     for (i, j), contour in zip(edges.tolist(), pairwise, strict=True):
@@ -36,23 +36,24 @@ def pass_messages(
     graph = coo_array((np.ones(len(edges)), edges.T), shape=(len(unary),) * 2).tocsr()
     leaves_first = reverse_cuthill_mckee(graph).tolist()
 
-    beliefs = [relay(vacuous, np.array([contour]), limit, full) for contour in unary]
+    own = [relay(vacuous, np.array([contour]), limit) for contour in unary]
+    beliefs, from_above = list(own), [vacuous] * len(own)
     upward: dict[tuple[int, int], Packed] = {}
-    own = list(beliefs)
     done = set()
     for i in leaves_first:
         done.add(i)
         for j in sorted(rules[i].keys() - done):
-            upward[i, j] = relay(beliefs[i], rules[i][j], limit, full)
+            upward[i, j] = relay(beliefs[i], rules[i][j], limit)
             beliefs[j] = fuse(beliefs[j], upward[i, j])
 
-    for i in reversed(leaves_first):  # own[i] now gathers what comes from above
+    for i in reversed(leaves_first):
         children = [j for j in rules[i] if (j, i) in upward]
-        before = list(accumulate((upward[j, i] for j in children), fuse, initial=own[i]))
-        beliefs[i], after = fuse(before.pop(), vacuous), vacuous
+        before = list(accumulate((upward[j, i] for j in children), fuse, initial=from_above[i]))
+        # A variable's own evidence comes last, where repeated cuts cannot wear it down.
+        beliefs[i], after = fuse(before.pop(), own[i]), vacuous
         for j in reversed(children):
-            without_j = fuse(before.pop(), after)
-            own[j] = fuse(own[j], relay(without_j, rules[i][j], limit, full))
+            without_j = fuse(fuse(before.pop(), after), own[i])
+            from_above[j] = fuse(from_above[j], relay(without_j, rules[i][j], limit))
             after = fuse(after, upward[j, i])
 
     if not all(len(masses) for _, masses in beliefs):

@@ -39,20 +39,20 @@ def _add(sets: Words, masses: Floats, count: int, mass: float) -> int:
 
 
 @njit(cache=True)
-def d1(sets: Words, masses: Floats, f: int, full: Words) -> Packed:
-    """Bauer's D1: keep the f − 1 heaviest sets beside the frame `full`, and share out the others.
+def d1(sets: Words, masses: Floats, f: int) -> Packed:
+    """Bauer's D1: keep the f − 1 heaviest sets beside the core, and share out the others.
 
     A dropped set goes in equal parts to the smallest kept sets that contain it. If none does, the
     smallest kept sets that meet it and are at least as large take the share of it that they cover,
-    in proportion to their overlap. What they leave uncovered goes round again, at last to `full`.
-    Of two sets of equal mass, the earlier is kept.
+    in proportion to their overlap. What they leave uncovered goes round again, at last to the core.
+    The core is the union of the sets, so a label that was impossible stays so.
     """
     if len(masses) <= f:
         return sets, masses
-    words = len(full)
-    kept, out, sizes = np.empty((f, words), np.uint64), np.zeros(f), np.zeros(f, np.int64)
-    for w in range(words):
-        kept[f - 1, w] = full[w]
+    words = sets.shape[1]
+    kept, out, sizes = np.zeros((f, words), np.uint64), np.zeros(f), np.zeros(f, np.int64)
+    for a, w in np.ndindex(len(sets), words):
+        kept[f - 1, w] |= sets[a, w]
     whole = _overlap(kept, f - 1, kept, f - 1)
     rest, share = np.empty((1, words), np.uint64), np.zeros(f)
     count = 0
@@ -97,15 +97,15 @@ def d1(sets: Words, masses: Floats, f: int, full: Words) -> Packed:
 
 
 @njit(cache=True)
-def dempster(a: Packed, b: Packed, f: int, full: Words) -> Packed:
+def dempster(a: Packed, b: Packed, f: int) -> Packed:
     """Dempster's rule, cut to f focal sets. Total conflict leaves no focal set."""
-    size = len(a[1]) * len(b[1])
-    sets, masses = np.empty((size, len(full)), np.uint64), np.zeros(size)
+    size, words = len(a[1]) * len(b[1]), a[0].shape[1]
+    sets, masses = np.empty((size, words), np.uint64), np.zeros(size)
     count, surviving = 0, 0.0
     for i in range(len(a[1])):
         for j in range(len(b[1])):
             mass, empty = a[1][i] * b[1][j], True
-            for w in range(len(full)):
+            for w in range(words):
                 sets[count, w] = a[0][i, w] & b[0][j, w]
                 empty &= sets[count, w] == 0
             if mass and not empty:
@@ -113,20 +113,20 @@ def dempster(a: Packed, b: Packed, f: int, full: Words) -> Packed:
                 surviving += mass
     for i in range(count):
         masses[i] /= surviving
-    return d1(sets[:count], masses[:count], f, full)
+    return d1(sets[:count], masses[:count], f)
 
 
 @njit(cache=True)
-def relay(belief: Packed, contour: Floats, f: int, full: Words) -> Packed:
+def relay(belief: Packed, contour: Floats, f: int) -> Packed:
     """What a belief about x says of y, through the consonant rule with this (x, y) contour.
 
     Given x ∈ A, the rule is consonant on y, with the highest of the rows of A as its contour.
     The result is not normalised: the mass that it lacks is conflict.
     """
     rows, labels = contour.shape
-    size = len(belief[1]) * labels + 1
-    sets, masses = np.zeros((size, len(full)), np.uint64), np.zeros(size)
-    count, nested = 0, np.zeros(len(full), np.uint64)
+    size, words = len(belief[1]) * labels + 1, belief[0].shape[1]
+    sets, masses = np.zeros((size, words), np.uint64), np.zeros(size)
+    count, nested = 0, np.zeros(words, np.uint64)
     for a in range(len(belief[1])):
         highest = np.zeros(labels)
         for x in range(rows):
@@ -140,7 +140,7 @@ def relay(belief: Packed, contour: Floats, f: int, full: Words) -> Packed:
             below = highest[order[rank + 1]] if rank + 1 < labels else 0.0
             mass = belief[1][a] * (highest[y] - below)
             if mass:
-                for w in range(len(full)):
+                for w in range(words):
                     sets[count, w] = nested[w]
                 count = _add(sets, masses, count, mass)
-    return d1(sets[:count], masses[:count], f, full)
+    return d1(sets[:count], masses[:count], f)

@@ -54,13 +54,14 @@ def read_disparity(path: Path) -> Floats:
 
 def photographs(path: Path) -> Dataset:
     """One image, or every image in a folder, with no other sensor."""
+    path = path.absolute()  # worker processes may be in another folder
     images = list_images(path) if path.is_dir() else {path.stem: path}
     if not images:
         raise FileNotFoundError(
             f"{path}: no images ({', '.join(sorted(SUFFIXES))}) in this folder."
         )
     entries = (Entry(name, partial(_read, file)) for name, file in images.items())
-    return Dataset(str(path.resolve()), tuple(entries))
+    return Dataset(str(path), tuple(entries))
 
 
 def _read(path: Path) -> Scene:

@@ -30,6 +30,10 @@ class ObjectCosts(NamedTuple):
     shape_cuts: Floats
     relation_cuts: Floats
 
+    def by_class(self, costs: Floats) -> Floats:
+        """From costs (..., subclasses) to those of each class's best subclass (..., classes)."""
+        return np.minimum.reduceat(costs, np.unique(self.parent, return_index=True)[1], axis=-1)
+
 
 def edge_costs(grammar: Grammar) -> tuple[Floats, Floats]:
     """For each kind of edge: inside an object (kinds, class), across two (kinds, class, class)."""

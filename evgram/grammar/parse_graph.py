@@ -7,7 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from evgram.belief import Batch, Consonant, Floats, Frame, Mass, MassBatch, Network, ProductFrame
+from evgram.belief import (
+    Batch,
+    Consonant,
+    Floats,
+    Frame,
+    Mass,
+    MassBatch,
+    Network,
+    ProductFrame,
+    TotalConflictError,
+)
 from evgram.belief.messages import pass_messages
 from evgram.belief.network import elimination_order
 from evgram.grammar.attributes import codes
@@ -50,6 +60,8 @@ class Problem:
         reliability = self.grammar.weights.composition
         with np.errstate(divide="ignore"):
             cost = -np.log(reliability * self.evidence.contour() + (1 - reliability))
+        # A class that the rules forbid outright is kept from the search's start.
+        cost[:, self.rules.by_class(self.rules.subclass) >= IMPOSSIBLE] = IMPOSSIBLE
         return Graph.of(self.segments).priced(
             np.minimum(cost, IMPOSSIBLE), *edge_costs(self.grammar)
         )
@@ -126,8 +138,7 @@ class ParseGraph:
     @cached_property
     def class_costs(self) -> Floats:
         """An object's segments, inner edges and best subclass: (objects, classes)."""
-        first = np.searchsorted(self.problem.rules.parent, np.arange(len(self.problem.frame)))
-        return self.graph.unary + np.minimum.reduceat(self.subclass_costs, first, axis=1)
+        return self.graph.unary + self.problem.rules.by_class(self.subclass_costs)
 
     @cached_property
     def pair_costs(self) -> Floats:
@@ -181,6 +192,8 @@ class ParseGraph:
         each segment then gets the consonant mass of its own contour times its object's.
         """
         frame = self.problem.frame
+        if (stuck := self.class_costs.min(axis=1) >= IMPOSSIBLE).any():
+            raise TotalConflictError(f": certain rules leave object {stuck.argmax()} no class")
         if len(self.objects) <= MAX_EXACT_SEGMENTS and self._largest_frame() <= MAX_EXACT_FRAME:
             network = self.network()
             objects = [network.marginal(f"object {o}", f) for o in range(len(self))]
@@ -211,5 +224,5 @@ def _rule(variables: dict[str, Frame], cost: Floats) -> Mass:
 
 def _contours(costs: Floats) -> Floats:
     """exp(−cost) for each row, scaled to a highest value of 1."""
-    best = costs.min(axis=tuple(range(1, costs.ndim)), keepdims=True)
-    return np.exp(-np.minimum(costs - best, FAINTEST))
+    costs = costs - costs.min(axis=tuple(range(1, costs.ndim)), keepdims=True)
+    return np.where(costs < IMPOSSIBLE / 2, np.exp(-np.minimum(costs, FAINTEST)), 0)
