@@ -27,10 +27,8 @@ def main() -> None:
     if stereo.any():
         for name, rows in subsets.items():
             print(f"\n{rows.sum()} frames {name}\n{pooled[name]}")
-        pairs = dataset.subset(np.flatnonzero(stereo))
-        print(
-            f"\nThe shipped unizg model, with our stereo\n{evaluate(eg.Model.load('unizg'), pairs)}"
-        )
+        other = evaluate(eg.Model.load("unizg"), dataset.subset(np.flatnonzero(stereo)))
+        print(f"\nThe shipped unizg model, with our stereo\n{other}")
 
 
 if __name__ == "__main__":

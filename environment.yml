@@ -1,0 +1,24 @@
+# The dependencies of pyproject.toml, from conda-forge. A test checks that the two agree.
+name: evgram
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11
+  - ipywidgets>=8.1
+  - joblib>=1.4
+  - jupyterlab>=4.0
+  - matplotlib-base>=3.8
+  - nbval>=0.11
+  - numba>=0.61.2
+  - numpy>=2.2
+  - pandas>=2.2
+  - pillow>=10.3
+  - platformdirs>=4.0
+  - py-opencv>=4.10
+  - pytest>=8.0
+  - pyyaml>=6.0
+  - scikit-image>=0.24
+  - scikit-learn>=1.7
+  - scipy>=1.13
+  - tqdm>=4.66
+  - pip

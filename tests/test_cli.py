@@ -1,0 +1,154 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from evgram.cli import main
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, street):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    Image.fromarray(street.image[150:300, 600:900]).save("photos/straße 1.JPG", "JPEG")
+    return tmp_path
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def test_parse_with_no_data_writes_the_synthetic_street(monkeypatch, capsys, model, street):
+    monkeypatch.delenv("EVGRAM_DATA", raising=False)
+    assert main(["parse", "--jobs", "2"]) == 0
+    assert "(synthetic): 3 frames, with the model street" in capsys.readouterr().out
+    run, parse = json.loads(Path("evgram-out/run.json").read_text()), model.parse(street)
+    assert run["classes"] == model.classes.names
+    seconds = run["frames"][street.name]["seconds"]
+    assert 0 < seconds["search"] < sum(seconds.values()) - seconds["total"] <= seconds["total"]
+    labels, objects, picture = (
+        Image.open(f"evgram-out/{kind}/{street.name}.png")
+        for kind in ("labels", "objects", "pictures")
+    )
+    assert (labels.mode, objects.mode, picture.width) == ("P", "I;16", 1400)
+    assert (np.array(labels) == parse.labels).all()
+    assert (np.array(objects) == parse.objects).all()
+
+
+def test_only_the_same_run_replaces_results_unasked(capsys):
+    command = ["parse", "photos", "--out", "deep/out"]
+    assert main(command) == main(command) == 0
+    assert "model kitti2015" in capsys.readouterr().out
+    Path("deep/out/labels/mine.png").write_text("kept")
+    Path("photos/straße 1.JPG").rename("photos/other.jpg")
+    before = contents()
+    assert main(command) == 1
+    assert contents() == before
+    assert main([*command, "--overwrite", "--method", "local", "--without", "lbp"]) == 0
+    assert {path.stem for path in Path("deep/out/labels").iterdir()} == {"mine", "other"}
+    assert "lbp" not in json.loads(Path("deep/out/run.json").read_text())["sources"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("parse nowhere.png", "'nowhere.png' is no file"),
+        ("parse notes.txt", "notes.txt: cannot be read as an image"),
+        ("parse broken --out a/b --jobs 2", "z.png: cannot be read as an image"),
+        ("parse empty", "empty: no images"),
+        ("parse unizg:test", "set EVGRAM_DATA"),
+        ("parse unizg:val", "unizg:test"),
+        ("parse photos --model notes.txt", "notes.txt: cannot be read as an evgram model"),
+        ("parse photos --model empty", "empty: cannot be read as an evgram model"),
+        ("parse photos --model kitty", "kitty: no such model"),
+        ("parse photos --without radar", "no source 'radar'"),
+        ("parse photos --out notes.txt", "notes.txt"),
+        ("parse photos --out truth --overwrite", "evgram did not write it"),
+        ("parse --method magic", "'magic'"),
+        ("parse --jobs 0", "--jobs"),
+        ("parse --seed -1", "seed"),
+        ("parse --colour", "--colour"),
+        ("train photos --out a/model.npz", "no labels"),
+        ("train street --out notes.txt", "notes.txt exists"),
+        ("train street --out notes.txt/model.npz", "cannot be written"),
+        ("train street", "--out"),
+        ("evaluate photos", "no labels"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, monkeypatch):
+    monkeypatch.delenv("EVGRAM_DATA", raising=False)
+    for name in "empty", "broken", "truth/labels":
+        Path(name).mkdir(parents=True)
+    Path("notes.txt").write_text("text")
+    Path("truth/labels/straße 1.png").write_text("a user's own")
+    Image.new("RGB", (64, 64)).save("broken/a.png")
+    Path("broken/z.png").write_bytes(Path("broken/a.png").read_bytes()[:50])
+    before = contents()
+    try:
+        status = main(command.split())
+    except SystemExit as stop:
+        status = stop.code
+    (line,) = capsys.readouterr().err.splitlines()
+    assert status
+    assert message in line
+    assert contents() == before
+
+
+def test_train_then_evaluate(capsys):
+    assert main(["train", "street", "--sources", "paper", "--out", "models/mine"]) == 0
+    assert main(["evaluate", "street", "--model", "models/mine", "--method", "local"]) == 0
+    printed = capsys.readouterr().out
+    assert float(printed.split("pixel accuracy")[1].split()[0]) > 70
+    assert "was trained on these frames" in printed
+
+
+@pytest.mark.real_data
+def test_a_raw_drive_uses_stereo_and_lidar():
+    labels = []
+    for n, options in enumerate([[], ["--without", "lidar"], ["--without", "stereo"]]):
+        assert main(["parse", "raw:2011_09_26_drive_0002", "--out", str(n), *options]) == 0
+        labels.append(np.array(Image.open(f"{n}/labels/0000000000.png")))
+    classes = json.loads(Path("0/run.json").read_text())["classes"]
+    assert classes[labels[0][340, 500]] == "road"
+    assert all(0 < np.mean(other != labels[0]) < 0.2 for other in labels[1:])
+
+
+def test_lab_serves_the_notebooks_behind_a_token_and_keeps_edits(folder):
+    mine = Path("evgram-notebooks/01-tour.ipynb")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def ask(path, method="GET"):
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/api/{path}", method=method)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            request, timeout=10
+        ) as reply:
+            return reply.read().decode()
+
+    private = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")}
+    for expected in "synthetic", "my own edit":
+        command = [sys.executable, "-m", "evgram", "lab", "--no-browser", f"--port={port}"]
+        server = subprocess.Popen(command, env=os.environ | private | {"JUPYTER_TOKEN": "secret"})
+        try:
+            for _ in range(300):
+                try:
+                    assert expected in ask(f"contents/{mine.name}?token=secret")
+                    break
+                except urllib.error.URLError:
+                    time.sleep(0.2)
+            with pytest.raises(urllib.error.HTTPError, match="403"):
+                ask("contents")
+        finally:
+            ask("shutdown?token=secret", "POST")
+            assert server.wait(30) == 0
+        mine.write_text(mine.read_text("utf-8").replace("synthetic", "my own edit"), "utf-8")

@@ -1,0 +1,206 @@
+import json
+import zipfile
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import jaccard_score, recall_score, roc_auc_score
+
+import evgram as eg
+from evgram.datasets import Dataset, Entry
+from evgram.datasets.classes import KITTI2015, STREET
+from evgram.datasets.street import Street
+from evgram.experiments import evaluate
+from evgram.grammar import Annealing
+from evgram.model import SHIPPED
+from evgram.scene import VOID, Scene
+
+DATA = Path(__file__).parent / "data"
+
+
+@pytest.fixture(scope="module")
+def parse(model, street):
+    return model.parse(street)
+
+
+def small(seed, frame, **changes):
+    return replace(Street(seed).scene(frame).shrunk(60_000), **changes)
+
+
+def dataset_of(*scenes, classes=STREET):
+    entries = (Entry(scene.name, partial(replace, scene)) for scene in scenes)
+    return Dataset("test scenes", tuple(entries), classes)
+
+
+def test_a_parse_is_consistent(parse, street):
+    for picture in parse.ignorance, parse.conflict, parse.belief(), parse.plausibility("car"):
+        assert picture.shape == street.shape
+        assert 0 <= picture.min() < picture.max() <= 1
+    assert (parse.belief("car") <= parse.plausibility("car") + 1e-12).all()
+    assert parse.belief(["road", "sidewalk"]) == pytest.approx(
+        1 - parse.plausibility(set(parse.classes.names) - {"road", "sidewalk"})
+    )
+    table = parse.table()
+    assert table.pixels.sum() == parse.labels.size
+    assert (
+        table["class"].map(parse.classes.frame.index).to_numpy()[parse.objects - 1] == parse.labels
+    ).all()
+    cars = table[(table["class"] == "car") & (table.pixels > 4000)]
+    assert len(cars) >= 3  # they touch, and are told apart
+    assert cars.height.between(0.7, 2.5).all()
+    with pytest.raises(ValueError, match="read-only"):
+        parse.labels[0, 0] = 1
+
+
+def test_the_grammar_improves_on_local_fusion(model, parse, street):
+    local = model.parse(street, "local")
+    assert (local.labels == parse.local_labels).all()
+    assert np.mean(parse.labels != street.labels) < 0.8 * np.mean(local.labels != street.labels)
+
+
+def test_a_parse_is_repeatable(model, parse, street, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVGRAM_CACHE", str(tmp_path))
+    assert (model.parse(street).objects == parse.objects).all()
+    assert model.parse(street, annealing=Annealing(seed=1)).energies != parse.energies
+
+
+@pytest.mark.parametrize("name", ["street", "unizg", "kitti2015"])
+def test_vacuous_evidence_gives_neither_fragments_nor_a_rare_class(name, street):
+    model = eg.Model.load(name)
+    shares = model.sources[-1].shares
+    parse = model.parse(street, without=set(model.source_names) - {"frequency"})
+    assert parse.object_classes.tolist() == [shares.argmax()]
+    nothing = model.parse(street, without=model.source_names)
+    assert len(nothing.object_classes) == 1
+    assert shares[nothing.object_classes[0]] > 0.03
+    assert (nothing.ignorance == 1).all()
+    assert (nothing.belief() == 0).all()
+
+
+def test_a_written_rule_changes_the_parse_and_survives_saving(model, street, parse, tmp_path):
+    others = tuple(name for name in model.classes.names if name != "car")
+    model.with_rule("scene", (), "class", {others: 1}).save(tmp_path / "no cars")
+    loaded = eg.Model.load(tmp_path / "no cars")
+    assert "car" in set(parse.table()["class"]) - set(loaded.parse(street).table()["class"])
+    assert loaded.grammar.learned == model.grammar.learned
+    assert (loaded.grammar.table().origin == "written").sum() == 1
+
+
+def test_declared_subclasses_are_chosen_by_their_shapes(model, street):
+    grammar = model.grammar.with_subclasses("car", {"near": 0.45, "far": 0.45})
+    size = grammar.attribute("shape", "size")
+    grammar = grammar.with_rule("shape", "near", "size", {size.between(3000, np.inf): 0.9})
+    grammar = grammar.with_rule("shape", "far", "size", {size.between(0, 3000): 0.9})
+    cars = model.with_grammar(grammar).parse(street).table().query("`class` == 'car'")
+    assert set(cars.subclass) == {"near", "far"}
+    assert ((cars.subclass == "near") == (cars.pixels > 3000)).all()
+
+
+@dataclass
+class LeftIsFence:
+    name: str = "mine"
+
+    def evidence(self, segments, classes):
+        left = segments.centre[:, 0] < 200
+        return eg.MassBatch(classes.frame, ["fence", classes.frame], np.column_stack([left, ~left]))
+
+
+def test_a_source_of_ones_own_counts_by_its_reliability(model, street, parse, tmp_path):
+    trusted = model.with_source(LeftIsFence(), reliability=1)
+    assert (trusted.parse(street).labels[:, :180] == STREET.frame.index("fence")).all()
+    assert (model.with_source(LeftIsFence(), 0).parse(street).labels == parse.labels).all()
+    with pytest.raises(TypeError, match="cannot hold a LeftIsFence"):
+        trusted.save(tmp_path / "model.npz")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("shape", "grey"), [((32, 32), 0), ((60, 700), 255), ((1500, 1100), 90)])
+def test_blank_images_of_any_size_give_sound_maps(model, shape, grey):
+    parse = model.parse(Scene("blank", np.full((*shape, 3), grey, np.uint8)))
+    for picture in parse.labels, parse.ignorance, parse.conflict, parse.belief():
+        assert picture.shape == shape
+        assert np.isfinite(picture).all()
+
+
+@pytest.mark.parametrize("name", ["street", "unizg", "kitti2015"])
+def test_shipped_models_are_small_and_hold_only_arrays_and_text(name):
+    path = SHIPPED / f"{name}.npz"
+    assert path.stat().st_size < 3e6
+    with np.load(path, allow_pickle=False) as archive:
+        assert json.loads(archive["model.json"])["format"] == 1
+        assert all(archive[key].dtype.kind == "f" for key in archive if key != "model.json")
+    assert ("non-commercial" in eg.Model.load(name).licence) == (name != "street")
+
+
+def test_a_model_of_format_1_gives_the_labels_that_it_always_gave(street):
+    labels = eg.Model.load(DATA / "format-1.npz").parse(street).labels
+    # Rounding differs a little between machines, and annealing then takes another path.
+    assert np.mean(labels == np.array(Image.open(DATA / "format-1-labels.png"))) > 0.985
+
+
+def test_a_damaged_or_newer_model_is_named(tmp_path):
+    path, whole = tmp_path / "model.npz", (SHIPPED / "street.npz").read_bytes()
+    for content, cause in [
+        (whole[:-100], "truncated"),
+        (whole[:9000] + b"oops" + whole[9004:], ""),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=f"model.npz: cannot be read.*{cause}"):
+            eg.Model.load(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model.json", '{"format": 2}')
+    with pytest.raises(ValueError, match="newer evgram"):
+        eg.Model.load(path)
+
+
+def test_scores_equal_scikit_learns(model, street, parse):
+    truth = street.labels.copy()
+    truth[:100] = VOID
+    table = (
+        evaluate(model, dataset_of(replace(street, labels=truth)), ["evidential"])
+        .table()
+        .evidential
+        / 100
+    )
+    true, found = street.labels[100:].ravel(), parse.labels[100:].ravel()
+    assert table["mean IoU"] == pytest.approx(jaccard_score(true, found, average="macro"))
+    assert table["mean class accuracy"] == pytest.approx(recall_score(true, found, average="macro"))
+    area = roc_auc_score(true != found, parse.ignorance[100:].ravel())
+    assert table["errors found by ignorance (AUROC)"] == pytest.approx(area, abs=0.01)
+
+
+def test_different_class_lists_are_scored_on_what_they_share(model, street, parse):
+    names = [name.replace("vegetation", "tree") for name in STREET.names]
+    truth = np.array([KITTI2015.frame.index(name) for name in names], np.uint8)[parse.labels]
+    scores = evaluate(
+        model, dataset_of(replace(street, labels=truth), classes=KITTI2015), ["evidential"]
+    )
+    assert sorted(scores.classes) == sorted(STREET.names)
+    assert scores.table().evidential["mean IoU"] == 100
+
+
+@pytest.mark.parametrize(("sources", "depth"), [("default", True), ("paper", False)])
+def test_training_learns_and_a_saved_model_parses_alike(sources, depth, tmp_path):
+    scenes = [small(1, frame) for frame in (0, 8, 16)] + [small(0, 0)]
+    *scenes, unseen = scenes if depth else [scene.without_depth() for scene in scenes]
+    for scene in scenes:
+        scene.labels[scene.labels == STREET.frame.index("sign")] = VOID  # a class with no example
+    model = eg.Model.fit(dataset_of(*scenes), sources, jobs=1)
+    assert ("objects" in model.source_names) == (sources == "default")
+    assert model.grammar.rules("relation", "car", "road")[0].mass.decide() == "below"
+    labels = model.parse(unseen).labels
+    assert np.mean(labels == unseen.labels) > 0.6
+    assert STREET.frame.index("sign") not in labels
+    model.save(tmp_path / "model.npz")
+    assert (eg.Model.load(tmp_path / "model.npz").parse(unseen).labels == labels).all()
+
+
+@pytest.mark.real_data
+def test_accuracy_on_the_unizg_test_set():
+    table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test")).table()
+    assert table.evidential["mean IoU"] >= max(48, table.local["mean IoU"] + 5)
+    assert table.evidential["errors found by ignorance (AUROC)"] > 80
+    assert table.evidential["errors found by conflict (AUROC)"] > 65

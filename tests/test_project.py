@@ -1,0 +1,55 @@
+import importlib.util
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_conda_and_pip_list_the_same_dependencies():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    conda = yaml.safe_load((ROOT / "environment.yml").read_text("utf-8"))["dependencies"]
+    renamed = {"opencv-python-headless": "py-opencv", "matplotlib": "matplotlib-base"}
+    wanted = [
+        f"python{project['requires-python']}",
+        *project["dependencies"],
+        *project["optional-dependencies"]["test"],
+    ]
+    wanted = {
+        re.sub(r"^[\w-]+", lambda name: renamed.get(name[0], name[0]), line) for line in wanted
+    }
+    assert {line for line in conda if isinstance(line, str)} == wanted | {"pip"}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "__main__"})
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_a_stage_is_cached_by_its_input_and_its_own_code(tmp_path):
+    path = tmp_path / "stage.py"
+
+    def load(step):
+        path.write_text(
+            "from evgram.stages import cached\ncalls = []\n"
+            f"def helper(x): return x + {step}\n"
+            "@cached()\ndef stage(x): calls.append(x); return helper(x)\n"
+        )
+        spec = importlib.util.spec_from_file_location("stage", path)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        return module
+
+    first = load(1)
+    assert [first.stage(np.array(x)) for x in (1, 1, 2)] == [2, 2, 3]
+    assert len(first.calls) == 2
+    assert load(10).stage(np.array(1)) == 11
