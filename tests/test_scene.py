@@ -88,3 +88,11 @@ def test_stereo_agrees_with_kittis_true_disparity(data):
 def test_a_bad_scene_is_named(fields, message):
     with pytest.raises(ValueError, match=f"odd: .*{message}"):
         Scene("odd", **{"image": BLANK} | fields)
+
+
+def test_surfaces_face_the_right_way():
+    v, u = np.indices((40, 60))
+    camera, ids = Camera(100, (-10, -10), 0.5), u // 20
+    road, wall = 0.5 * (v + 10) / 1.65, 0.5 * (u + 10) / 3
+    segments = Segments(Scene("planes", BLANK, camera), ids, np.choose(ids, [road, wall, 5.0]))
+    assert segments.surface[:, :2] == pytest.approx(np.array([[0, 1], [1, 0], [0, 0]]), abs=0.02)

@@ -1,5 +1,6 @@
 """Parsing a dataset into a folder of labels, objects, pictures and `run.json`."""
 
+import gc
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -56,6 +57,7 @@ def parse_to_folder(
         labels.save(paths[0])
         Image.fromarray(parse.objects.astype(np.uint16)).save(paths[1])
         parse.plot().savefig(paths[2])
+        gc.collect()  # a figure's reference cycles would keep its images for many frames
         objects = {str(n + 1): model.classes.names[c] for n, c in enumerate(parse.object_classes)}
         return {"seconds": {"search": 0.0, **parse.seconds, **seconds}, "objects": objects}
 

@@ -40,7 +40,7 @@ class Annealing:
     """
 
     sweeps: int = 40  # each offers every segment one move
-    hot: float = 1.5
+    hot: float = 0.8
     cold: float = 0.05
     schedule: str = "linear"
     merge: float = 1.0  # how often each move is made, against the others
@@ -102,22 +102,19 @@ class Chain:
         # About the most that the object rules can gain from one move.
         gain = rules.subclass.max() + rules.shape.max() + 2 * rules.relation.max()
         self._slack = float(2 * gain) if object_rules else 0.0
-        self._bonds = cache(self._bond)
+        self._bond = {move: bond(graph.affinity) for move, bond in BONDS.items()}
+        self._cut = {move: -np.log1p(-bond) for move, bond in self._bond.items()}
         self.energy()  # finds every object's root
-
-    def _bond(self, move: str) -> tuple[Floats, Floats]:
-        bond = BONDS[move](self.graph.affinity)
-        return bond, -np.log1p(-bond)
 
     def sweep(self, move: str, temperature: float) -> None:
         """Draw clusters for one kind of move, and offer each of them a jump."""
         self.jump(self.clusters(move), move, temperature)
 
     def clusters(self, move: str) -> tuple[Ints, Ints, Ints]:
-        return draw_clusters(self.graph, self.state.owner, self._bonds(move)[0], self.rng)
+        return draw_clusters(self.graph, self.state.owner, self._bond[move], self.rng)
 
     def jump(self, clusters: tuple[Ints, Ints, Ints], move: str, temperature: float) -> None:
-        cut, rules = self._bonds(move)[1], (self.rules, self._slack)
+        cut, rules = self._cut[move], (self.rules, self._slack)
         move_clusters(
             self.graph, self.state, self.things, clusters, cut, temperature, *rules, self.rng
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +40,9 @@ class Graph(NamedTuple):
     inside: Floats  # (kinds, class) cost of an edge within one object
     across: Floats  # (kinds, class of the target, class of the source) cost between two
 
-    @classmethod
-    def of(cls, segments: Segments) -> Graph:
+    @staticmethod
+    @lru_cache(maxsize=1)  # both rounds of a parse ask for it
+    def of(segments: Segments) -> Graph:
         """The graph of a scene's segments, with no costs yet: it has no classes."""
         values, sums = measure_edges(segments)
         mirror = [-1 if attribute.signed else 1 for attribute in EDGE]
@@ -48,7 +50,7 @@ class Graph(NamedTuple):
         order = np.lexsort([target, source])
         values = np.vstack([values, values * mirror])[order]
         _, distance, colour = np.nan_to_num(values).T
-        return cls(
+        return Graph(
             np.searchsorted(source[order], np.arange(len(segments) + 1)),
             source[order],
             target[order],

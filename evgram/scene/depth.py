@@ -1,4 +1,6 @@
-"""Disparity from a stereo pair, and the ground plane among 3D points."""
+"""Disparity from a stereo pair, and planes: the ground, and each segment's surface."""
+
+from itertools import chain, combinations_with_replacement
 
 import cv2
 import numpy as np
@@ -75,3 +77,27 @@ def height_above(plane: Floats, points: Floats) -> Floats:
     """The signed distance of points (n, 3) from a plane of `fit_ground`, in metres."""
     a, b, c = plane
     return (a * points[:, 0] + b * points[:, 2] + c - points[:, 1]) / np.sqrt(1 + a * a + b * b)
+
+
+def disparity_moments(disparity: Floats, ids: NDArray[np.integer], camera: Camera) -> Floats:
+    """Each segment's sums of 1, u, v, d and their products, where d is known: (segments, 10)."""
+    known, count = np.isfinite(disparity), ids.max() + 1
+    groups, (v, u) = ids[known].astype(np.intp), np.nonzero(known)
+    pixel = [u - camera.centre[0], v - camera.centre[1], disparity[known].astype(float)]
+    products = (a * b for a, b in combinations_with_replacement(pixel, 2))
+    return np.column_stack([np.bincount(groups, x, count) for x in chain([None], pixel, products)])
+
+
+def fit_surface(moments: Floats, camera: Camera) -> Floats:
+    """How far each surface faces sideways and up, and the log of its roughness: (segments, 3).
+
+    A plane in space is a plane d = a u + b v + c in disparity, fitted here by least squares.
+    """
+    with np.errstate(invalid="ignore"):
+        u, v, d, uu, uv, ud, vv, vd, dd = moments[:, 1:].T / moments[:, 0]
+    uu, uv, vv = uu - u * u + 0.1, uv - u * v, vv - v * v + 0.1
+    ud, vd, dd = ud - u * d, vd - v * d, dd - d * d
+    a, b = np.array([vv * ud - uv * vd, uu * vd - uv * ud]) / (uu * vv - uv * uv)
+    length = np.sqrt(a * a + b * b + ((d - a * u - b * v) / camera.focal) ** 2) + 1e-3
+    roughness = np.log(np.maximum(dd - a * ud - b * vd, 0) + 0.02)
+    return np.column_stack([np.abs(a) / length, b / length, roughness])

@@ -15,7 +15,13 @@ from scipy.sparse.csgraph import connected_components
 
 from evgram.belief import Floats
 from evgram.scene.classes import VOID
-from evgram.scene.depth import find_disparity, fit_ground, height_above
+from evgram.scene.depth import (
+    disparity_moments,
+    find_disparity,
+    fit_ground,
+    fit_surface,
+    height_above,
+)
 from evgram.scene.scene import Scene
 from evgram.stages import cached, timed
 
@@ -165,6 +171,16 @@ class Segments:
         """Metres above the ground plane, or above the camera's level road if none is found."""
         level = np.array([0, 0, self.scene.camera.height if self.scene.camera else np.nan])
         return height_above(level if self.ground is None else self.ground, self.points)
+
+    @cached_property
+    def surface(self) -> Floats:
+        """`fit_surface` on each segment, then on it with its neighbours: (segments, 6)."""
+        if self.disparity is None or self.scene.camera is None:
+            return np.full((len(self), 6), np.nan)
+        own = disparity_moments(self.disparity, self.ids, self.scene.camera)
+        return np.hstack(
+            [fit_surface(m, self.scene.camera) for m in (own, self.neighbourhood @ own)]
+        )
 
     def pixel_counts(self, labels: Ints, classes: int) -> Ints:
         """How many pixels of each class lie in each segment: (segments, classes)."""

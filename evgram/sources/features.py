@@ -45,8 +45,10 @@ def describe(name: str, segments: Segments) -> Floats:
 def _quantise(name: str, image: NDArray[np.uint8], vocabulary: Floats) -> Ints:
     """The nearest word at each point of a descriptor's grid: (rows, columns, 1)."""
     grid = DENSE[name](to_lab(image))
-    words = _closeness(grid.reshape(-1, grid.shape[2]), vocabulary).argmax(axis=1)
-    return words.reshape(*grid.shape[:2], 1).astype(np.int16)
+    # A row at a time, the distances stay in the processor's cache.
+    return np.array([_closeness(row, vocabulary).argmax(axis=1) for row in grid], np.int16)[
+        ..., None
+    ]
 
 
 def _closeness(descriptors: Floats, vocabulary: Floats) -> Floats:
@@ -65,5 +67,9 @@ def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
     counts = np.bincount(cells.ravel(), minlength=len(segments) * size).reshape(-1, size)
     own, around = counts.astype(np.float32), segments.neighbourhood
     ring = around @ own
-    bags = own + ring, around @ (around @ (around @ ring))
-    return np.hstack([np.sqrt(bag / (bag.sum(axis=1, keepdims=True) + 1e-6)) for bag in bags])
+    own += ring
+    features = np.empty((len(segments), 2, size), np.float32)
+    for scale, bag in enumerate([own, around @ (around @ (around @ ring))]):
+        bag /= bag.sum(axis=1, keepdims=True) + 1e-6
+        np.sqrt(bag, out=features[:, scale])
+    return features.reshape(len(segments), -1)
