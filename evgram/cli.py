@@ -63,9 +63,8 @@ def train(args: argparse.Namespace) -> None:
 def lab(args: argparse.Namespace) -> int:
     """Copy the notebooks to a folder, keeping any that are there, and open them in JupyterLab."""
     package = Path(__file__).parent
-    notebooks = sorted(
-        [*package.glob("notebooks/*.ipynb"), *package.parent.glob("notebooks/*.ipynb")]
-    )
+    home = package if (package / "notebooks").is_dir() else package.parent  # or a checkout
+    notebooks = sorted(home.glob("notebooks/*.ipynb"))
     for notebook in notebooks:
         if not (args.dir / notebook.name).exists():
             with staged(args.dir / notebook.name) as scratch:

@@ -90,6 +90,11 @@ def test_a_bad_scene_is_named(fields, message):
         Scene("odd", **{"image": BLANK} | fields)
 
 
+def test_a_camera_needs_positive_lengths():
+    with pytest.raises(ValueError, match="must be positive"):
+        Camera(700, (600, 180), baseline=-0.5)
+
+
 def test_surfaces_face_the_right_way():
     v, u = np.indices((40, 60))
     camera, ids = Camera(100, (-10, -10), 0.5), u // 20

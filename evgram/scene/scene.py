@@ -27,6 +27,11 @@ class Camera:
     baseline: float  # metres to the right camera
     height: float = 1.65  # metres above the road
 
+    def __post_init__(self) -> None:
+        lengths = self.focal, self.baseline, self.height
+        if not (np.isfinite([*lengths, *self.centre]).all() and min(lengths) > 0):
+            raise ValueError(f"A camera's focal, baseline and height must be positive; got {self}.")
+
     def project(self, points: Floats) -> Floats:
         """Points (n, 3) in front of the camera, to pixels (n, 2)."""
         return self.focal * points[:, :2] / points[:, 2:] + self.centre

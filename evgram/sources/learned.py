@@ -1,6 +1,7 @@
 """Sources that are trained: features, one-against-all SVMs, and evidential calibration."""
 
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 from scipy.special import expit
@@ -29,11 +30,7 @@ class Learned:
         scores = (features @ self.svm[:-1] + self.svm[-1]).T
         known = np.isfinite(scores[0])[:, None]
         yes, no = (
-            np.where(
-                known,
-                expit([np.interp(s, SCORES, t) for s, t in zip(scores, side, strict=True)]).T,
-                0,
-            )
+            np.where(known, expit(list(map(np.interp, scores, repeat(SCORES), side))).T, 0)
             for side in self.calibration
         )
         return OneAgainstAll(classes.frame, yes, np.minimum(no, 1 - yes))

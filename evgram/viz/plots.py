@@ -56,16 +56,18 @@ def plot_parse(parse: Parse) -> Picture:
 
 
 def plot_sources(parse: Parse) -> Picture:
-    """What each source says: the mean colour of its plausible classes, white if vacuous."""
+    """What each source says: stripes of its most plausible classes, white if vacuous."""
     contours = {name: batch.contour() for name, batch in parse.sources.items() if name != FREQUENCY}
     contours["all fused"] = parse.fused.contour()
     figure, axes = _panels(list(contours), parse)
+    ids = parse.segments.ids
+    stripe = (np.indices(ids.shape).sum(axis=0)[..., None] % 48 + 0.5) / 48
     for ax, contour in zip(axes, contours.values(), strict=True):
         relative = contour / contour.max(axis=1, keepdims=True)
-        colour = relative**3 @ parse.classes.palette[: len(parse.classes)] / 255
-        colour /= (relative**3).sum(axis=1, keepdims=True)
         vacuous = relative.min(axis=1, keepdims=True)
-        ax.imshow((colour * (1 - vacuous) + vacuous).clip(0, 1)[parse.segments.ids])
+        shown = np.cumsum(relative >= (1 + vacuous) / 2, axis=1)
+        colour = parse.classes.palette[((shown / shown[:, -1:])[ids] < stripe).sum(axis=2)] / 255
+        ax.imshow((colour + (1 - colour) * vacuous[ids]).clip(0, 1))
     return figure
 
 
