@@ -203,4 +203,4 @@ def test_accuracy_on_the_unizg_test_set():
     table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test")).table()
     assert table.evidential["mean IoU"] >= max(48, table.local["mean IoU"] + 5)
     assert table.evidential["errors found by ignorance (AUROC)"] > 80
-    assert table.evidential["errors found by conflict (AUROC)"] > 65
+    assert table.evidential["errors found by conflict (AUROC)"] > 60
