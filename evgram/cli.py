@@ -74,12 +74,9 @@ def lab(args: argparse.Namespace) -> int:
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
         command.append("--allow-root")
     environment = dict(os.environ)
-    for name in {"EVGRAM_DATA", "EVGRAM_CACHE"} & {
-        name for name in environment if environment[name]
-    }:
-        environment[name] = str(
-            Path(environment[name]).expanduser().resolve()
-        )  # kernels start elsewhere
+    for name in "EVGRAM_DATA", "EVGRAM_CACHE":  # kernels start in another folder
+        if folder := environment.get(name):
+            environment[name] = str(Path(folder).expanduser().resolve())
     server = subprocess.Popen(command + args.jupyter, env=environment)
     while True:
         try:

@@ -161,11 +161,6 @@ class Consonant:
         inside = to_indicators([bits], len(self.frame))[0]
         return self.plausibility[:, inside].max(axis=1, initial=0)
 
-    def nonspecificity(self) -> Floats:
-        """Σ m(A) log₂|A|: (items,)."""
-        ranked = np.sort(self.plausibility, axis=1)[:, ::-1]
-        return ranked[:, 1:] @ np.diff(np.log2(np.arange(1, len(self.frame) + 1)))
-
     def __len__(self) -> int:
         return len(self.plausibility)
 

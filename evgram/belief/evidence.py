@@ -64,10 +64,6 @@ class Evidence(ABC):
         masses = np.array(list(self.focal.values()))
         return masses.T @ to_indicators(list(self.focal), len(self.frame))
 
-    def nonspecificity(self) -> Any:
-        """Σ m(A) log₂|A|, in bits: 0 when one label is left, log₂(labels) when vacuous."""
-        return sum(mass * np.log2(bits.bit_count() or 1) for bits, mass in self.focal.items())
-
     @property
     def conflict(self) -> Any:
         """The mass of the empty set, K."""

@@ -25,6 +25,13 @@ def list_images(folder: Path) -> dict[str, Path]:
     return images
 
 
+def list_frames(folder: Path) -> dict[str, Path]:
+    """`list_images` for the folder that a dataset cannot do without."""
+    if not (images := list_images(folder)):
+        raise FileNotFoundError(f"{folder}: no images here.")
+    return images
+
+
 def read_photograph(path: Path) -> NDArray[np.uint8]:
     """RGB, (rows, columns, 3), turned upright by its EXIF tag."""
     with reading(path, "an image"), Image.open(path) as file:

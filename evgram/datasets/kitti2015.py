@@ -7,7 +7,7 @@ import numpy as np
 
 from evgram.datasets.classes import KITTI2015
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.images import list_images, read_indices, read_photograph
+from evgram.datasets.images import list_frames, list_images, read_indices, read_photograph
 from evgram.datasets.raw import LICENCE, camera_of
 from evgram.files import reading
 from evgram.scene import VOID, Scene
@@ -32,10 +32,7 @@ _CITYSCAPES_IDS = {
 
 def kitti2015(root: Path) -> Dataset:
     """The labelled frames of `data_semantics`, with the right images of `data_scene_flow`."""
-    folder = root / "data_semantics" / "training" / "image_2"
-    images = list_images(folder)
-    if not images:
-        raise FileNotFoundError(f"{folder}: no images here.")
+    images = list_frames(root / "data_semantics" / "training" / "image_2")
     rights = list_images(root / "data_scene_flow" / "training" / "image_3")
     drives = _drives(root / "devkit_scene_flow" / "mapping" / "train_mapping.txt")
     entries = (

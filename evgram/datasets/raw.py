@@ -7,7 +7,7 @@ import numpy as np
 
 from evgram.belief import Floats
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.images import list_images, read_photograph
+from evgram.datasets.images import list_frames, list_images, read_photograph
 from evgram.files import reading
 from evgram.scene import Camera, Pose, Scene
 
@@ -88,9 +88,8 @@ def read_pose(path: Path) -> Pose:
 
 def drive(folder: Path) -> Dataset:
     """The frames in a `<date>_drive_<number>_sync` folder. A missing sensor is left out."""
-    images, rights = (list_images(folder / name / "data") for name in ("image_02", "image_03"))
-    if not images:
-        raise FileNotFoundError(f"{folder / 'image_02' / 'data'}: no images here.")
+    images = list_frames(folder / "image_02" / "data")
+    rights = list_images(folder / "image_03" / "data")
     name = folder.name.removesuffix("_sync")
     entries = (
         Entry(frame, partial(_read, folder, path, rights.get(frame)), name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from evgram.datasets.classes import UNIZG
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.images import list_images, read_disparity, read_photograph
+from evgram.datasets.images import list_frames, read_disparity, read_photograph
 from evgram.datasets.raw import LICENCE, camera_of
 from evgram.scene import VOID, Scene
 
@@ -31,9 +31,7 @@ _FOLDS = {"00": "00+01", "01": "00+01", "03": "03+08", "08": "03+08"} | dict.fro
 
 def unizg(root: Path, split: str) -> Dataset:
     """The split `train` or `test` of the folder `kitti_semseg_unizg`."""
-    images = list_images(root / split / "rgb")
-    if not images:
-        raise FileNotFoundError(f"{root / split / 'rgb'}: no images here.")
+    images = list_frames(root / split / "rgb")
     entries = (
         Entry(name, partial(_read, path), _FOLDS.get(name[:2], name[:2]))
         for name, path in images.items()

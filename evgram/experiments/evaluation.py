@@ -1,11 +1,12 @@
 """Scoring a model on labelled scenes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from evgram.datasets import Dataset, Entry
 from evgram.datasets.classes import COARSER
@@ -14,8 +15,10 @@ from evgram.model import Model
 from evgram.scene import VOID, Classes, Ints
 from evgram.stages import each
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 LEVELS = 1000  # of ignorance and conflict, for the area under their ROC curves
-OTHER = "other"  # a predicted class that the truth does not have
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +27,17 @@ class Evaluation:
 
     classes: list[str]
     methods: Sequence[str]
-    confusion: Ints  # (methods, true class, predicted class); the last class is `OTHER`
+    confusion: Ints  # (methods, true class, predicted class); the last is any that the truth lacks
     doubt: Ints  # (methods, ignorance or conflict, right or wrong, LEVELS) pixels
 
-    def __add__(self, other: "Evaluation") -> "Evaluation":
+    def __add__(self, other: Evaluation) -> Evaluation:
         totals = self.confusion + other.confusion, self.doubt + other.doubt
         return Evaluation(self.classes, self.methods, *totals)
 
     def table(self) -> pd.DataFrame:
         """Percentages: a row for each measure, a column for each method."""
+        import pandas as pd  # slow to import, and `evgram parse` has no use for it
+
         columns = {}
         for method, matrix, doubt in zip(self.methods, self.confusion, self.doubt, strict=True):
             by_class = iou(matrix)[:-1]

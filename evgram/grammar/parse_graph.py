@@ -25,6 +25,7 @@ from evgram.grammar.costs import IMPOSSIBLE, ObjectCosts, edge_costs, look_up, o
 from evgram.grammar.graph import Graph, measure_objects
 from evgram.grammar.rules import Grammar
 from evgram.scene import Ints, Segments
+from evgram.sources import Discount
 
 MAX_EXACT_SEGMENTS = 40  # past either limit, propagation passes messages
 MAX_EXACT_FRAME = 2**16
@@ -50,6 +51,11 @@ class Problem:
     def frame(self) -> Frame:
         return self.grammar.classes.frame
 
+    @property
+    def composition(self) -> Discount:
+        """What "a segment has its object's class" does to evidence that passes between them."""
+        return Discount(self.grammar.weights.composition)
+
     @cached_property
     def rules(self) -> ObjectCosts:
         return object_costs(self.grammar)
@@ -57,9 +63,7 @@ class Problem:
     @cached_property
     def graph(self) -> Graph:
         """The segments. Each costs by its evidence, discounted by the composition rule."""
-        reliability = self.grammar.weights.composition
-        with np.errstate(divide="ignore"):
-            cost = -np.log(reliability * self.evidence.contour() + (1 - reliability))
+        cost = -self.composition.log_contour(self.evidence.contour())
         # A class that the rules forbid outright is kept from the search's start.
         cost[:, self.rules.by_class(self.rules.subclass) >= IMPOSSIBLE] = IMPOSSIBLE
         return Graph.of(self.segments).priced(
@@ -162,10 +166,7 @@ class ParseGraph:
     def network(self) -> Network:
         """The whole network, on the variables `object 0`, `subclass 0`, `segment 0` and so on."""
         problem, frame = self.problem, self.problem.frame
-        subclasses, composition = (
-            problem.grammar.subclass_frame,
-            problem.grammar.weights.composition,
-        )
+        subclasses = problem.grammar.subclass_frame
         kind_of = np.where(np.eye(len(frame))[:, problem.rules.parent], 0, np.inf)
         same = np.where(np.eye(len(frame)), 0, np.inf)
         edges_only = problem.graph._replace(unary=0 * problem.graph.unary).coarsen(self.objects)
@@ -177,7 +178,7 @@ class ParseGraph:
         for s, o in enumerate(self.objects):
             part_of = _rule({f"object {o}": frame, f"segment {s}": frame}, same)
             masses += [
-                part_of.discount(reliability=composition),
+                part_of.discount(reliability=problem.composition.reliability),
                 problem.evidence[s].on(f"segment {s}"),
             ]
         for (i, j), cost in zip(self.pairs, self.pair_costs, strict=True):
@@ -204,9 +205,10 @@ class ParseGraph:
         # What comes down to a segment leaves out what it sent up.
         with np.errstate(divide="ignore"):
             context = np.log(pooled.contour())[self.objects] + self.problem.graph.unary
-            reliability = self.problem.grammar.weights.composition
-            down = reliability * Consonant.from_log(frame, context).contour() + (1 - reliability)
-            posterior = np.log(down * self.problem.evidence.contour())
+            down = self.problem.composition.log_contour(
+                Consonant.from_log(frame, context).contour()
+            )
+            posterior = down + np.log(self.problem.evidence.contour())
         return Beliefs(pooled, Consonant.from_log(frame, posterior), exact=False)
 
     def _largest_frame(self) -> int:

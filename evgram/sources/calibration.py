@@ -6,6 +6,7 @@ m(no) = 1 − û − ∫_û^1 pl. The fewer examples there are, the more is left
 """
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from evgram.belief import Floats
@@ -31,8 +32,6 @@ def calibrate(scores: Floats, yes: Floats, no: Floats, at: Floats) -> tuple[Floa
             rising = (target - total * expit(fitted)) @ (scores - score) > 0
             low, high = np.where(rising, slope, low), np.where(rising, high, slope)
         return likelihood(fitted)
-
-    from scipy.optimize import minimize  # slow to import, and only training needs it
 
     best = minimize(lambda ab: -likelihood(ab[0] + ab[1] * scores), [0.0, 0.0])
     steps = np.sinh(np.linspace(0, np.arcsinh(20 / 0.05), 100)) * 0.05  # in logits, finest near û

@@ -26,6 +26,12 @@ def ground_masses(distance: Floats, near: Floats | float, far: Floats | float) -
     return MassBatch(GROUND, [*GROUND, GROUND], masses)
 
 
+def _on_ground(distance: Floats, depth: Floats) -> MassBatch:
+    """`ground_masses` with a threshold that grows with depth, as sensor and plane both err more."""
+    threshold = 0.2 + 0.008 * depth
+    return ground_masses(distance, threshold, threshold)
+
+
 def _refine(evidence: MassBatch, classes: Classes) -> MassBatch:
     places = {
         "ground": classes.placed("ground", "either"),
@@ -47,8 +53,7 @@ class StereoGround:
     def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
         if segments.ground is None:
             return MassBatch.vacuous(classes.frame, len(segments))
-        slack = 0.008 * segments.points[:, 2]  # stereo and the plane both err more with depth
-        masses = ground_masses(np.abs(segments.elevation), 0.2 + slack, 0.2 + slack)
+        masses = _on_ground(np.abs(segments.elevation), segments.points[:, 2])
         return _refine(masses.discount(reliability=segments.coverage), classes)
 
 
@@ -67,8 +72,8 @@ class LidarGround:
         seen = ((pixels >= 0) & (pixels < segments.scene.shape[::-1])).all(axis=1)
         ids, ahead = segments.ids[pixels[seen, 1], pixels[seen, 0]], ahead[seen]
         distance = medians(ids, np.abs(height_above(plane, ahead)), len(segments))
-        slack = 0.008 * medians(ids, ahead[:, 2], len(segments))
-        return _refine(ground_masses(distance, 0.2 + slack, 0.2 + slack), classes)
+        depth = medians(ids, ahead[:, 2], len(segments))
+        return _refine(_on_ground(distance, depth), classes)
 
 
 @dataclass(frozen=True)

@@ -81,8 +81,9 @@ def fit_sources(dataset: Dataset, classes: Classes, names: Sequence[str], each: 
         sources[name] = source = Learned(name, vocabularies[name], svms.mean(axis=0), calibration)
         features, table[name] = table[name], np.ones((len(y), len(classes)))
         for fold, svm in enumerate(svms):
-            held_out[fold][name], rows = replace(source, svm=svm), folds[frames] == fold
-            table[name][rows] = replace(source, svm=svm).judge(features[rows], classes).contour()
+            held_out[fold][name] = unseen = replace(source, svm=svm)
+            rows = folds[frames] == fold
+            table[name][rows] = unseen.judge(features[rows], classes).contour()
 
     spoke = tuple(name for name in names if np.ptp(table[name], axis=1).max() > 1e-3)
     discounts = _fit_discounts({name: table[name] for name in spoke}, y, weight)

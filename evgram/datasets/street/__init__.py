@@ -147,7 +147,7 @@ def _render(street: Street, frame: int) -> Scene:
     xs, ys = (
         (np.arange(n) - c) / CAMERA.focal for n, c in zip(SHAPE[::-1], CAMERA.centre, strict=True)
     )
-    left, _, solid = renderer.photograph(origin, axes, xs, ys, rng)
+    left, solid = renderer.photograph(origin, axes, xs, ys, rng)
     right = renderer.photograph(origin + CAMERA.baseline * axes[:, 0], axes, xs, ys, rng)[0]
 
     beams = (

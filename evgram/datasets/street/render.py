@@ -51,8 +51,8 @@ class Renderer:
 
     def photograph(
         self, origin: Floats, axes: Floats, xs: Floats, ys: Floats, rng: np.random.Generator
-    ) -> tuple[NDArray[np.uint8], Floats, Ints]:
-        """The RGB image, the depth and the solids, for rays as in `cast`."""
+    ) -> tuple[NDArray[np.uint8], Ints]:
+        """The RGB image and the solids, for rays as in `cast`."""
         depth, solid, face = self.cast(origin, axes, xs, ys)
         rays = np.dstack([*np.meshgrid(xs, ys), np.ones(depth.shape)]) @ axes.T
         up = np.clip(-rays[..., 1:2] * 4, 0, 1)
@@ -66,7 +66,7 @@ class Renderer:
         colour = self._paint(points, normal, solid[hit], distance)
         image[hit] = colour * light * (1 - haze) + 220 * haze
         image = cv2.GaussianBlur(image, (0, 0), 0.6) + rng.normal(0, 1.5, image.shape)
-        return image.clip(0, 255).astype(np.uint8), depth, solid
+        return image.clip(0, 255).astype(np.uint8), solid
 
     def _lit(self, points: Floats, origin: Floats) -> Floats:
         """Whether the sun reaches each point, from a depth map of the street ahead."""
