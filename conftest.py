@@ -1,11 +1,16 @@
 import os
 import shutil
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 DATA = os.environ.get("EVGRAM_DATA") and Path(os.environ["EVGRAM_DATA"]).resolve()
+DEEP = find_spec("torch") and find_spec("transformers")
+NEED_TORCH = "evgram/sources/backbone.py", "evgram/sources/decoder.py", "evgram/training/deep.py"
+
+collect_ignore = [] if DEEP else list(NEED_TORCH)
 
 
 def pytest_addoption(parser):
@@ -14,6 +19,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_data: needs KITTI under EVGRAM_DATA")
+    config.addinivalue_line("markers", "deep: needs the extra `deep`, and downloads DINOv2")
     cache = os.environ["EVGRAM_CACHE"] = tempfile.mkdtemp(prefix="evgram-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     if DATA:
@@ -23,6 +29,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real_data") and not (DATA and (DATA / "kitti").is_dir()):
         pytest.skip("needs real data: set EVGRAM_DATA as data/README.md describes")
+    if item.get_closest_marker("deep") and not DEEP:
+        pytest.skip('needs the extra: pip install ".[deep]"')
 
 
 def pytest_sessionfinish(session):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from evgram import storage
-from evgram.baselines import Hierarchy, StackedMachine
+from evgram.baselines import CRF, Hierarchy, StackedMachine
 from evgram.belief import Batch, Consonant, Floats
 from evgram.belief.checks import check_limit
 from evgram.grammar import Annealing, Grammar, Problem, Rule, Weights, search
@@ -19,23 +19,26 @@ from evgram.grammar.classifier import (
     ObjectClassifier,
 )
 from evgram.grammar.graph import Graph, first_of
+from evgram.grammar.refining import refine
 from evgram.grammar.search import propose
 from evgram.parse import Parse
 from evgram.scene import Class, Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Source
+from evgram.sources.deep import Deep, locate
 from evgram.sources.fusion import FREQUENCY, Frequency, discounted, fuse, gather
 from evgram.sources.ground import Horizon, LidarGround, StereoGround
 from evgram.sources.learned import Learned
 from evgram.sources.map import MAP, MapSource, Sighting
 from evgram.sources.perceptron import Perceptrons
-from evgram.stages import timed
+from evgram.sources.refined import Inherited, Places
+from evgram.stages import runner, timed
 
 if TYPE_CHECKING:
     from evgram.datasets import Dataset
 
 SHIPPED = Path(__file__).parent / "models"
 
-Method = Literal["evidential", "local", "stacked"]
+Method = Literal["evidential", "stochastic", "crf", "local", "stacked"]
 Fusion = tuple[dict[str, Batch], dict[str, Floats], Consonant]
 
 
@@ -50,7 +53,10 @@ class Model:
     trained_on: str = ""  # the dataset's name
     licence: str = ""
     map: MapSource | None = None
-    stacked: StackedMachine | None = None  # for the method of that name
+    # For the methods of these names:
+    stacked: StackedMachine | None = None
+    crf: CRF = CRF()  # noqa: RUF009
+    stochastic: Weights | None = None  # or else those of the grammar
 
     @property
     def classes(self) -> Classes:
@@ -63,19 +69,25 @@ class Model:
 
     @classmethod
     def fit(
-        cls, dataset: Dataset, sources: str = "default", jobs: int = -1, progress: bool = True
+        cls,
+        dataset: Dataset,
+        sources: str = "default",
+        jobs: int = -1,
+        progress: bool = True,
+        backbone: str | Path | None = None,
     ) -> Model:
-        """Train on labelled scenes, with the source set `default` or `paper`.
+        """Train on labelled scenes, with the source set `default`, `paper` or `deep`.
 
-        `jobs` is the number of processes; −1 is one for each core.
+        `jobs` is the number of processes; −1 is one for each core. `backbone` is the DINOv2 of
+        `deep`: a name on the Hugging Face Hub, or a folder.
         """
         from evgram.training import train
 
-        return train(dataset, sources, jobs, progress).model
+        return train(dataset, sources, jobs, progress, backbone).model
 
     @classmethod
     def load(cls, name: str | Path) -> Model:
-        """A shipped model by its name (`street`, `unizg`, `kitti2015`), or a model file."""
+        """A shipped model by its name, such as `unizg` or `unizg-deep`, or a model file."""
         shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.npz"))}
         path = shipped.get(name.lower() if isinstance(name, str) else "", Path(name).expanduser())
         if not path.exists():
@@ -102,6 +114,41 @@ class Model:
         discounts = {**self.discounts, source.name: Discount(reliability, weight)}
         return replace(self, sources=(*self.sources, source), discounts=discounts)
 
+    def with_fitted_source(
+        self, source: Source, dataset: Dataset, jobs: int = -1, progress: bool = True
+    ) -> Model:
+        """Add a source, discounted by its record on labelled frames that it was not trained on."""
+        from evgram.training.discounts import fit_discount
+
+        self.with_source(source)  # refuses a name that is taken before the work, not after it
+        discount = fit_discount(self, source, dataset, runner(jobs, progress))
+        return self.with_source(source, discount.reliability, discount.weight)
+
+    def with_backbone(self, backbone: str | Path) -> Model:
+        """Take the source `deep`'s DINOv2 from elsewhere, such as a folder with a copy of it."""
+        if not any(isinstance(source, Deep) for source in self.sources):
+            raise ValueError("A backbone needs a model with the source 'deep', such as unizg-deep.")
+        moved = (
+            replace(s, backbone=locate(backbone)) if isinstance(s, Deep) else s
+            for s in self.sources
+        )
+        return replace(self, sources=tuple(moved))
+
+    def refine(self, name: str, into: Sequence[Class]) -> Model:
+        """Split a class into finer ones, with no training. This model becomes a source."""
+        grammar, parents = refine(self.grammar, name, into)
+        sources = Inherited(self, parents), Places(parents)
+        discounts = {sources[0].name: Discount(1), sources[1].name: Discount()}
+        return replace(
+            self,
+            grammar=grammar,
+            sources=sources,
+            discounts=discounts,
+            classifier=None,
+            map=None,
+            stacked=None,
+        )
+
     def without(self, *names: str) -> Model:
         """Drop sources by name."""
         if unknown := [name for name in names if name not in self.source_names]:
@@ -124,23 +171,44 @@ class Model:
     ) -> Parse:
         """Label a scene and find its objects.
 
-        The method `local` stops after local fusion, and `stacked` is the stacked machine, with no
-        map. `without` names sources to leave out, and `f` is the limit on focal sets.
+        `without` names sources to leave out, and `f` is the limit on focal sets. The method `local`
+        stops after local fusion; `crf`, `stacked` and `stochastic` are the other baselines.
         """
         if not isinstance(scene, Scene):
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
-        if method not in get_args(Method):
-            raise ValueError(f"Unknown method {method!r}. Choose from {get_args(Method)}.")
-        if method == "stacked" and self.stacked is None:
-            raise ValueError("This model has no stacked machine. Train it again to get one.")
-        check_limit(f)
         model = self.without(*([without] if isinstance(without, str) else without))
-        if method != "evidential":
-            model = replace(model, classifier=None, map=None if method == "stacked" else model.map)
         seconds: dict[str, float] = {}
-        segments = Segments.of(scene, seconds)
+        return model.parse_segments(Segments.of(scene, seconds), method, annealing, f, seconds)
+
+    def parse_segments(
+        self,
+        segments: Segments,
+        method: Method = "evidential",
+        annealing: Annealing | None = None,
+        f: int | None = 15,
+        seconds: dict[str, float] | None = None,
+    ) -> Parse:
+        """`parse`, for a scene that is already cut into segments."""
+        check_limit(f)
+        model, seconds = self._for(method), {} if seconds is None else seconds
         fusion = model.fuse(segments, seconds)
-        return model.interpret(scene, segments, fusion, method, annealing, f, seconds)
+        return model.interpret(segments.original, segments, fusion, method, annealing, f, seconds)
+
+    def _for(self, method: Method) -> Model:
+        """The parts of the model that a method uses."""
+        match method:
+            case "evidential":
+                return self
+            case "stochastic":
+                weights = self.stochastic or self.grammar.weights
+                return self.with_grammar(replace(self.grammar.stochastic(), weights=weights))
+            case "crf" | "local":
+                return replace(self, classifier=None)
+            case "stacked" if self.stacked:
+                return replace(self, classifier=None, map=None)
+            case "stacked":
+                raise ValueError("This model has no stacked machine. Train it again to get one.")
+        raise ValueError(f"Unknown method {method!r}. Choose from {get_args(Method)}.")
 
     def interpret(
         self,
@@ -153,24 +221,23 @@ class Model:
         seconds: dict[str, float] | None = None,
     ) -> Parse:
         """The rest of `parse`, after `fuse`. Only this reads the scene's pose and map."""
-        (sources, opinions, fused), sighting = fusion, None
         seconds = {} if seconds is None else seconds
-        if self.map:
-            with timed(seconds, MAP):
-                sighting = Sighting.of(scene, segments, self.classes, fused.contour())
-                sources = {**sources, MAP: self.map.evidence(sighting, segments, self.classes)}
-                opinions = opinions | discounted({MAP: sources[MAP]}, self.discounts)
-                if opinions[MAP].any():
-                    both = {MAP: opinions[MAP], "": Discount(1).log_contour(fused.contour())}
-                    fused = fuse(both, segments, self.classes)
+        (sources, opinions, fused), sighting = self.add_map(scene, segments, fusion, seconds)
         if method == "stacked" and self.stacked:
             with timed(seconds, "stacked"):
-                scores = self.stacked.scores(Hierarchy.of(segments, opinions, len(self.classes)))
+                hierarchy = Hierarchy.of(
+                    segments, opinions, len(self.classes), self.stacked.sources
+                )
+                scores = self.stacked.scores(hierarchy)
                 fused = Consonant.from_log(self.classes.frame, scores + opinions.get(FREQUENCY, 0))
         evidence = scene, self.classes, segments, sources, opinions, fused, sighting
-        if method != "evidential":
-            labels = fused.contour().argmax(axis=1)
-            objects = Graph.of(segments).components(labels)
+        if method not in ("evidential", "stochastic"):
+            with timed(seconds, "search" if method == "crf" else "labels"):
+                contour = fused.contour()
+                labels = (
+                    self.crf.labels(segments, contour) if method == "crf" else contour.argmax(1)
+                )
+                objects = Graph.of(segments).components(labels)
             return Parse(*evidence, fused, objects, first_of(objects, labels), None, [], seconds)
         with timed(seconds, "search"):
             graph, energies = search(Problem(self.grammar, segments, fused), annealing, f)
@@ -196,6 +263,22 @@ class Model:
                 opinions |= discounted({CLASSIFIER: sources[CLASSIFIER]}, self.discounts)
             counted = {n: o for n, o in opinions.items() if n not in self.classifier.sources}
         return sources, opinions, fuse(counted, segments, self.classes)
+
+    def add_map(
+        self, scene: Scene, segments: Segments, fusion: Fusion, seconds: dict[str, float]
+    ) -> tuple[Fusion, Sighting | None]:
+        """What `fuse` gave, with the map's evidence; and the map as it was aligned."""
+        if not self.map:
+            return fusion, None
+        sources, opinions, fused = fusion
+        with timed(seconds, MAP):
+            sighting = Sighting.of(scene, segments, self.classes, fused.contour())
+            sources = {**sources, MAP: self.map.evidence(sighting, segments, self.classes)}
+            opinions = opinions | discounted({MAP: sources[MAP]}, self.discounts)
+            if opinions[MAP].any():
+                others = Discount(1).log_contour(fused.contour())
+                fused = Consonant.from_log(self.classes.frame, opinions[MAP] + others)
+        return (sources, opinions, fused), sighting
 
     def propose(self, segments: Segments, opinions: Mapping[str, Floats]) -> tuple[Problem, Ints]:
         """A first, quick parse under the learned rules: its problem, and each segment's object."""
@@ -225,4 +308,8 @@ _STORED = {
     "map": MapSource,
     "perceptrons": Perceptrons,
     "stacked": StackedMachine,
+    "crf": CRF,
+    "deep": Deep,
+    "inherited": Inherited,
+    "places": Places,
 }

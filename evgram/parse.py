@@ -15,7 +15,7 @@ from evgram.belief.frame import Subset
 from evgram.grammar import ParseGraph
 from evgram.grammar.attributes import SHAPE
 from evgram.grammar.classifier import CLASSIFIER
-from evgram.scene import Classes, Ints, Scene, Segments
+from evgram.scene import VOID, Classes, Ints, Scene, Segments
 from evgram.scene.scene import resample
 from evgram.sources.fusion import FREQUENCY, fuse
 from evgram.sources.map import MAP, Sighting
@@ -40,7 +40,7 @@ class Parse:
     beliefs: MassBatch | Consonant  # each segment's masses after propagation
     segment_objects: Ints  # (segments,) numbered from 0
     object_classes: Ints  # (objects,) the most plausible class of each
-    graph: ParseGraph | None  # None after local fusion alone
+    graph: ParseGraph | None  # None for the methods that have no grammar
     energies: Sequence[float]  # the criterion after each sweep of the last annealing
     seconds: Mapping[str, float]  # by stage
 
@@ -68,7 +68,38 @@ class Parse:
     @cached_property
     def ignorance(self) -> Floats:
         """The mass that a segment's fused evidence gives to no single class, from 0 to 1."""
-        return self.paint(np.sort(self.fused.contour(), axis=1)[:, -2])
+        return self.paint(self.segment_ignorance)
+
+    @cached_property
+    def segment_ignorance(self) -> Floats:
+        return np.sort(self.fused.contour(), axis=1)[:, -2]
+
+    def sure_labels(self, coverage: float = 0.8) -> NDArray[np.uint8]:
+        """The labels of this share of the pixels, those of least ignorance. The rest are void."""
+        if not 0 < coverage <= 1:
+            raise ValueError(f"The coverage is a share, above 0 and up to 1; got {coverage}.")
+        sure = self.ignorance <= np.quantile(self.ignorance, coverage)
+        return np.where(sure, self.labels, VOID)
+
+    def label_sets(self, level: float = 0.1) -> NDArray[np.bool_]:
+        """(rows, columns, classes): the label, and any class more plausible than `level`.
+
+        The fused evidence gives the set a belief of at least 1 − `level`.
+        """
+        return self.paint(self._sets(level))
+
+    def label_at(self, row: int, column: int, level: float = 0.1) -> str:
+        """One pixel of `label_sets` in words, such as "road or sidewalk", with its label first."""
+        segment = resample(self.segments.ids, self.scene.shape)[row, column]
+        members = np.flatnonzero(self._sets(level)[segment])
+        ordered = sorted(members, key=lambda c: c != self.segment_classes[segment])
+        return " or ".join(self.classes.names[c] for c in ordered)
+
+    def _sets(self, level: float) -> NDArray[np.bool_]:
+        if not 0 <= level < 1:
+            raise ValueError(f"The level is a plausibility, from 0 and below 1; got {level}.")
+        given = np.arange(len(self.classes)) == self.segment_classes[:, None]
+        return given | (self.fused.contour() > level)
 
     @cached_property
     def relative_confidence(self) -> Floats:
@@ -86,11 +117,13 @@ class Parse:
 
     @cached_property
     def conflict(self) -> Floats:
-        """The conflict K between a segment's label and the average local source, from 0 to 1.
+        """The conflict K between a segment's label and the average local source, from 0 to 1."""
+        return self.paint(self.segment_conflict)
 
-        Each source counts as the consonant mass function of its discounted contour, with an equal
-        share of the class frequencies. Their weights of conflict with the label are averaged.
-        """
+    @cached_property
+    def segment_conflict(self) -> Floats:
+        """The sources' weights of conflict with the label are averaged. Each is the consonant mass
+        function of its discounted contour, with an equal share of the class frequencies."""
         local = [
             o for n, o in self.opinions.items() if n not in (FREQUENCY, CLASSIFIER, MAP) and o.any()
         ]
@@ -98,7 +131,7 @@ class Parse:
         for opinion in local:
             opinion = opinion + self.opinions.get(FREQUENCY, 0) / len(local)
             weight += (opinion.max(axis=1) - opinion[rows, self.segment_classes]) / len(local)
-        return self.paint(-np.expm1(-weight))
+        return -np.expm1(-weight)
 
     def belief(self, subset: Subset = None) -> Floats:
         """The belief in a class or a set of classes; by default, in each pixel's own label."""

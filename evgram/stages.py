@@ -32,35 +32,39 @@ def _memory() -> joblib.Memory:
 
 
 def cached(*uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Keep a function's results on disk, keyed by its arguments and the source of its module.
-
-    `uses` names what else the results depend on: a library counts by its version, a package of
-    evgram by all its source, and a function or class by the source of its module.
-    """
+    """Keep a function's results on disk, keyed by its arguments, its module and what it `uses`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        code = joblib.hash([_version(used) for used in (function, *uses)])
+        code = function.__qualname__, version(function, *uses)
 
         @functools.wraps(function)
         def stage(*args: P.args, **kwargs: P.kwargs) -> T:
-            run = _memory().cache(_run, ignore=["function"])
-            return run(function, function.__qualname__, code, args, kwargs)
+            return recall(lambda: function(*args, **kwargs), code, args, kwargs)
 
         return stage
 
     return decorate
 
 
-def _run(function: Callable[..., T], name: str, code: str, args: Any, kwargs: Any) -> T:
-    return function(*args, **kwargs)
+def recall(compute: Callable[[], T], *key: Any) -> T:
+    """The result that is on disk under this key, or else a new one, which is then kept."""
+    return _memory().cache(_run, ignore=["compute"])(compute, joblib.hash(key))
 
 
-def _version(used: Any) -> object:
-    if hasattr(used, "__version__"):
-        return used.__version__
-    path = Path(inspect.getfile(used))
-    files = sorted(path.parent.rglob("*.py")) if hasattr(used, "__path__") else [path]
-    return [file.read_bytes() for file in files]
+def _run(compute: Callable[[], T], key: str) -> T:
+    return compute()
+
+
+def version(*uses: Any) -> str:
+    """A key for code: a library counts by its version, a package of evgram by all its source,
+    and a function or class by the source of its module."""
+
+    def source(used: Any) -> list[bytes]:
+        path = Path(inspect.getfile(used))
+        files = sorted(path.parent.rglob("*.py")) if hasattr(used, "__path__") else [path]
+        return [file.read_bytes() for file in files]
+
+    return joblib.hash([getattr(used, "__version__", None) or source(used) for used in uses])
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from evgram.files import reading, staged
 
 T = TypeVar("T")
 
-FORMAT = 2  # adds the map source and the stacked machine to format 1
+FORMAT = 3  # docs/architecture.md says what each adds
 _TEXT = "model.json"
 
 

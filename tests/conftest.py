@@ -16,6 +16,11 @@ def model():
     return eg.Model.load("street")
 
 
+@pytest.fixture(scope="session")
+def parse(model, street):
+    return model.parse(street)
+
+
 @pytest.fixture
 def data():
     return Path(os.environ["EVGRAM_DATA"])
@@ -27,6 +32,7 @@ def hasty(monkeypatch):
     for name, value in [
         ("map.STEPS", 240),
         ("stacked.STEPS", 120),
+        ("objects.STEPS", 240),
         ("zhou.SAMPLES", 1200),
         ("zhou.PRIOR_SAMPLES", 1000),
     ]:

@@ -6,9 +6,9 @@ from PIL import Image
 
 import evgram as eg
 from evgram.datasets import raw
-from evgram.datasets.images import read_indices, read_photograph
 from evgram.datasets.street import CAMERA, Street
 from evgram.scene import VOID
+from evgram.scene.images import read_indices, read_photograph
 
 
 def test_the_street_has_every_sensor_and_class(street):

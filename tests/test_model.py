@@ -1,38 +1,21 @@
 import json
 import zipfile
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from sklearn.metrics import jaccard_score, recall_score, roc_auc_score
+from scenes import dataset_of, small
 
 import evgram as eg
-from evgram.datasets import Dataset, Entry
-from evgram.datasets.classes import KITTI2015, STREET
-from evgram.datasets.street import Street
+from evgram.datasets.classes import STREET
 from evgram.experiments import evaluate
 from evgram.grammar import Annealing
 from evgram.model import SHIPPED
-from evgram.scene import VOID, Scene
+from evgram.scene import VOID, Class, Scene
 
 DATA = Path(__file__).parent / "data"
-
-
-@pytest.fixture(scope="module")
-def parse(model, street):
-    return model.parse(street)
-
-
-def small(seed, frame, **changes):
-    return replace(Street(seed).scene(frame).shrunk(60_000), **changes)
-
-
-def dataset_of(*scenes, classes=STREET):
-    entries = (Entry(scene.name, partial(replace, scene)) for scene in scenes)
-    return Dataset("test scenes", tuple(entries), classes)
 
 
 def test_a_parse_is_consistent(parse, street):
@@ -125,6 +108,46 @@ def test_a_source_of_ones_own_counts_by_its_reliability(model, street, parse, tm
     assert not list(tmp_path.iterdir())
 
 
+def test_label_sets_and_abstaining_leave_fewer_errors(parse, street):
+    right, sure = parse.labels == street.labels, parse.sure_labels(0.8)
+    assert np.mean(sure != VOID) == pytest.approx(0.8, abs=0.001)
+    assert np.mean(~right[sure != VOID]) < np.mean(~right) / 2
+    assert (parse.sure_labels(1) == parse.labels).all()
+    sets = parse.label_sets(0.05)
+    assert np.take_along_axis(sets, parse.labels[..., None], 2).all()
+    assert np.take_along_axis(sets, street.labels[..., None], 2).mean() > right.mean() + 0.005
+    row, column = np.argwhere(sets.sum(axis=2) == 2)[0]
+    first, second = parse.label_at(row, column, 0.05).split(" or ")
+    assert first == STREET.names[parse.labels[row, column]]
+    assert parse.fused[parse.segments.ids[row, column]].bel([first, second]) >= 0.95
+    for call in lambda: parse.sure_labels(80), lambda: parse.label_sets(1):
+        with pytest.raises(ValueError, match="got"):
+            call()
+
+
+def test_a_refined_class_is_split_by_the_ground_with_no_training(model, street, parse, tmp_path):
+    kinds = Class("wheel", (0, 0, 0), True, "ground"), Class("body", (9, 9, 9), True)
+    model.with_rule("scene", (), "class", {("car", "road", "sky"): 0.5}).refine("car", kinds).save(
+        tmp_path / "fine"
+    )
+    fine = eg.Model.load(tmp_path / "fine")
+    assert fine.grammar.written[0].mass[("wheel", "body", "road", "sky")] == 0.5
+    assert (
+        fine.grammar.rules("relation", "body", "road")[0].mass
+        == model.grammar.rules("relation", "car", "road")[0].mass
+    )
+    names = np.array(fine.classes.names)[fine.parse(street).labels]
+    cars = parse.labels == STREET.frame.index("car")
+    assert np.mean(names[cars] == "body") > 0.8
+    assert np.mean(names[~cars] == np.array(STREET.names)[parse.labels][~cars]) > 0.98
+    verge = Class("verge", (0, 0, 0), place="ground"), Class("wall", (9, 9, 9))
+    fine = model.refine("road", verge[::-1])
+    roads = fine.parse(street).labels[parse.labels == STREET.frame.index("road")]
+    assert np.mean(roads == fine.classes.frame.index("verge")) > 0.95
+    with pytest.raises(ValueError, match="two or more"):
+        model.refine("car", ["van", "bus"])
+
+
 @pytest.mark.parametrize(("shape", "grey"), [((32, 32), 0), ((60, 700), 255), ((1500, 1100), 90)])
 def test_blank_images_of_any_size_give_sound_maps(model, shape, grey):
     parse = model.parse(Scene("blank", np.full((*shape, 3), grey, np.uint8)))
@@ -160,35 +183,9 @@ def test_a_damaged_or_newer_model_is_named(tmp_path):
         with pytest.raises(ValueError, match=f"model.npz: cannot be read.*{cause}"):
             eg.Model.load(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model.json", '{"format": 3}')
+        archive.writestr("model.json", '{"format": 4}')
     with pytest.raises(ValueError, match="newer evgram"):
         eg.Model.load(path)
-
-
-def test_scores_equal_scikit_learns(model, street, parse):
-    truth = street.labels.copy()
-    truth[:100] = VOID
-    table = (
-        evaluate(model, dataset_of(replace(street, labels=truth)), ["evidential"])
-        .table()
-        .evidential
-        / 100
-    )
-    true, found = street.labels[100:].ravel(), parse.labels[100:].ravel()
-    assert table["mean IoU"] == pytest.approx(jaccard_score(true, found, average="macro"))
-    assert table["mean class accuracy"] == pytest.approx(recall_score(true, found, average="macro"))
-    area = roc_auc_score(true != found, parse.ignorance[100:].ravel())
-    assert table["errors found by ignorance (AUROC)"] == pytest.approx(area, abs=0.01)
-
-
-def test_different_class_lists_are_scored_on_what_they_share(model, street, parse):
-    names = [name.replace("vegetation", "tree") for name in STREET.names]
-    truth = np.array([KITTI2015.frame.index(name) for name in names], np.uint8)[parse.labels]
-    scores = evaluate(
-        model, dataset_of(replace(street, labels=truth), classes=KITTI2015), ["evidential"]
-    )
-    assert sorted(scores.classes) == sorted(STREET.names)
-    assert scores.table().evidential["mean IoU"] == 100
 
 
 @pytest.mark.parametrize(("sources", "depth"), [("default", True), ("paper", False)])
@@ -198,18 +195,23 @@ def test_training_learns_and_a_saved_model_parses_alike(sources, depth, tmp_path
     for scene in scenes:
         scene.labels[scene.labels == STREET.frame.index("sign")] = VOID  # a class with no example
     model = eg.Model.fit(dataset_of(*scenes), sources, jobs=1)
-    assert ("objects" in model.source_names) == (sources == "default")
+    assert ("map" in model.source_names) == (sources == "default")
     assert model.grammar.rules("relation", "car", "road")[0].mass.decide() == "below"
     labels = model.parse(unseen).labels
     assert np.mean(labels == unseen.labels) > 0.6
     assert STREET.frame.index("sign") not in labels
     model.save(tmp_path / "model.npz")
-    assert (eg.Model.load(tmp_path / "model.npz").parse(unseen).labels == labels).all()
+    loaded = eg.Model.load(tmp_path / "model.npz")
+    assert (loaded.parse(unseen).labels == labels).all()
+    assert (loaded.crf, loaded.stochastic) == (model.crf, model.stochastic)
 
 
 @pytest.mark.real_data
 def test_accuracy_on_the_unizg_test_set():
     table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test")).table()
-    assert table.evidential["mean IoU"] >= max(48, table.local["mean IoU"] + 5)
+    assert table.evidential["mean IoU"] >= max(58, table.local["mean IoU"] + 5)
+    assert (
+        table.evidential["error on the surest 80%"] < (100 - table.evidential["pixel accuracy"]) / 2
+    )
     assert table.evidential["errors found by ignorance (AUROC)"] > 80
     assert table.evidential["errors found by conflict (AUROC)"] > 60

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import evgram as eg
-from evgram.datasets.images import read_disparity
 from evgram.scene import Camera, Scene, Segments
 from evgram.scene.depth import find_disparity, fit_ground
+from evgram.scene.images import read_disparity
 from evgram.scene.segments import medians
 
 CAMERA = Camera(700, (600, 180), 0.5)

@@ -6,6 +6,7 @@ from pathlib import Path
 from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.images import photographs
 from evgram.datasets.kitti2015 import kitti2015
+from evgram.datasets.listed import listed
 from evgram.datasets.raw import drive
 from evgram.datasets.unizg import unizg
 
@@ -18,7 +19,8 @@ def load(name: str | Path = "street") -> Dataset:
     """A dataset by its name, or else an image, a folder of images or a KITTI raw drive by its path.
 
     `street` and `street:train` are synthetic and built in. `unizg:train`, `unizg:test`,
-    `kitti2015` and drives such as `raw:2011_09_26_drive_0002` lie under `EVGRAM_DATA`.
+    `kitti2015` and drives such as `raw:2011_09_26_drive_0002` lie under `EVGRAM_DATA`. The
+    labelled ones take the ending `:listed`, for just the frames behind our tables.
     """
     match name.lower().split(":") if isinstance(name, str) else None:
         case ["street"] | ["street", "train" | "test"]:
@@ -27,6 +29,8 @@ def load(name: str | Path = "street") -> Dataset:
             return street(train=str(name).lower().endswith("train"))
         case ["unizg", "train" | "test" as split]:
             return unizg(_kitti(name) / "kitti_semseg_unizg", split)
+        case ["unizg", _, "listed"] | ["kitti2015", "listed"]:
+            return listed(load(str(name).rpartition(":")[0]))
         case ["kitti2015"]:
             return kitti2015(_kitti(name))
         case ["raw", title]:

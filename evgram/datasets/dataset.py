@@ -20,6 +20,7 @@ class Entry:
     read: Callable[[], Scene]
     group: str = ""
     stereo: bool = False  # marks the frames that have stereo, where only some do
+    stretch: str = ""  # of road: intervals resample these, or else the groups
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,10 +7,11 @@ import numpy as np
 
 from evgram.datasets.classes import KITTI2015
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.images import list_frames, list_images, read_indices, read_photograph
+from evgram.datasets.images import list_frames, list_images
 from evgram.datasets.raw import LICENCE, camera_of
 from evgram.files import reading
 from evgram.scene import VOID, Scene
+from evgram.scene.images import read_indices, read_photograph
 
 _CITYSCAPES_IDS = {
     "building": [11, 12, 15, 16],

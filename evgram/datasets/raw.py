@@ -8,10 +8,11 @@ import numpy as np
 
 from evgram.belief import Floats
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.images import list_frames, list_images, read_photograph
+from evgram.datasets.images import list_frames, list_images
 from evgram.files import reading
 from evgram.maps import Track, read_osm, read_track
 from evgram.scene import Camera, Scene
+from evgram.scene.images import read_photograph
 
 LICENCE = (
     "Trained on KITTI (Geiger, Lenz, Stiller and Urtasun). "

@@ -7,9 +7,10 @@ import numpy as np
 
 from evgram.datasets.classes import UNIZG
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.images import list_frames, read_disparity, read_photograph
+from evgram.datasets.images import list_frames
 from evgram.datasets.raw import LICENCE, camera_of, locate
 from evgram.scene import VOID, Scene
+from evgram.scene.images import read_disparity, read_photograph
 
 _COLOURS = {
     "sky": 0x808080,
@@ -44,10 +45,10 @@ _DRIVES = {
 
 
 def unizg(root: Path, split: str) -> Dataset:
-    """The split `train` or `test` of the folder `kitti_semseg_unizg`."""
+    """The split `train` or `test` of `kitti_semseg_unizg`. A stretch is 100 frames, or 10 s."""
     images = list_frames(root / split / "rgb")
     entries = (
-        Entry(name, partial(_read, path), _FOLDS.get(name[:2], name[:2]))
+        Entry(name, partial(_read, path), _FOLDS.get(name[:2], name[:2]), stretch=name[:-2])
         for name, path in images.items()
     )
     credit = f"{LICENCE} Labels and disparity by Krešo, Čaušević, Krapac and Šegvić."

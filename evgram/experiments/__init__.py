@@ -1,7 +1,17 @@
 """Scores, evaluations and runs over whole datasets."""
 
 from evgram.experiments.comparison import Comparison
-from evgram.experiments.evaluation import Evaluation, evaluate
+from evgram.experiments.evaluation import Variant, compare, evaluate
+from evgram.experiments.report import Report
 from evgram.experiments.runs import parse_to_folder
+from evgram.experiments.scores import Evaluation
 
-__all__ = ["Comparison", "Evaluation", "evaluate", "parse_to_folder"]
+__all__ = [
+    "Comparison",
+    "Evaluation",
+    "Report",
+    "Variant",
+    "compare",
+    "evaluate",
+    "parse_to_folder",
+]

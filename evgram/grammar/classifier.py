@@ -53,12 +53,12 @@ def describe(
     opinions = [log_contours.get(name, 0 * shares) for name in sources if name in READ_APART]
     own = own_features(segments, opinions)
     levels = [*graph.parts(objects, rounds=3), objects]
-    around = context.nearby_classes(segments, shares), context.same_spot(segments, shares)
-    columns = [pool(segments.area, levels[0], np.hstack([*around, context.relief(segments)]))]
+    near, far = (pool(segments.area, levels[0], x) for x in context.around(segments, shares))
+    columns = [near]
     for groups in levels:
         region = [pool(segments.area, groups, own), _outline(segments, graph, groups, shares)]
         columns.append(np.hstack(region)[first_of(levels[0], groups)])
-    return levels[0], np.hstack(columns, dtype=np.float32)
+    return levels[0], np.hstack([*columns, far], dtype=np.float32)
 
 
 def own_features(segments: Segments, log_contours: Sequence[Floats]) -> Floats:

@@ -1,4 +1,4 @@
-"""What lies around each segment, for the object classifier. Each function gives (segments, n)."""
+"""What lies around each segment, for the networks that label it. Arrays are (segments, n)."""
 
 import cv2
 import numpy as np
@@ -11,6 +11,13 @@ from evgram.scene.segments import sum_by
 
 STRIDE = 4  # pixels between the points of the grid on which context is looked up
 BANDS = 0.25, 0.8, 1.4, 2.1, 3.0, 4.5  # metres above the ground
+
+
+def around(segments: Segments, shares: Floats) -> tuple[Floats, Floats]:
+    """All of it, given each segment's class shares: what is near, and what is far."""
+    near = nearby_classes(segments, shares), same_spot(segments, shares), relief(segments)
+    far = whole_lines(segments, shares), down_the_street(segments, shares)
+    return np.hstack(near), np.hstack(far)
 
 
 def _at(segments: Segments, grid: NDArray, du: Floats | float, dv: Floats | float) -> NDArray:
@@ -83,3 +90,35 @@ def same_spot(segments: Segments, shares: Floats) -> Floats:
         standing = standing / (standing.sum(axis=1, keepdims=True) + 0.05)
         result[known, n] = np.hstack([np.sqrt(heights), standing])
     return result.reshape(len(segments), -1)
+
+
+def whole_lines(segments: Segments, shares: Floats) -> Floats:
+    """The class shares from here to the top, the bottom, the nearer side and the middle column."""
+    grid = _grid(segments, shares)[::2, ::2]
+    rows, columns = grid.shape[:2]
+    u, v = np.minimum(segments.centre // (2 * STRIDE), (columns - 1, rows - 1)).astype(int).T
+    down = np.cumulative_sum(cv2.blur(grid, (3, 1)), axis=0, include_initial=True)
+    along = np.cumulative_sum(cv2.blur(grid, (1, 3)), axis=1, include_initial=True)
+    left = u < columns // 2
+    spans = [(down[v + 1, u], v + 1), (down[-1, u] - down[v, u], rows - v)]
+    for start, end in (u + left, np.where(left, 0, columns)), (u + ~left, columns // 2):
+        spans.append((along[v, start] - along[v, end], start - end))
+    return np.sqrt(np.abs(np.hstack([total / count[:, None] for total, count in spans])))
+
+
+def down_the_street(segments: Segments, shares: Floats) -> Floats:
+    """With no depth: the classes farther and nearer along the street, and 1.5 m to each side.
+
+    A straight street's verges run to the vanishing point, and on flat ground the row is a scale.
+    """
+    camera, grid = segments.scene.camera, cv2.blur(_grid(segments, shares), (3, 3))
+    vanishing = camera.centre if camera else np.divide(segments.scene.shape[::-1], 2)
+    du, dv = (segments.centre - vanishing).T
+    scale = np.maximum(dv, 8) / (camera.height if camera else 1.65)  # pixels a metre
+    seen = [
+        np.mean([_at(segments, grid, du * step, dv * step) for step in steps], axis=0)
+        for steps in [(-0.55, -0.4, -0.25, -0.1), (0.12, 0.3, 0.6, 1)]
+    ]
+    seen += [_at(segments, grid, metres * scale * np.sign(du), 0) for metres in (-1.5, 1.5)]
+    place = np.arcsinh(np.abs(du) / scale / 2), np.arcsinh(dv / 20), np.arctan2(dv, np.abs(du))
+    return np.column_stack([np.sqrt(np.abs(np.hstack(seen))), *place])

@@ -46,15 +46,17 @@ def edge_costs(grammar: Grammar) -> tuple[Floats, Floats]:
     unlike = weights.edge * ratio + weights.contact * np.minimum(contact, contact.T)
     # An edge alone may tell two cars apart, but it takes evidence to bring in another class.
     unlike = np.maximum(unlike + weights.boundary_cost, weights.boundary_cost / 5)
-    across = np.where(
-        np.diag(grammar.classes.things), weights.twin * ratio + weights.twin_cost, unlike
-    )
+    twins = weights.twin * np.diagonal(ratio, axis1=1, axis2=2) + weights.twin_cost
+    across = np.where(np.diag(grammar.classes.things), np.maximum(twins, 0)[:, None], unlike)
+    # Where an edge speaks for two things, it costs to join them. It is no reason for their class.
+    joined = np.maximum(-twins, 0) * grammar.classes.things
     inside, boundary = (
         look_up(_pair_table(grammar, grammar.written, kind), kinds)
         for kind in ("inside", "boundary")
     )
     contact = _contacts(grammar, grammar.written)
-    inside, across = np.diagonal(inside, axis1=1, axis2=2), across + boundary + contact + contact.T
+    inside = joined + np.diagonal(inside, axis1=1, axis2=2)
+    across += boundary + contact + contact.T
     best = np.minimum(inside.min(axis=1), across.min(axis=(1, 2)))
     return inside - best[:, None], across - best[:, None, None]
 

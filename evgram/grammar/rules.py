@@ -24,6 +24,7 @@ Kind = Literal["scene", "contact", "relation", "specification", "shape", "inside
 MEASURED = {"relation": RELATION, "shape": SHAPE, "inside": EDGE, "boundary": EDGE}
 _NAMED = {"scene": "class", "contact": "neighbour", "specification": "subclass"}
 _ARITY = {"scene": 0, "relation": 2, "boundary": 2}  # the other kinds are given one class
+TRACE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,20 @@ class Grammar:
             self.classes, subclasses, kept(self.learned), kept(self.written), self.weights
         )
         return new.with_rule("specification", name, "subclass", shares)
+
+    def stochastic(self, add_one: bool = False) -> Grammar:
+        """The same counts as probabilities: by maximum likelihood (Eq. 10 and 11), or with one
+        added to each. What was never seen keeps `TRACE`, so that some parse is always possible."""
+
+        def bayesian(rule: Rule) -> Rule:
+            frame = rule.mass.frame  # the contour is (n + 1) / (N + 1), and m(Ω) is 1 / (N + 1)
+            counts = rule.mass.contour() - (0 if add_one else rule.mass[frame]) + TRACE
+            shares = (counts / counts.sum()).tolist()
+            return replace(
+                rule, mass=Mass.from_bits(frame, {1 << i: p for i, p in enumerate(shares)})
+            )
+
+        return replace(self, learned=tuple(map(bayesian, self.learned)))
 
     def rules(self, kind: Kind | None = None, *about: str) -> list[Rule]:
         """The rules, or those of one kind, or those that are also given all of these classes."""

@@ -22,7 +22,7 @@ from evgram.scene.depth import (
     fit_surface,
     height_above,
 )
-from evgram.scene.scene import Scene
+from evgram.scene.scene import Scene, resample
 from evgram.stages import cached, timed
 
 Ints = NDArray[np.integer[Any]]
@@ -58,16 +58,22 @@ class Segments:
     scene: Scene
     ids: Ints  # (rows, columns)
     disparity: Floats | None = None  # (rows, columns), pixels
+    unscaled: Scene | None = None  # the scene as it was given, since `scene` may be scaled down
 
     @classmethod
     def of(cls, scene: Scene, seconds: dict[str, float] | None = None) -> Segments:
         """Cut a scene with SLIC, into about 9000 segments at KITTI's size."""
         seconds = {} if seconds is None else seconds
         with timed(seconds, "segments"):
-            scene = scene.shrunk(MAX_PIXELS)
+            given, scene = scene, scene.shrunk(MAX_PIXELS)
             ids = _slic(scene.image, round(np.prod(scene.shape) / SEGMENT_PIXELS))
         with timed(seconds, "stereo"):
-            return cls(scene, ids, find_disparity(scene))
+            return cls(scene, ids, find_disparity(scene), given)
+
+    @property
+    def original(self) -> Scene:
+        """The scene at its full size."""
+        return self.unscaled or self.scene
 
     def __len__(self) -> int:
         return len(self.area)
@@ -78,6 +84,13 @@ class Segments:
     def total(self, image: NDArray[Any]) -> Floats:
         """The sum of a (rows, columns) image over each segment."""
         return np.bincount(self.ids.ravel(), np.broadcast_to(image, self.ids.shape).ravel()) * 1.0
+
+    def mean(self, grid: NDArray[Any]) -> Floats:
+        """Each segment's mean of a (rows, columns, n) grid that spans the image: (segments, n)."""
+        size = grid.shape[0] * grid.shape[1]
+        cells = resample(np.arange(size).reshape(grid.shape[:2]), self.ids.shape).ravel()
+        pixels = np.ones(len(cells), np.float32), (self.ids.ravel(), cells)
+        return coo_array(pixels, (len(self), size)) @ grid.reshape(size, -1) / self.area[:, None]
 
     @cached_property
     def area(self) -> Ints:

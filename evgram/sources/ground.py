@@ -8,6 +8,7 @@ from evgram.belief import Floats, Frame, MassBatch
 from evgram.scene import Classes, Segments
 from evgram.scene.depth import fit_ground, height_above
 from evgram.scene.segments import medians
+from evgram.sources.fusion import Source
 
 GROUND = Frame(["ground", "not ground"])
 LAYERS = Frame(["ground", "upright", "sky"])
@@ -93,3 +94,6 @@ class Horizon:
         masses = np.column_stack([sure * (angle > 0), sure * (angle <= 0), 1 - sure])
         focal_sets = [("upright", "sky"), ("ground", "upright"), LAYERS]
         return _refine(MassBatch(LAYERS, focal_sets, masses), classes)
+
+
+UNTRAINED: dict[str, Source] = {s.name: s for s in (StereoGround(), LidarGround(), Horizon())}

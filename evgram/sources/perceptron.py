@@ -18,8 +18,11 @@ class Perceptrons:
     output: Floats = field(repr=False)  # (networks, units + 1, classes)
 
     def scores(self, features: Floats) -> Floats:
-        """The mean log-probability of each class: (items, classes). NaN is an unknown feature."""
-        x = standardise(features, self.mean, self.spread)
+        """The mean log-probability of each class: (items, classes). NaN is an unknown feature.
+
+        New features go last, so that networks from before them read only the first.
+        """
+        x = standardise(features[:, : len(self.mean)], self.mean, self.spread)
         units = np.maximum(x @ self.hidden[:, :-1] + self.hidden[:, -1:], 0)
         scores = log_softmax(units @ self.output[:, :-1] + self.output[:, -1:], axis=2)
         return scores.mean(axis=0, dtype=float)

@@ -1,19 +1,23 @@
 """Training a model. Whatever is fitted on another stage's output sees out-of-fold output only."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from evgram import stages
+from evgram.baselines.stacked import READS
 from evgram.belief import Floats
 from evgram.datasets import Dataset
 from evgram.grammar.classifier import CLASSIFIER
-from evgram.grammar.counting import learn
+from evgram.grammar.counting import Observations, learn
 from evgram.model import Model
 from evgram.sources import SOURCE_SETS, Discount
+from evgram.sources.deep import BACKBONE, DEEP, load_backbone
 from evgram.sources.map import MAP
 from evgram.training.map import fit_map
-from evgram.training.objects import fit_classifiers, fit_weights, study_proposals
+from evgram.training.objects import fit_classifiers, study_proposals
 from evgram.training.sources import fit_sources
 from evgram.training.stacked import fit_stacked, hierarchies
+from evgram.training.tuning import tune
 
 MIN_FRAMES = 3  # one for each fold
 
@@ -23,43 +27,66 @@ class Trained:
     model: Model
     held_out: list[Model]  # for each fold, a model with no map that never saw it
     shares: Floats  # of the pixels, by class
+    observations: list[tuple[Observations, Observations]]  # each frame's true and proposed objects
 
 
-def train(dataset: Dataset, sources: str, jobs: int, progress: bool) -> Trained:
+def train(
+    dataset: Dataset, sources: str, jobs: int, progress: bool, backbone: str | Path | None = None
+) -> Trained:
     """See `Model.fit`. The map comes last, so the rest of a model does not depend on it."""
+    if sources not in SOURCE_SETS:
+        raise ValueError(f"Unknown set of sources {sources!r}. Choose from {list(SOURCE_SETS)}.")
+    if backbone and sources != DEEP:
+        raise ValueError(f"A backbone is for the sources 'deep', not {sources!r}.")
     each = stages.runner(jobs, progress)
-    base = _train_without_map(dataset, sources, each)
-    frames = hierarchies(dataset, base.held_out, base.shares, each)
-    stacked = fit_stacked(frames, dataset.folds(), len(base.shares), each)
-    del frames
-    model = replace(base.model, stacked=stacked)
-    if sources == "default":
+    unmapped = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
+    base = _train_parser(unmapped, sources, each, backbone or BACKBONE)
+    model = _with_baselines(base, unmapped, each)
+    if sources != "paper":
         source = fit_map(dataset, base.held_out, base.shares, each)
         model = replace(model, map=source, discounts={**model.discounts, MAP: Discount(1)})
     return replace(base, model=model)
 
 
-def _train_without_map(dataset: Dataset, sources: str, each: stages.Each) -> Trained:
-    if sources not in SOURCE_SETS:
-        raise ValueError(f"Unknown set of sources {sources!r}. Choose from {list(SOURCE_SETS)}.")
+def _train_parser(
+    dataset: Dataset, sources: str, each: stages.Each, backbone: str | Path
+) -> Trained:
+    """The sources, the rules and the object classifier."""
     if (classes := dataset.classes) is None:
         raise ValueError(f"{dataset.name} has no labels to train on.")
     if len(dataset) < MIN_FRAMES:
         raise ValueError(f"{dataset.name}: training needs {MIN_FRAMES} frames, not {len(dataset)}.")
-    dataset = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
-    fitted = fit_sources(dataset, classes, SOURCE_SETS[sources], each)
+    deep = None
+    if sources == DEEP:
+        load_backbone(backbone)  # says what is missing, before torch is imported
+        from evgram.training.deep import fit_deep
+
+        deep = fit_deep(dataset, len(classes), backbone, each)
+    fitted = fit_sources(dataset, classes, SOURCE_SETS[sources], each, deep)
     grammar = learn(classes, fitted.observations)
     discounts = fitted.discounts | {CLASSIFIER: Discount(reliability=0.9999)}
     held_out = [Model(grammar, fold, discounts) for fold in fitted.held_out]
 
-    reads = fitted.spoke if sources == "default" else ()  # the paper has no object classifier
+    reads = () if deep else fitted.spoke  # out of fold, a classifier only spoils DINOv2's evidence
     proposed, features, y, fold = study_proposals(dataset, held_out, fitted.shares, reads, each)
     grammar, classifier = learn(classes, fitted.observations + proposed), None
     held_out = [model.with_grammar(grammar) for model in held_out]
     if reads:
         classifier, by_fold = fit_classifiers(features, y, fold, reads, len(classes), each)
         held_out = [replace(m, classifier=c) for m, c in zip(held_out, by_fold, strict=True)]
-
-    grammar = replace(grammar, weights=fit_weights(dataset, held_out, each))
     model = Model(grammar, fitted.sources, discounts, classifier, dataset.name, dataset.licence)
-    return Trained(model, held_out, fitted.shares)
+    observations = list(zip(fitted.observations, proposed, strict=True))
+    return Trained(model, held_out, fitted.shares, observations)
+
+
+def _with_baselines(base: Trained, dataset: Dataset, each: stages.Each) -> Model:
+    """The model with its stacked machine, and with every method tuned."""
+    reads = (*READS, DEEP) if DEEP in base.model.source_names else READS
+    frames = hierarchies(dataset, base.held_out, base.shares, each, reads)
+    stacked = replace(fit_stacked(frames, dataset.folds(), len(base.shares), each), sources=reads)
+    del frames
+    best = tune(dataset, base.held_out, each)
+    grammar = replace(base.model.grammar, weights=best["evidential"])
+    return replace(
+        base.model, grammar=grammar, stacked=stacked, crf=best["crf"], stochastic=best["stochastic"]
+    )

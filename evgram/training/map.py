@@ -15,7 +15,6 @@ from evgram.sources.fusion import FREQUENCY_WEIGHT
 from evgram.sources.map import MapSource, Sighting, added, inputs, trust
 from evgram.sources.perceptron import Perceptrons, standardise
 from evgram.stages import Each
-from evgram.training.evidence import unseen
 from evgram.training.networks import draw, moments, pick
 from evgram.training.sources import truth
 
@@ -115,7 +114,7 @@ def _views(
     if scene.map is None or scene.pose is None or not len(scene.map):
         return []
     segments = Segments.of(scene)
-    views = [(scene, segments, others := unseen(scene, model)[1])]
+    views = [(scene, segments, others := model.fuse(segments, {})[-1].contour())]
     match seed % 6:
         case 0 | 1:
             views.append((faults.displaced(scene, 2 * 10 ** rng.random(), rng), segments, others))
@@ -126,7 +125,7 @@ def _views(
         case _:
             scene = scene.without_depth()
             segments = Segments.of(scene)
-            views.append((scene, segments, unseen(scene, model)[1]))
+            views.append((scene, segments, model.fuse(segments, {})[-1].contour()))
     tables = (_sample(*view, model, shares, count, rng) for view in views)
     return [table for table in tables if table]
 

@@ -12,7 +12,7 @@ from evgram.scene import Ints
 from evgram.sources.perceptron import Perceptrons, standardise
 from evgram.stages import Each, cached
 
-UNITS, PENALTY, STEPS = 128, 1.0, 2400  # of each network; a step sees 256 samples
+PENALTY = 1.0
 
 
 def fit_networks(
@@ -22,10 +22,10 @@ def fit_networks(
     classes: int,
     each: Each,
     title: str,
-    units: int = UNITS,
-    steps: int = STEPS,
+    units: int,
+    steps: int,
 ) -> Perceptrons:
-    """One network for each mask of `rows`."""
+    """One network for each mask of `rows`. A step sees 256 samples."""
     mean, spread = moments(features)
     jobs = [
         (features, mean, spread, y, mask, classes, seed, units, steps)

@@ -1,30 +1,28 @@
 """Learning from the objects that the parser proposes on out-of-fold evidence."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import cv2
+import joblib
 import numpy as np
 import skimage
 
 import evgram
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
-from evgram.experiments.metrics import iou
-from evgram.grammar import Problem, Weights
-from evgram.grammar.classifier import PROPOSAL_ANNEALING, ObjectClassifier, describe
+from evgram.grammar.classifier import ObjectClassifier, describe
 from evgram.grammar.counting import Observations, observe
-from evgram.grammar.search import propose
 from evgram.model import Model
 from evgram.scene import Ints, Scene, Segments
 from evgram.scene.segments import sum_by
-from evgram.stages import Each, cached
+from evgram.stages import Each, recall, version
 from evgram.training.networks import draw, fit_networks, pick
 from evgram.training.sources import truth
 
 SAMPLES = 150_000
 MAX_SAMPLES_A_FRAME = 1500
-TUNING_FRAMES = 90
+UNITS, STEPS = 128, 2400
+_CODE = version(evgram, cv2, skimage)
 
 
 def study_proposals(
@@ -38,17 +36,23 @@ def study_proposals(
     views = [(i, False) for i in range(len(dataset))]
     views += [(i, True) for i in range(0, len(dataset), 2) if sources]
     folds, count = dataset.folds(), min(SAMPLES // len(views) + 1, MAX_SAMPLES_A_FRAME)
-    jobs = [(dataset.entries[i], held_out[folds[i]], i, fault) for i, fault in views]
+    keys = [joblib.hash([_CODE, model, sources, shares, count]) for model in held_out]  # slow
+    jobs = [
+        (dataset.entries[i], held_out[folds[i]], keys[folds[i]], i, fault) for i, fault in views
+    ]
 
-    def study(job: tuple[Entry, Model, int, bool]) -> tuple[Observations, Floats, Ints]:
-        return _study(job[0].read(), *job[1:], sources, shares, count)
+    def study(job: tuple[Entry, Model, str, int, bool]) -> tuple[Observations, Floats, Ints]:
+        entry, model, key, *view = job
+        scene = entry.read()
+        return recall(
+            lambda: _study(scene, model, *job[3:], sources, shares, count), key, scene, view
+        )
 
     seen, features, y = zip(*each(study, jobs, "Proposed objects"), strict=True)
     fold = np.repeat([folds[i] for i, _ in views], list(map(len, y)))
     return list(seen[: len(dataset)]), np.vstack(features), np.concatenate(y), fold
 
 
-@cached(evgram, cv2, skimage)
 def _study(
     scene: Scene,
     model: Model,
@@ -81,29 +85,9 @@ def fit_classifiers(
     """The classifier, of three networks that saw every frame; and one without each fold."""
     folds = fold.max() + 1
     rows = [fold != k for k in [*range(folds), -1, -1, -1]]
-    networks = fit_networks(features, y, rows, classes, each, "Object classifier")
+    networks = fit_networks(features, y, rows, classes, each, "Object classifier", UNITS, STEPS)
     final, *by_fold = (
         ObjectClassifier(**vars(pick(networks, which)), sources=tuple(sources))
         for which in [[-3, -2, -1], *([k] for k in range(folds))]
     )
     return final, by_fold
-
-
-def fit_weights(dataset: Dataset, held_out: Sequence[Model], each: Each) -> Weights:
-    """The weight of the edge rules and the cost of a boundary that give the best mean IoU."""
-    grid = [Weights(edge=e, boundary_cost=e * cost) for e in (0.15, 0.3) for cost in (2, 3, 6)]
-    frames = zip(dataset.entries, dataset.folds(), strict=True)
-    jobs = [(entry, held_out[fold]) for entry, fold in frames][:: -(-len(dataset) // TUNING_FRAMES)]
-
-    def try_grid(job: tuple[Entry, Model]) -> Floats:
-        model, segments = job[1], Segments.of(job[0].read())
-        fused, counts = model.fuse(segments, {})[-1], truth(segments, model.classes)
-        matrices = []
-        for weights in grid:
-            problem = Problem(replace(model.grammar, weights=weights), segments, fused)
-            labels = propose(problem, PROPOSAL_ANNEALING)[0]
-            matrices.append(sum_by(labels, counts, len(model.classes)).T)
-        return np.array(matrices)
-
-    matrices = np.sum(list(each(try_grid, jobs, "Rule weights")), axis=0)
-    return grid[int(np.argmax([np.nanmean(iou(matrix)) for matrix in matrices]))]

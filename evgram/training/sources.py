@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 import skimage
 import sklearn
-from scipy.optimize import minimize
-from scipy.special import log_softmax, logit
+from scipy.special import logit
 from sklearn.cluster import KMeans
 
 import evgram
@@ -20,15 +19,15 @@ from evgram.grammar.counting import Observations, majority, observe, true_object
 from evgram.grammar.graph import Graph
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Source
+from evgram.sources.deep import DEEP, Deep
 from evgram.sources.features import WORDS, describe, encode
 from evgram.sources.fusion import FREQUENCY_WEIGHT, Frequency
-from evgram.sources.ground import Horizon, LidarGround, StereoGround
+from evgram.sources.ground import UNTRAINED
 from evgram.sources.learned import SCORES, Learned
 from evgram.stages import Each, cached
+from evgram.training.discounts import fit_discounts
 from evgram.training.svm import fit_svms
 
-UNTRAINED: dict[str, Source] = {s.name: s for s in (StereoGround(), LidarGround(), Horizon())}
-FITTED_RELIABILITY = 0.999
 VOCABULARY_FRAMES = 40
 MAX_SAMPLES = 120_000
 
@@ -52,15 +51,24 @@ def truth(segments: Segments, classes: Classes) -> Ints:
     return segments.pixel_counts(segments.scene.labels, len(classes))
 
 
-def fit_sources(dataset: Dataset, classes: Classes, names: Sequence[str], each: Each) -> Fitted:
-    folds, learned = dataset.folds(), [name for name in names if name not in UNTRAINED]
+def fit_sources(
+    dataset: Dataset, classes: Classes, names: Sequence[str], each: Each, deep: Deep | None
+) -> Fitted:
+    """`deep` is trained already, with one decoder that leaves out each fold."""
+    folds, learned = dataset.folds(), [name for name in names if name not in (*UNTRAINED, DEEP)]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
     described = list(each(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies"))
     vocabularies = {name: _vocabulary(name, described) for name in learned}
 
-    untrained = [UNTRAINED[name] for name in names if name in UNTRAINED]
-    known = classes, vocabularies, untrained, MAX_SAMPLES // len(dataset)
-    sampled = list(each(lambda entry: _sample(*known, entry.read()), dataset.entries, "Features"))
+    sources = {name: UNTRAINED[name] for name in names if name in UNTRAINED}
+    held_out = [dict(sources) for _ in range(folds.max() + 1)]
+    if deep:
+        sources[DEEP] = deep
+        for k, ready in enumerate(held_out):
+            ready[DEEP] = replace(deep, decoders=(deep.decoders[k],), shares=deep.shares[[k]])
+    known = classes, vocabularies, MAX_SAMPLES // len(dataset)
+    views = [(e, [*held_out[k].values()]) for e, k in zip(dataset.entries, folds, strict=True)]
+    sampled = list(each(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features"))
     frames = np.repeat(np.arange(len(dataset)), [len(one["class"]) for one, _ in sampled])
     table = {
         key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in list(sampled[0][0])
@@ -72,8 +80,6 @@ def fit_sources(dataset: Dataset, classes: Classes, names: Sequence[str], each: 
 
     jobs = [(table[name], y, weight, frames, folds, len(classes)) for name in learned]
     fits = each(lambda job: _fit(*job), jobs, "SVMs")
-    sources: dict[str, Source] = {source.name: source for source in untrained}
-    held_out = [dict(sources) for _ in range(folds.max() + 1)]
     for name, (svms, calibration) in zip(learned, fits, strict=True):
         sources[name] = source = Learned(name, vocabularies[name], svms.mean(axis=0), calibration)
         features, table[name] = table[name], np.ones((len(y), len(classes)))
@@ -83,7 +89,7 @@ def fit_sources(dataset: Dataset, classes: Classes, names: Sequence[str], each: 
             table[name][rows] = unseen.judge(features[rows], classes).contour()
 
     spoke = tuple(name for name in names if np.ptp(table[name], axis=1).max() > 1e-3)
-    discounts = _fit_discounts({name: table[name] for name in spoke}, y, weight)
+    discounts = fit_discounts({name: table[name] for name in spoke}, y, weight)
     # A class that was never seen keeps a trace of plausibility, so that a new source can raise it.
     frequency = Frequency(shares := np.maximum(pixels / pixels.sum(), 1e-9))
     return Fitted(
@@ -123,9 +129,9 @@ def _vocabulary(name: str, described: Sequence[dict[str, Floats]]) -> Floats:
 def _sample(
     classes: Classes,
     vocabularies: dict[str, Floats],
-    untrained: Sequence[Source],
     budget: int,
     scene: Scene,
+    ready: Sequence[Source],
 ) -> tuple[dict[str, Any], Observations]:
     """A few segments of each class, with the pixels that each stands for; and the true objects."""
     segments = Segments.of(scene)
@@ -142,7 +148,7 @@ def _sample(
     table = {"class": y, "pixels": counts.sum(axis=0)[y] / quota[y]}
     for name, vocabulary in vocabularies.items():
         table[name] = encode(name, segments, vocabulary)[picked].astype(np.float16)
-    for source in untrained:
+    for source in ready:
         table[source.name] = source.evidence(segments, classes).contour()[picked]
     graph = Graph.of(segments)
     return table, observe(graph, true_objects(segments, graph, label, classes), counts)
@@ -171,18 +177,3 @@ def _fit(
         yes, no = (np.bincount(bins[:, c], count * side, len(SCORES)) for side in (y == c, y != c))
         masses[:, c] = calibrate(SCORES, yes * 1.0, no * 1.0, SCORES)[:2]
     return svms, logit(masses.clip(1e-9, 1 - 1e-9))
-
-
-def _fit_discounts(contours: dict[str, Floats], y: Ints, weight: Floats) -> dict[str, Discount]:
-    """The weights that make the fusion likeliest, on balanced classes."""
-    logs = np.array([Discount(FITTED_RELIABILITY).log_contour(c) for c in contours.values()])
-    weight, rows = weight / weight.sum(), np.arange(len(y))
-
-    def loss(powers: Floats) -> tuple[float, Floats]:
-        fused = log_softmax(np.tensordot(powers, logs, 1), axis=1)
-        expected = np.einsum("snc,nc->sn", logs, np.exp(fused))
-        return -weight @ fused[rows, y], (expected - logs[:, rows, y]) @ weight
-
-    best = minimize(loss, np.full(len(logs), 0.5), jac=True, bounds=[(0, 1)] * len(logs))
-    powers = zip(contours, best.x.round(3).tolist(), strict=True)
-    return {name: Discount(FITTED_RELIABILITY, power) for name, power in powers}

@@ -4,32 +4,37 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evgram.baselines.stacked import LEVELS, Hierarchy, StackedMachine
+from evgram.baselines.stacked import LEVELS, READS, Hierarchy, StackedMachine
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.model import Model
 from evgram.scene import Ints, Segments
 from evgram.scene.segments import sum_by
+from evgram.sources.fusion import discounted, gather
 from evgram.stages import Each
-from evgram.training.evidence import unseen
 from evgram.training.networks import draw, fit_networks, pick
 from evgram.training.sources import truth
 
 SAMPLES, MAX_SAMPLES_A_FRAME = 80_000, 1500
-UNITS, STEPS = 96, 1200
+UNITS, STEPS = 96, 900
 
 Labelled = tuple[Hierarchy, list[tuple[Ints, Ints]]]  # and for each level, some regions and classes
 
 
 def hierarchies(
-    dataset: Dataset, held_out: Sequence[Model], shares: Floats, each: Each
+    dataset: Dataset,
+    held_out: Sequence[Model],
+    shares: Floats,
+    each: Each,
+    sources: Sequence[str] = READS,
 ) -> list[Labelled]:
     count = min(SAMPLES // len(dataset) + 1, MAX_SAMPLES_A_FRAME)
 
     def study(job: tuple[int, Entry, Model]) -> Labelled:
         (seed, entry, model), classes = job, len(shares)
-        segments, rng = Segments.of(scene := entry.read()), np.random.default_rng(seed)
-        hierarchy = Hierarchy.of(segments, unseen(scene, model)[0], classes)
+        segments, rng = Segments.of(entry.read()), np.random.default_rng(seed)
+        opinions = discounted(gather(model.sources, segments, model.classes), model.discounts)
+        hierarchy = Hierarchy.of(segments, opinions, classes, sources)
         counts = truth(segments, model.classes)
         sums = (sum_by(level.regions, counts, len(level.features)) for level in hierarchy.levels)
         return hierarchy, [draw(level, shares, count, rng) for level in sums]

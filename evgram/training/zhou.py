@@ -20,7 +20,6 @@ from evgram.model import Model
 from evgram.scene import Segments
 from evgram.scene.segments import sum_by
 from evgram.stages import Each
-from evgram.training.evidence import unseen
 from evgram.training.networks import draw
 from evgram.training.sources import truth
 from evgram.training.stacked import fit_stacked, hierarchies
@@ -38,7 +37,10 @@ def fit_integrations(
     def study(job: tuple[int, Entry, Model]) -> dict[str, Any]:
         seed, entry, model = job
         segments, rng = Segments.of(scene := entry.read()), np.random.default_rng(seed)
-        counts, contour = truth(segments, model.classes), unseen(scene, model)[1]
+        counts, contour = (
+            truth(segments, model.classes),
+            model.fuse(segments, {})[-1].contour() + 1e-30,
+        )
         parser = np.log(contour / contour.sum(axis=1, keepdims=True))
         drawn, y = draw(counts, shares, min(SAMPLES // len(dataset) + 1, 1500), rng)
         some = rng.permutation(np.flatnonzero(counts.any(axis=1)))[: TUNING_SAMPLES // len(dataset)]

@@ -1,0 +1,106 @@
+"""The `evgram` command: its arguments, and its errors."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from evgram.cli.commands import EXPERIMENTS, evaluate, experiment, lab, parse, train
+
+METHODS = "evidential", "stochastic", "crf", "local", "stacked"
+SOURCES = "paper", "default", "deep"
+LABELLED = "street, street:train, unizg:train, unizg:test or kitti2015"
+DEFAULT = "default: %(default)s"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be 1 or more; got {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="evgram", description="Street scenes, parsed with belief functions.")
+    parser.add_argument("--version", action="version", version=version("evgram"))
+    commands = parser.add_subparsers(required=True, dest="command")
+    sub: dict[Callable[..., Any], argparse.ArgumentParser] = {}
+    for run in lab, parse, train, evaluate, experiment:
+        sub[run] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        sub[run].set_defaults(run=run)
+
+    def add(runs: Sequence[Callable[..., Any]], name: str, text: str, **settings: Any) -> None:
+        for run in runs:
+            sub[run].add_argument(name, help=text, **settings)
+
+    sub[lab].epilog = "Other options, such as --no-browser or --port=8890, go to JupyterLab."
+    add([lab], "--dir", DEFAULT, type=Path, default=Path("evgram-notebooks"))
+
+    inputs = f"an image, a folder, raw:DRIVE, {LABELLED} (default: the synthetic street)"
+    add([parse], "input", inputs, nargs="?", default="street")
+    add([experiment], "name", "which experiment", choices=EXPERIMENTS)
+    add([train, evaluate, experiment], "input", LABELLED)
+    add([parse], "--method", DEFAULT, choices=METHODS, default=METHODS[0])
+    add(
+        [evaluate],
+        "--method",
+        "repeatable (default: local and evidential)",
+        choices=METHODS,
+        action="append",
+    )
+    add([parse], "--seed", "of the search (default: 0)", type=int, default=0)
+    add([train], "--sources", DEFAULT, choices=SOURCES, default="default")
+    add([experiment], "--sources", DEFAULT, choices=SOURCES, default="paper")
+    add([experiment], "--step", "score every Nth frame", type=_count, metavar="N")
+
+    both, folder = [parse, evaluate], {"type": Path, "metavar": "DIR"}
+    add(both, "--model", "a shipped model or a file (default: the one that suits the input)")
+    add(both, "--map", "an .osm file, for frames that have a pose", type=Path, metavar="FILE")
+    add(
+        both,
+        "--without",
+        "leave a source out; repeatable",
+        action="append",
+        default=[],
+        metavar="SOURCE",
+    )
+    add(both, "--scores", "your segmenter's: <frame>.npy, .npz or .png, and classes.txt", **folder)
+    add(both, "--detections", "your detector's: <frame>.json", **folder)
+    for run in both:
+        trust = sub[run].add_mutually_exclusive_group()
+        trust.add_argument(
+            "--reliability", type=float, metavar="R", help="of those (default: 0.99)"
+        )
+        trust.add_argument("--calibrate", metavar="INPUT", help="fit it on these labelled frames")
+    add([*both, train], "--backbone", "the DINOv2 of the source deep: a hub name or a folder")
+
+    add([parse, experiment], "--out", "default: a new folder, evgram-out", **folder)
+    add([evaluate], "--out", "also write tables to this folder", **folder)
+    add([train], "--out", "the model to write", type=Path, metavar="FILE", required=True)
+    working = [parse, train, evaluate, experiment]
+    add(working, "--overwrite", "replace earlier results", action="store_true")
+    jobs = {"type": lambda text: -1 if text == "-1" else _count(text), "metavar": "N"}
+    add(working, "--jobs", "processes (default: -1, one for each core)", default=-1, **jobs)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args, unknown = parser.parse_known_args(argv)
+    if unknown and args.run is not lab:
+        parser.error(f"unrecognised arguments: {' '.join(unknown)}")
+    args.jupyter = unknown
+    try:
+        return args.run(args) or 0
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        print("evgram:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("evgram: interrupted.", file=sys.stderr)
+        return 130

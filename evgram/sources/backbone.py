@@ -1,0 +1,82 @@
+"""DINOv2's description of an image, patch by patch. This module needs the extra `deep`."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from evgram.stages import recall, version
+
+TILE, OVERLAP = 36, 4  # patches: attention costs the square of a tile's area
+MEAN, SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB, as DINOv2 was trained
+DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+# Half precision doubles the speed on processors that have it, and is slow on the rest.
+HALF = DEVICE.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@dataclass(frozen=True, eq=False)
+class Backbone:
+    network: Any
+    fingerprint: str  # of the weights
+
+    @staticmethod
+    @lru_cache(maxsize=1)
+    def load(name: str) -> "Backbone":
+        """By its name on the Hugging Face Hub, or from a folder. No code of theirs is run."""
+        transformers.logging.disable_progress_bar()
+        try:
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            if not config.model_type.startswith("dinov2"):
+                raise ValueError(f"it is a {config.model_type}.")
+            network = transformers.AutoModel.from_pretrained(
+                name, config=config, use_safetensors=True, dtype=torch.float32
+            )
+        except Exception as error:  # the hub and the decoders raise many kinds
+            cause = str(error).strip().partition("\n")[0]
+            raise OSError(f"{name}: cannot be loaded as a DINOv2 model: {cause}") from error
+        # A sum does not depend on how a version of transformers names and orders the weights.
+        bits = sum(int(weights.data.view(torch.int32).sum()) for weights in network.parameters())
+        network.to(DEVICE, torch.bfloat16 if HALF else torch.float32)
+        return Backbone(network, f"{bits % 2**64:016x}")
+
+    def tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:
+        """Three layers' features on a grid that spans the image: (rows, columns, features)."""
+        return recall(lambda: self._tokens(image), _CODE, self.fingerprint, image)
+
+    @torch.inference_mode()
+    def _tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:
+        side, depth = self.network.config.patch_size, self.network.config.num_hidden_layers
+        rows, columns = (round(n / side) for n in image.shape[:2])
+        scaled = cv2.resize(image, (columns * side, rows * side), interpolation=cv2.INTER_CUBIC)
+        pixels = torch.tensor((scaled / 255 - MEAN) / SPREAD).permute(2, 0, 1)
+        pixels = pixels.to(self.network.dtype).to(DEVICE)
+        total = torch.zeros(rows, columns, 3 * self.network.config.hidden_size)
+        for top, down in _tiles(rows):
+            for left, along in _tiles(columns):
+                bottom, right = top + len(down), left + len(along)
+                tile = pixels[None, :, top * side : bottom * side, left * side : right * side]
+                layers = self.network(tile, output_hidden_states=True).hidden_states
+                weight = torch.tensor(np.outer(down, along), dtype=torch.float32)
+                kept = torch.stack([layers[depth * n // 4][0] for n in (2, 3, 4)], 1)
+                kept = kept[-weight.numel() :].float().cpu()  # the patches come last
+                kept = torch.layer_norm(kept, kept.shape[2:]).reshape(*weight.shape, -1)
+                total[top:bottom, left:right] += kept * weight[..., None]
+        return (32 * torch.asinh(2 * total)).round().clip(-127, 127).to(torch.int8).numpy()
+
+
+def _tiles(length: int) -> list[tuple[int, NDArray[np.float64]]]:
+    """Where each tile starts along one side, and its weights, which add up to 1 at every patch."""
+    count = max(1, -(-(length - OVERLAP) // (TILE - OVERLAP)))
+    width = -(-(length + OVERLAP * (count - 1)) // count)
+    starts = np.linspace(0, length - width, count).round().astype(int)
+    ramp = np.minimum(np.arange(width), np.arange(width)[::-1]) + 0.5
+    cover = np.bincount((starts[:, None] + np.arange(width)).ravel(), np.tile(ramp, count))
+    return [(int(start), ramp / cover[start : start + width]) for start in starts]
+
+
+_CODE = version(Backbone, cv2)

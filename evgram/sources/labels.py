@@ -1,0 +1,84 @@
+"""Other people's labels, and which of a model's classes each stands for."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from evgram.files import reading
+from evgram.scene import Classes
+
+Meanings = Mapping[str, str | Sequence[str]]  # from a label to one or more classes
+
+LIST = "classes.txt"
+REST = "background", "other", "rest"  # these stand for the classes that no other label does
+
+# A label that is no class of the model stands for those of these that are.
+_SYNONYMS = {
+    label: classes.split()
+    for labels, classes in {
+        "person": "pedestrian",
+        "rider, bicyclist": "cyclist bicyclist",
+        "cyclist": "bicyclist bike",
+        "bicycle, motorcycle, motorbike, bike": "bike cyclist",
+        "truck, bus, train, van, caravan, trailer, vehicle": "car",
+        "traffic sign, traffic light, stop sign": "sign",
+        "wall": "building fence",
+        "house, bridge, tunnel": "building",
+        "guard rail": "fence",
+        "vegetation, tree, plant": "tree vegetation",
+        "terrain, grass": "grass vegetation",
+        "pavement": "sidewalk",
+        "rail track": "railway",
+    }.items()
+    for label in labels.split(", ")
+}
+
+
+def plain(label: str) -> str:
+    """Without case, or the marks between words."""
+    return " ".join(re.findall(r"[^\W_]+", label.casefold()))
+
+
+def interpret(labels: Iterable[str], meanings: Meanings, classes: Classes) -> list[list[str]]:
+    """The classes of each label: by `meanings`, by its name, or by a synonym. It may have none."""
+    known, stated = {plain(name): name for name in classes.names}, {}
+
+    def look_up(name: str) -> list[str]:
+        names = [plain(name)] if plain(name) in known else _SYNONYMS.get(plain(name), [])
+        return [known[name] for name in names if name in known]
+
+    for label, meaning in meanings.items():
+        names = [meaning] if isinstance(meaning, str) else meaning
+        if unknown := [name for name in names if not look_up(name)]:
+            raise ValueError(
+                f"The label {label!r} is said to be {unknown[0]!r}, which is none of the model's "
+                f"classes: {', '.join(classes.names)}."
+            )
+        stated[plain(label)] = [found for name in names for found in look_up(name)]
+    return [stated.get(plain(label), look_up(label)) for label in labels]
+
+
+def read_labels(path: Path) -> tuple[list[str] | dict[int, str], dict[str, list[str]]]:
+    """A line a label: its number if any, its name, and the classes that it stands for if any.
+
+    Where lines are numbered, those above the first are a title or a header.
+    """
+    numbered: dict[int, str] = {}
+    names, meanings = list[str](), dict[str, list[str]]()
+    with reading(path, "a list of the labels, one a line"):
+        for line, text in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+            text = re.sub(r"^\W*(\d+)(\.0*)?\s", r"\1,", text.partition("#")[0])
+            cells = [cell.strip().strip("\"'").strip() for cell in re.split(r"[=,;:|\t]|->", text)]
+            if not (cells := [cell for cell in cells if cell]):
+                continue
+            if cells[0].isdecimal() and len(cells) > 1 and int(cells[0]) not in numbered:
+                meanings = meanings if numbered else {}
+                number = int(cells.pop(0))
+                numbered[number] = cells[0]
+            elif numbered:
+                raise ValueError(f"line {line} needs a number of its own, and then a label.")
+            names.append(cells[0])
+            meanings |= {cells[0]: cells[1:]} if cells[1:] else {}
+        if not names:
+            raise ValueError("it is empty.")
+    return numbered or names, meanings

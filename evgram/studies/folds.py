@@ -1,0 +1,108 @@
+"""Models that each leave out one fold, and scoring on the folds that they left out."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+
+import cv2
+import joblib
+import numpy as np
+import shapely
+import skimage
+import sklearn
+
+import evgram
+from evgram import stages
+from evgram.datasets import Dataset, Entry
+from evgram.experiments import Evaluation, Variant, compare
+from evgram.grammar.classifier import CLASSIFIER
+from evgram.maps import StreetMap
+from evgram.model import Model
+from evgram.sources.deep import BACKBONE, DEEP, load_backbone
+from evgram.training import Trained, train
+from evgram.training.tuning import GRIDS, tune
+
+MIN_FRAMES = 5  # so that any two folds have enough to train on
+_CODE = stages.version(evgram, cv2, skimage, sklearn)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    trained: Trained  # on the other folds
+    alone: Model  # the same with no object classifier, and with its rules tuned for that
+    test: Dataset
+
+    @property
+    def model(self) -> Model:
+        return self.trained.model
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """The experiments on one dataset and one set of sources share these, through the cache."""
+
+    folds: list[Fold]
+    key: str
+    jobs: int
+    progress: bool
+
+    @classmethod
+    def of(cls, dataset: Dataset, sources: str, jobs: int, progress: bool) -> Folds:
+        if dataset.classes is None:
+            raise ValueError(f"{dataset.name} has no labels to experiment on.")
+        if len(dataset) < MIN_FRAMES:
+            raise ValueError(f"{dataset.name} has {len(dataset)} frames; folds need {MIN_FRAMES}.")
+        backbone = load_backbone(BACKBONE).fingerprint if sources == DEEP else None
+        frames = list(stages.runner(jobs, progress)(_fingerprint, dataset.entries, "Reading"))
+        key = joblib.hash([_CODE, sources, backbone, dataset.classes.members, frames])
+        numbers, folds = dataset.folds(), []
+        for k in np.unique(numbers).tolist():
+            rest, test = (dataset.subset(np.flatnonzero(x)) for x in (numbers != k, numbers == k))
+            fitted = stages.recall(partial(_train, rest, sources, jobs, progress), key, k)
+            folds.append(Fold(*fitted, test))
+        return cls(folds, key, jobs, progress)
+
+    def score(
+        self,
+        variants: Callable[[Fold], Mapping[str, Variant]],
+        step: int = 1,
+        only: Callable[[Entry], bool] = lambda _: True,
+    ) -> Evaluation:
+        """Each fold's variants on every `step`th of its frames. The cache goes by their names."""
+        if step < 1:
+            raise ValueError(f"The step between frames must be 1 or more; got {step}.")
+        parts = []
+        for fold in self.folds:
+            frames = [i for i, entry in enumerate(fold.test.entries) if only(entry)][::step]
+            ways, test = variants(fold), fold.test.subset(frames)
+            if frames:
+                run = partial(compare, ways, test, self.jobs, self.progress)
+                parts.append(stages.recall(run, self.key, list(ways), test.names))
+        return reduce(operator.add, parts)
+
+
+def _train(dataset: Dataset, sources: str, jobs: int, progress: bool) -> tuple[Trained, Model]:
+    trained = train(dataset, sources, jobs, progress)
+    if trained.model.classifier is None:
+        return trained, trained.model
+    held_out = [model.without(CLASSIFIER) for model in trained.held_out]
+    grid = {"evidential": GRIDS["evidential"]}
+    weights = tune(dataset, held_out, stages.runner(jobs, progress), grid)["evidential"]
+    alone = trained.model.with_grammar(replace(trained.model.grammar, weights=weights))
+    return trained, alone.without(CLASSIFIER)
+
+
+def _fingerprint(entry: Entry) -> str:
+    scene = entry.read()
+    marks = entry.name, entry.group, entry.stereo, entry.stretch
+    return joblib.hash([marks, replace(scene, map=None), _map_fingerprint(scene.map)])
+
+
+@lru_cache(maxsize=4)
+def _map_fingerprint(of: StreetMap | None) -> str:
+    if of is None:
+        return ""
+    return joblib.hash([b"".join(shapely.to_wkb(of.shapes)), of.layers, of.kinds, of.heights])
