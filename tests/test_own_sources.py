@@ -87,6 +87,7 @@ def test_scores_that_could_be_misread_are_refused(scores, labels, meanings, mess
     [
         "0 road\n1 big tree = vegetation, pole\n",
         "\ufeffMy labels\r\n\r\nid;label;class\r\n0;road;\r\n;;\r\n1;big tree;vegetation;pole\r\n",
+        "road\t0.0\nbig tree\t1.0\tvegetation\tpole",
         '# mine\n1: "big tree" -> vegetation | pole  # tall\n 0.\troad ',
     ],
 )

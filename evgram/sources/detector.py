@@ -29,8 +29,9 @@ class Detection:
     mask: Any = field(default=None, repr=False)  # (rows, columns) of any size, 0 outside
 
     def __post_init__(self) -> None:
-        if not isinstance(self.label, str) or not 0 <= self.score <= 1:
+        if not (isinstance(self.label, str) and 0 <= np.asarray(self.score, float) <= 1):
             raise ValueError(f"{self} needs a name as its label, and a score from 0 to 1.")
+        object.__setattr__(self, "score", float(self.score))
         if self.mask is not None:
             mask = np.asarray(self.mask, float).squeeze()
             if mask.ndim != 2 or not mask.min() >= 0:

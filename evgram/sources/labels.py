@@ -1,6 +1,7 @@
 """Other people's labels, and which of a model's classes each stands for."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -36,7 +37,7 @@ _SYNONYMS = {
 
 def plain(label: str) -> str:
     """Without case, or the marks between words."""
-    return " ".join(re.findall(r"[^\W_]+", label.casefold()))
+    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", label).casefold()))
 
 
 def interpret(labels: Iterable[str], meanings: Meanings, classes: Classes) -> list[list[str]]:
@@ -71,12 +72,13 @@ def read_labels(path: Path) -> tuple[list[str] | dict[int, str], dict[str, list[
             cells = [cell.strip().strip("\"'").strip() for cell in re.split(r"[=,;:|\t]|->", text)]
             if not (cells := [cell for cell in cells if cell]):
                 continue
-            if cells[0].isdecimal() and len(cells) > 1 and int(cells[0]) not in numbered:
+            numbers = [cell for cell in cells if re.fullmatch(r"\d+(\.0*)?", cell)]
+            if len(numbers) == 1 < len(cells) and int(float(numbers[0])) not in numbered:
                 meanings = meanings if numbered else {}
-                number = int(cells.pop(0))
-                numbered[number] = cells[0]
+                cells.remove(numbers[0])
+                numbered[int(float(numbers[0]))] = cells[0]
             elif numbered:
-                raise ValueError(f"line {line} needs a number of its own, and then a label.")
+                raise ValueError(f"line {line} needs a label, and one number of its own.")
             names.append(cells[0])
             meanings |= {cells[0]: cells[1:]} if cells[1:] else {}
         if not names:
