@@ -43,10 +43,17 @@ def command(*args: str) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 
+def seconds_of(run: Path) -> pd.DataFrame:
+    """The time of each stage, for each frame but the first."""
+    frames = json.loads((run / "run.json").read_text())["frames"].values()
+    return pd.DataFrame([frame["seconds"] for frame in frames][1:])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--train", action="store_true", help="also train on unizg:train")
-    train, rows = parser.parse_args().train, []
+    parser.add_argument("--deep", action="store_true", help="also parse with unizg-deep")
+    args, rows = parser.parse_args(), []
     image = eg.datasets.load(INPUTS[0])[0].image
     y = min(timeit.repeat(lambda: slic(image, 9000), number=1, repeat=7))
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,15 +61,19 @@ def main() -> None:
         command("parse", INPUTS[1], "--out", str(folder / "warm-up"))
         for n, name in enumerate(INPUTS):
             _, memory = command("parse", name, "--jobs", "1", "--out", str(folder / str(n)))
-            frames = json.loads((folder / str(n) / "run.json").read_text())["frames"].values()
-            stages = pd.DataFrame([frame["seconds"] for frame in frames][1:]) / y
+            stages = seconds_of(folder / str(n)) / y
             print(
                 f"{name}, in Y, after the first frame\n{stages.agg(['median', 'max']).round(2)}\n"
             )
             rows.append((f"{name}: search (Y)", stages["search"].median(), 1))
             rows.append((f"{name}: frame (Y)", stages["total"].median(), 4))
             rows.append((f"{name}: memory (GB)", memory, 1))
-        if train:
+        if args.deep:
+            options = "--model", "unizg-deep", "--jobs", "1", "--out", str(folder / "deep")
+            _, memory = command("parse", INPUTS[1], *options)
+            rows.append(("deep: frame (Y)", seconds_of(folder / "deep")["total"].median() / y, 10))
+            rows.append(("deep: memory (GB)", memory, None))
+        if args.train:
             seconds, memory = command("train", "unizg:train", "--out", str(folder / "model.npz"))
             rows += [("training (Y)", seconds / y, 2000), ("training: memory (GB)", memory, 4)]
     print(f"Y = {y:.3f} s, on {os.cpu_count()} cores")

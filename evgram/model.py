@@ -139,15 +139,7 @@ class Model:
         grammar, parents = refine(self.grammar, name, into)
         sources = Inherited(self, parents), Places(parents)
         discounts = {sources[0].name: Discount(1), sources[1].name: Discount()}
-        return replace(
-            self,
-            grammar=grammar,
-            sources=sources,
-            discounts=discounts,
-            classifier=None,
-            map=None,
-            stacked=None,
-        )
+        return Model(grammar, sources, discounts, None, self.trained_on, self.licence, crf=self.crf)
 
     def without(self, *names: str) -> Model:
         """Drop sources by name."""
@@ -225,18 +217,14 @@ class Model:
         (sources, opinions, fused), sighting = self.add_map(scene, segments, fusion, seconds)
         if method == "stacked" and self.stacked:
             with timed(seconds, "stacked"):
-                hierarchy = Hierarchy.of(
-                    segments, opinions, len(self.classes), self.stacked.sources
-                )
-                scores = self.stacked.scores(hierarchy)
+                levels = Hierarchy.of(segments, opinions, len(self.classes), self.stacked.sources)
+                scores = self.stacked.scores(levels)
                 fused = Consonant.from_log(self.classes.frame, scores + opinions.get(FREQUENCY, 0))
         evidence = scene, self.classes, segments, sources, opinions, fused, sighting
         if method not in ("evidential", "stochastic"):
             with timed(seconds, "search" if method == "crf" else "labels"):
-                contour = fused.contour()
-                labels = (
-                    self.crf.labels(segments, contour) if method == "crf" else contour.argmax(1)
-                )
+                pl = fused.contour()
+                labels = self.crf.labels(segments, pl) if method == "crf" else pl.argmax(axis=1)
                 objects = Graph.of(segments).components(labels)
             return Parse(*evidence, fused, objects, first_of(objects, labels), None, [], seconds)
         with timed(seconds, "search"):

@@ -156,12 +156,12 @@ def test_blank_images_of_any_size_give_sound_maps(model, shape, grey):
         assert np.isfinite(picture).all()
 
 
-@pytest.mark.parametrize("name", ["street", "unizg", "kitti2015"])
+@pytest.mark.parametrize("name", ["street", "unizg", "kitti2015", "unizg-deep", "kitti2015-deep"])
 def test_shipped_models_are_small_and_hold_only_arrays_and_text(name):
     path = SHIPPED / f"{name}.npz"
     assert path.stat().st_size < 3e6
     with np.load(path, allow_pickle=False) as archive:
-        assert json.loads(archive["model.json"])["format"] == 2
+        assert json.loads(archive["model.json"])["format"] in (2, 3)
         assert all(archive[key].dtype.kind == "f" for key in archive if key != "model.json")
     assert ("non-commercial" in eg.Model.load(name).licence) == (name != "street")
 
@@ -171,6 +171,21 @@ def test_a_stored_model_gives_the_labels_that_it_always_gave(street, name):
     labels = eg.Model.load(DATA / f"{name}.npz").parse(street).labels
     # Rounding differs a little between machines, and annealing then takes another path.
     assert np.mean(labels == np.array(Image.open(DATA / f"{name}-labels.png"))) > 0.985
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("format-2", "stacked"),
+        ("format-3", "stacked"),
+        ("format-3", "evidential"),
+        pytest.param("format-3-deep", "local", marks=pytest.mark.deep),
+    ],
+)
+def test_stored_networks_read_the_features_that_they_always_read(street, name, method):
+    parse = eg.Model.load(DATA / f"{name}.npz").parse(street, method)
+    likeliest = parse.paint(parse.fused.contour().argmax(axis=1))
+    assert np.mean(likeliest == np.array(Image.open(DATA / f"{name}-{method}.png"))) > 0.97
 
 
 def test_a_damaged_or_newer_model_is_named(tmp_path):

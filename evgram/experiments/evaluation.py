@@ -13,7 +13,7 @@ from evgram.datasets import Dataset
 from evgram.experiments.scores import Evaluation
 from evgram.experiments.tally import Scored, Truth
 from evgram.grammar import Annealing
-from evgram.model import Model
+from evgram.model import Method, Model
 from evgram.scene import Classes, Scene, Segments
 from evgram.sources.fusion import gather
 from evgram.stages import each
@@ -24,7 +24,7 @@ class Variant:
     """One way to parse: a model, the settings of `Model.parse`, and a fault in the sensors."""
 
     model: Model
-    method: Any = "evidential"
+    method: Method = "evidential"
     annealing: Annealing | None = None
     f: int | None = 15
     fault: Callable[[Scene], Scene] | None = None
@@ -33,7 +33,7 @@ class Variant:
 def evaluate(
     model: Model,
     dataset: Dataset,
-    methods: Sequence[str] = ("local", "evidential"),
+    methods: Sequence[Method] = ("local", "evidential"),
     jobs: int = -1,
     progress: bool = True,
     without: str | Iterable[str] = (),

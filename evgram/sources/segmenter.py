@@ -126,11 +126,12 @@ def _read(path: Path) -> NDArray[Any]:
 
 
 def _probabilities(scores: NDArray[Any]) -> Floats:
-    """From probabilities, on any scale, or from logits. The labels are on the last axis."""
+    """From logits, or probabilities out of 1, 100 or 255. The labels are on the last axis."""
     whole, scores = scores.dtype.kind in "bu", scores.astype(np.float32)
     if not np.isfinite(scores.max(axis=2)).all():
         raise ValueError("Some of the scores are NaN or infinite.")
     totals = scores.sum(axis=2, keepdims=True)
-    if scores.min() >= 0 and (whole or scores.max() <= 1 or np.ptp(totals) < 0.05 * totals.max()):
-        return scores / np.maximum(totals, 1e-30)
+    scaled = whole or any(np.allclose(totals, full, rtol=0.02) for full in (100, 255))
+    if scores.min() >= 0 and (scaled or scores.max() <= 1.001):
+        return scores / np.maximum(totals, 1)  # what they lack of 1 is ignorance
     return softmax(scores, axis=2)

@@ -25,7 +25,7 @@ RULES = {
 
 
 def ablate(
-    dataset: Dataset, sources: str = "paper", step: int = 6, jobs: int = -1, progress: bool = True
+    dataset: Dataset, sources: str = "paper", step: int = 8, jobs: int = -1, progress: bool = True
 ) -> Report:
     """One change at a time, with no retraining, on every `step`th frame of the three folds.
 

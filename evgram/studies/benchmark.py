@@ -5,10 +5,12 @@ import pandas as pd
 from evgram.datasets import Dataset
 from evgram.experiments import Variant
 from evgram.experiments.report import Report, judge, readable
+from evgram.model import Method
 from evgram.studies.folds import Fold, Folds
 
-OURS, ALONE = "evidential", "rules alone"
-BASELINES = "local", "crf", "stochastic", "stacked"
+OURS: Method = "evidential"
+ALONE = "rules alone"
+BASELINES: tuple[Method, ...] = "local", "crf", "stochastic", "stacked"
 
 
 def cross_validate(
@@ -53,5 +55,7 @@ def cross_validate(
 
 
 def _methods(fold: Fold) -> dict[str, Variant]:
-    variants = {method: Variant(fold.model, method) for method in (*BASELINES, OURS)}
+    variants: dict[str, Variant] = {
+        method: Variant(fold.model, method) for method in (*BASELINES, OURS)
+    }
     return variants | {ALONE: Variant(fold.alone)}

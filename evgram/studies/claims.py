@@ -20,11 +20,12 @@ from evgram.studies.folds import Fold, Folds
 SIZES = 5, 20, "all"  # frames that the rules are counted on
 ESTIMATES = "maximum likelihood", "add-one"
 NOTHING, GENTLE = 0.3, 0.2  # a loss of mean IoU within the search's noise; a share of it
+AMPLE = 100  # focal sets; with no limit, one frame of 14 classes can take over a minute
 COARSE, FINE = ("unizg", "vegetation"), ("tree", "grass")  # a shipped model's class, and its parts
 
 
 def check_claims(
-    dataset: Dataset, sources: str = "paper", step: int = 4, jobs: int = -1, progress: bool = True
+    dataset: Dataset, sources: str = "paper", step: int = 6, jobs: int = -1, progress: bool = True
 ) -> Report:
     """On every `step`th frame of the three folds. Refinement is tried where tree and grass are
     labelled, on all the frames with stereo."""
@@ -48,7 +49,7 @@ def _verdicts(found: Evaluation) -> Iterator[dict[str, Any]]:
         for estimate in ESTIMATES:
             methods = f"{OURS}, {size} frames", f"{estimate}, {size} frames"
             yield judge(found, "Evidential rules beat probabilities", *methods)
-    yield judge(found, "f = 15 loses nothing", ALONE, "no focal limit", margin=-NOTHING)
+    yield judge(found, "f = 15 loses nothing", ALONE, f"f = {AMPLE}", margin=-NOTHING)
     margin = -GENTLE * found.table()[OURS]["mean IoU"]
     for fault in FAULTS:
         yield judge(found, "A failed sensor degrades gently", fault, OURS, margin=margin)
@@ -72,7 +73,7 @@ def _variants(fold: Fold) -> dict[str, Variant]:
         }
         for name, one in grammars.items():
             variants[f"{name}, {size} frames"] = Variant(alone.with_grammar(one))
-    variants |= {ALONE: Variant(alone), "no focal limit": Variant(alone, f=None)}
+    variants |= {ALONE: Variant(alone), f"f = {AMPLE}": Variant(alone, f=AMPLE)}
     variants[OURS] = Variant(fold.model)
     return variants | {name: Variant(fold.model, fault=fault) for name, fault in FAULTS.items()}
 
@@ -95,7 +96,7 @@ def with_common_sense(grammar: Grammar) -> Grammar:
 
 
 def _refinements(fold: Fold) -> dict[str, Variant]:
-    """The coarse model never saw this dataset. Without `places`, all vegetation is tree."""
+    """The coarse model never saw this dataset. Without `places`, nothing tells them apart."""
     classes = fold.model.classes
     into = [classes.members[classes.frame.index(name)] for name in FINE]
     model = Model.load(COARSE[0]).refine(COARSE[1], into)

@@ -20,7 +20,7 @@ from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
 from evgram.grammar.classifier import CLASSIFIER
 from evgram.maps import StreetMap
-from evgram.model import Model
+from evgram.model import SHIPPED, Model
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
 from evgram.training import Trained, train
 from evgram.training.tuning import GRIDS, tune
@@ -74,13 +74,13 @@ class Folds:
         """Each fold's variants on every `step`th of its frames. The cache goes by their names."""
         if step < 1:
             raise ValueError(f"The step between frames must be 1 or more; got {step}.")
-        parts = []
+        parts, shipped = [], [path.read_bytes() for path in sorted(SHIPPED.glob("*.npz"))]
         for fold in self.folds:
             frames = [i for i, entry in enumerate(fold.test.entries) if only(entry)][::step]
             ways, test = variants(fold), fold.test.subset(frames)
             if frames:
                 run = partial(compare, ways, test, self.jobs, self.progress)
-                parts.append(stages.recall(run, self.key, list(ways), test.names))
+                parts.append(stages.recall(run, self.key, list(ways), test.names, shipped))
         return reduce(operator.add, parts)
 
 
