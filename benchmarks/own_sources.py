@@ -1,7 +1,7 @@
 """What a segmenter and a detector from elsewhere add to the model `unizg`, on its test set.
 
-The segmenter is a decoder of `kitti2015-deep`, on its own 14 labels, and the detector is DETR.
-Neither has seen UniZG. Their discounts are fitted on 25 training frames. Needs the extra `deep`.
+Both come from `kitti2015-deep`, which has not seen UniZG: one decoder's probabilities on its own 14
+labels, and boxes around the things that it parses. Discounts are fitted on 25 training frames.
 """
 
 import json
@@ -9,21 +9,34 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
-from transformers import pipeline
+from scipy.ndimage import find_objects
 
 import evgram as eg
 from evgram.experiments import Variant, compare
+from evgram.parse import Parse
 from evgram.sources import Detector, Segmenter
 from evgram.sources.decoder import Decoder
 from evgram.sources.deep import DEEP, load_backbone
+
+
+def boxes(parse: Parse) -> list[dict]:
+    return [
+        {
+            "label": parse.classes.names[c],
+            "score": 1 - parse.ignorance[parse.objects == n + 1].mean(),
+            "box": [u.start, v.start, u.stop, v.stop],
+        }
+        for n, (c, (v, u)) in enumerate(
+            zip(parse.object_classes, find_objects(parse.objects), strict=True)
+        )
+        if parse.classes.things[c]
+    ]
 
 
 def main() -> None:
     test, known = eg.datasets.load("unizg:test"), eg.datasets.load("unizg:train")[::14]
     model, other = eg.Model.load("unizg"), eg.Model.load("kitti2015-deep")
     deep = next(source for source in other.sources if source.name == DEEP)
-    detect = pipeline("object-detection", "facebook/detr-resnet-50")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for scene in [*known, *test]:
@@ -32,8 +45,7 @@ def main() -> None:
                 folder / f"{scene.name}.npy",
                 Decoder.of(deep.decoders[0]).probabilities(tokens, scene.image),
             )
-            found = detect(Image.fromarray(scene.image), threshold=0.5)
-            (folder / f"{scene.name}.json").write_text(json.dumps(found))
+            (folder / f"{scene.name}.json").write_text(json.dumps(boxes(other.parse(scene))))
         variants = {"neither": Variant(model)}
         for source in Segmenter(folder, other.classes.names), Detector(folder):
             fitted = model.with_fitted_source(source, known)
