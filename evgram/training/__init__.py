@@ -5,8 +5,9 @@ from pathlib import Path
 
 from evgram import stages
 from evgram.baselines.stacked import READS
-from evgram.belief import Floats
+from evgram.belief import Floats, Mass
 from evgram.datasets import Dataset
+from evgram.grammar import Grammar, Rule
 from evgram.grammar.classifier import CLASSIFIER
 from evgram.grammar.counting import Observations, learn
 from evgram.model import Model
@@ -15,7 +16,7 @@ from evgram.sources.deep import BACKBONE, DEEP, load_backbone
 from evgram.sources.map import MAP
 from evgram.training.map import fit_map
 from evgram.training.objects import fit_classifiers, study_proposals
-from evgram.training.sources import fit_sources
+from evgram.training.sources import UNSEEN_SHARE, fit_sources
 from evgram.training.stacked import fit_stacked, hierarchies
 from evgram.training.tuning import tune
 
@@ -69,7 +70,8 @@ def _train_parser(
 
     reads = () if deep else fitted.spoke  # out of fold, a classifier only spoils DINOv2's evidence
     proposed, features, y, fold = study_proposals(dataset, held_out, fitted.shares, reads, each)
-    grammar, classifier = learn(classes, fitted.observations + proposed), None
+    grammar = _against_unseen(learn(classes, fitted.observations + proposed), fitted.shares)
+    classifier = None
     held_out = [model.with_grammar(grammar) for model in held_out]
     if reads:
         classifier, by_fold = fit_classifiers(features, y, fold, reads, len(classes), each)
@@ -77,6 +79,19 @@ def _train_parser(
     model = Model(grammar, fitted.sources, discounts, classifier, dataset.name, dataset.licence)
     observations = list(zip(fitted.observations, proposed, strict=True))
     return Trained(model, held_out, fitted.shares, observations)
+
+
+def _against_unseen(grammar: Grammar, shares: Floats) -> Grammar:
+    """A class with no example has no rule against it, and could fill the seam between two others.
+
+    So each of its objects gets a cost, which a new source can still outweigh.
+    """
+    frame = grammar.classes.frame
+    seen = tuple(name for name, share in zip(frame, shares, strict=True) if share > UNSEEN_SHARE)
+    if len(seen) == len(frame):
+        return grammar
+    rule = Rule("scene", (), "class", Mass(frame, {seen: 1 - 1e-6, frame: 1e-6}))
+    return replace(grammar, learned=(*grammar.learned, rule))
 
 
 def _with_baselines(base: Trained, dataset: Dataset, each: stages.Each) -> Model:

@@ -30,6 +30,7 @@ from evgram.training.svm import fit_svms
 
 VOCABULARY_FRAMES = 40
 MAX_SAMPLES = 120_000
+UNSEEN_SHARE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def fit_sources(
     spoke = tuple(name for name in names if np.ptp(table[name], axis=1).max() > 1e-3)
     discounts = fit_discounts({name: table[name] for name in spoke}, y, weight)
     # A class that was never seen keeps a trace of plausibility, so that a new source can raise it.
-    frequency = Frequency(shares := np.maximum(pixels / pixels.sum(), 1e-9))
+    frequency = Frequency(shares := np.maximum(pixels / pixels.sum(), UNSEEN_SHARE))
     return Fitted(
         (*sources.values(), frequency),
         [(*fold.values(), frequency) for fold in held_out],
