@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +80,19 @@ class Annealing:
             yield list(BONDS)[turn], float(temperature)
 
 
+class Sweep(NamedTuple):
+    """Where a chain stands after one sweep, or at its start."""
+
+    move: str  # a key of `BONDS`, or "start"
+    temperature: float
+    energy: float
+    labels: Ints  # (nodes,)
+    objects: Ints  # (nodes,) numbered from 0
+
+
+Watch = Callable[[Sweep], None]  # it may raise an exception to stop the search
+
+
 class Chain:
     """A Markov chain on the parse graphs of `graph`. It starts from these labels, with no joins.
 
@@ -127,14 +140,20 @@ class Chain:
             energy += object_cost(self.graph, self.state, self.rules, everything)
         return energy
 
-    def anneal(self, annealing: Annealing) -> tuple[Ints, Ints, list[float]]:
+    def anneal(
+        self, annealing: Annealing, watch: Watch | None = None
+    ) -> tuple[Ints, Ints, list[float]]:
         """Run a schedule. Return the best labels and objects that were met, and the energies."""
-        energies = [self.energy()]
-        lowest, label, owner = energies[0], self.state.label.copy(), self.state.owner.copy()
-        for move, temperature in annealing.steps():
-            self.sweep(move, temperature)
+        energies, lowest = [], np.inf
+        label, owner = self.state.label, self.state.owner
+        for move, temperature in [("start", annealing.hot), *annealing.steps()]:
+            if move in BONDS:
+                self.sweep(move, temperature)
             energies.append(self.energy())
-            if energies[-1] < lowest:
+            if watch:
+                objects = self.graph.components(self.state.owner)
+                watch(Sweep(move, temperature, energies[-1], self.state.label.copy(), objects))
+            if energies[-1] < lowest or move == "start":
                 lowest, label, owner = (
                     energies[-1],
                     self.state.label.copy(),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evgram.grammar.annealing import Annealing, Chain, ConflictChain
+from evgram.grammar.annealing import Annealing, Chain, ConflictChain, Sweep, Watch
 from evgram.grammar.graph import first_of
 from evgram.grammar.parse_graph import MAX_EXACT_SEGMENTS, ParseGraph, Problem
 from evgram.scene import Ints
@@ -12,7 +12,9 @@ from evgram.scene import Ints
 FEW_SEGMENTS = 200  # up to this many, every rule is priced at every move of a segment
 
 
-def propose(problem: Problem, annealing: Annealing) -> tuple[Ints, Ints, list[float]]:
+def propose(
+    problem: Problem, annealing: Annealing, watch: Watch | None = None
+) -> tuple[Ints, Ints, list[float]]:
     """Anneal under the segment rules alone, from each segment's own best class.
 
     Returns each segment's class and object, and the energy after each sweep. Things that touch
@@ -21,17 +23,21 @@ def propose(problem: Problem, annealing: Annealing) -> tuple[Ints, Ints, list[fl
     label = problem.graph.unary.argmin(axis=1)
     stuff = np.zeros(len(problem.frame), bool)
     chain = Chain(problem.graph, stuff, problem.rules, label, annealing.seed, object_rules=False)
-    return chain.anneal(annealing)
+    return chain.anneal(annealing, watch)
 
 
 def search(
-    problem: Problem, annealing: Annealing | None = None, f: int | None = 15
+    problem: Problem,
+    annealing: Annealing | None = None,
+    f: int | None = 15,
+    watch: Watch | None = None,
 ) -> tuple[ParseGraph, list[float]]:
     """The best parse graph that annealing finds, and the criterion after each of the last sweeps.
 
     Shapes and relations cost a pass over each object that a move changes. So in a large scene the
     segment rules settle first; then parts of about 13 segments move under all the rules, in a run
-    a quarter as long. `f` is the focal limit of the criterion `conflict`.
+    a quarter as long. `f` is the focal limit of the criterion `conflict`. `watch` is shown each
+    segment's class and object after every sweep of both runs.
     """
     annealing = annealing or Annealing()
     graph = problem.graph
@@ -50,11 +56,16 @@ def search(
         chain: Chain = ConflictChain(graph, problem.rules, weight, annealing.seed)
     else:
         if len(parts) > FEW_SEGMENTS:
-            label, objects, _ = propose(problem, annealing)
+            label, objects, _ = propose(problem, annealing, watch)
             parts = graph.parts(objects, rounds=2)[-1]
             graph, label = graph.coarsen(parts), first_of(parts, label)
             annealing = replace(annealing, sweeps=max(1, annealing.sweeps // 4))
         things = problem.grammar.classes.things
         chain = Chain(graph, things, problem.rules, label, annealing.seed)
-    _, objects, energies = chain.anneal(annealing)
+
+    def by_segment(sweep: Sweep) -> None:
+        if watch:
+            watch(sweep._replace(labels=sweep.labels[parts], objects=sweep.objects[parts]))
+
+    _, objects, energies = chain.anneal(annealing, by_segment if watch else None)
     return ParseGraph(problem, objects[parts]), energies

@@ -18,7 +18,7 @@ from evgram.training.map import fit_map
 from evgram.training.objects import fit_classifiers, study_proposals
 from evgram.training.sources import UNSEEN_SHARE, fit_sources
 from evgram.training.stacked import fit_stacked, hierarchies
-from evgram.training.tuning import tune
+from evgram.training.tuning import tune, tuned
 
 MIN_FRAMES = 3  # one for each fold
 
@@ -32,9 +32,17 @@ class Trained:
 
 
 def train(
-    dataset: Dataset, sources: str, jobs: int, progress: bool, backbone: str | Path | None = None
+    dataset: Dataset,
+    sources: str,
+    jobs: int,
+    progress: bool,
+    backbone: str | Path | None = None,
+    baselines: bool = True,
 ) -> Trained:
-    """See `Model.fit`. The map comes last, so the rest of a model does not depend on it."""
+    """See `Model.fit`. The map comes last, so the rest of a model does not depend on it.
+
+    Without `baselines` there is no stacked machine, and only the evidential grammar is tuned.
+    """
     if sources not in SOURCE_SETS:
         raise ValueError(f"Unknown set of sources {sources!r}. Choose from {list(SOURCE_SETS)}.")
     if backbone and sources != DEEP:
@@ -42,7 +50,10 @@ def train(
     each = stages.runner(jobs, progress)
     unmapped = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
     base = _train_parser(unmapped, sources, each, backbone or BACKBONE)
-    model = _with_baselines(base, unmapped, each)
+    if baselines:
+        model = _with_baselines(base, unmapped, each)
+    else:
+        model = tuned(base.model, unmapped, base.held_out, each)
     if sources != "paper":
         source = fit_map(dataset, base.held_out, base.shares, each)
         model = replace(model, map=source, discounts={**model.discounts, MAP: Discount(1)})

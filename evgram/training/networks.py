@@ -13,6 +13,7 @@ from evgram.sources.perceptron import Perceptrons, standardise
 from evgram.stages import Each, cached
 
 PENALTY = 1.0
+MAX_PASSES = 20
 
 
 def fit_networks(
@@ -28,11 +29,16 @@ def fit_networks(
     """One network for each mask of `rows`. A step sees 256 samples."""
     mean, spread = moments(features)
     jobs = [
-        (features, mean, spread, y, mask, classes, seed, units, steps)
+        (features, mean, spread, y, mask, classes, seed, units, min(steps, _enough(mask)))
         for seed, mask in enumerate(rows)
     ]
     hidden, output = map(np.array, zip(*each(lambda job: _network(*job), jobs, title), strict=True))
     return Perceptrons(mean, spread, hidden, output)
+
+
+def _enough(rows: Ints) -> int:
+    """The steps after which a few frames' samples have nothing more to teach."""
+    return max(MAX_PASSES * np.count_nonzero(rows) // 256, 48)
 
 
 def moments(features: Floats) -> tuple[Floats, Floats]:

@@ -47,6 +47,12 @@ def tune(
     return {method: grid[int(scores[method].argmax())] for method, grid in grids.items()}
 
 
+def tuned(model: Model, dataset: Dataset, held_out: Sequence[Model], each: Each) -> Model:
+    """The model with the best weights for its evidential grammar."""
+    weights = tune(dataset, held_out, each, {"evidential": WEIGHTS})["evidential"]
+    return model.with_grammar(replace(model.grammar, weights=weights))
+
+
 def _try(entry: Entry, model: Model, grids: Mapping[str, Sequence[Any]]) -> dict[str, Floats]:
     """For each method, a confusion matrix for each setting."""
     segments, matrices = Segments.of(entry.read()), {}
