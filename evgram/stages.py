@@ -19,7 +19,8 @@ Each = Callable[
     [Callable[[Any], Any], Sequence[Any], str], Iterator[Any]
 ]  # `each`, with its jobs set
 
-CACHE_LIMIT = "4G"
+SHELVES = {"stages": "4G", "experiments": "1G"}  # apart, so that frames never crowd out results
+SHOWING = {"probes", "viz", "widgets", "workbench", "cli"}  # packages that no result depends on
 
 
 def cache_folder() -> Path:
@@ -27,8 +28,8 @@ def cache_folder() -> Path:
     return Path(folder).expanduser().resolve()
 
 
-def _memory() -> joblib.Memory:
-    return joblib.Memory(cache_folder() / "stages", compress=1, verbose=0)
+def _memory(shelf: str) -> joblib.Memory:
+    return joblib.Memory(cache_folder() / shelf, compress=1, verbose=0)
 
 
 def cached(*uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -46,9 +47,9 @@ def cached(*uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
-def recall(compute: Callable[[], T], *key: Any) -> T:
+def recall(compute: Callable[[], T], *key: Any, shelf: str = "stages") -> T:
     """The result that is on disk under this key, or else a new one, which is then kept."""
-    return _memory().cache(_run, ignore=["compute"])(compute, joblib.hash(key))
+    return _memory(shelf).cache(_run, ignore=["compute"])(compute, joblib.hash(key))
 
 
 def _run(compute: Callable[[], T], key: str) -> T:
@@ -62,7 +63,7 @@ def version(*uses: Any) -> str:
     def source(used: Any) -> list[bytes]:
         path = Path(inspect.getfile(used))
         files = sorted(path.parent.rglob("*.py")) if hasattr(used, "__path__") else [path]
-        return [file.read_bytes() for file in files]
+        return [file.read_bytes() for file in files if file.parent.name not in SHOWING]
 
     return joblib.hash([getattr(used, "__version__", None) or source(used) for used in uses])
 
@@ -80,7 +81,8 @@ def each(
 ) -> Iterator[T]:
     """Map over items, in order, on `jobs` processes (-1: one a core). A title shows progress."""
     jobs = max(1, min(joblib.effective_n_jobs(jobs), len(items)))
-    _memory().reduce_size(bytes_limit=CACHE_LIMIT)  # drops what was used longest ago
+    for shelf, limit in SHELVES.items():
+        _memory(shelf).reduce_size(bytes_limit=limit)  # drops what was used longest ago
     tasks = (joblib.delayed(_work)(function, item, cache_folder(), os.getpid()) for item in items)
     results = joblib.Parallel(jobs, return_as="generator")(tasks)
     yield from tqdm(results, title, len(items), leave=False, disable=None if title else True)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import overload
 
 import numpy as np
@@ -33,6 +34,14 @@ class Dataset:
     model: str = "kitti2015"  # the shipped model that suits these scenes
     licence: str = ""  # carried by the models that are trained on it
 
+    @classmethod
+    def of(
+        cls, scenes: Iterable[Scene], classes: Classes | None = None, name: str = "your scenes"
+    ) -> Dataset:
+        """Scenes that are in memory. Their true labels, if any, are indices into `classes`."""
+        entries = tuple(Entry(scene.name, partial(replace, scene)) for scene in scenes)
+        return cls(name, entries, classes)
+
     @property
     def names(self) -> list[str]:
         return [entry.name for entry in self.entries]
@@ -52,6 +61,12 @@ class Dataset:
             fold[group] = loads[0 if stereo[group] else 1].argmin()
             loads[:, fold[group]] += stereo[group], groups[group]
         return np.array([fold[entry.group] for entry in self.entries])
+
+    def splits(self) -> Iterator[tuple[Dataset, Dataset]]:
+        """For each fold: the frames of the other folds, and its own."""
+        for fold in np.unique(folds := self.folds()):
+            rest, own = (np.flatnonzero(x) for x in (folds != fold, folds == fold))
+            yield self.subset(rest), self.subset(own)
 
     def subset(self, frames: Ints | list[int]) -> Dataset:
         """The frames at these positions."""

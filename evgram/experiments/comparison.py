@@ -67,6 +67,11 @@ class Comparison:
         scores = self.scores()["IoU"]
         return scores["after"] - scores["before"]
 
+    def accuracy(self) -> tuple[float, float]:
+        """The percentage of the pixels that are right, before and after."""
+        before, after = (self.counts.sum(axis).trace() / self.counts.sum() for axis in (2, 1))
+        return 100 * float(before), 100 * float(after)
+
     def confusion_difference(self) -> pd.DataFrame:
         """Pixels after minus before, with a row for each true class and a column for each label."""
         import pandas as pd

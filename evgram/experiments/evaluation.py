@@ -16,7 +16,7 @@ from evgram.grammar import Annealing
 from evgram.model import Method, Model
 from evgram.scene import Classes, Scene, Segments
 from evgram.sources.fusion import gather
-from evgram.stages import each
+from evgram.stages import runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +56,8 @@ def compare(
     classes, *others = (variant.model.classes for variant in variants.values())
     if any(other != classes for other in others):
         raise ValueError("The models that are compared must have the same classes.")
-    scored, title = Scored.of(dataset.classes, classes), "Scoring" if progress else None
-    frames = list(each(lambda e: _score(e.read(), variants, scored), dataset.entries, title, jobs))
+    scored, each = Scored.of(dataset.classes, classes), runner(jobs, progress)
+    frames = list(each(lambda e: _score(e.read(), variants, scored), dataset.entries, "Scoring"))
     counts = {key: np.array([[one[key] for one in row] for row in frames]) for key in frames[0][0]}
     stretches = [entry.stretch or entry.group or entry.name for entry in dataset.entries]
     return Evaluation(scored.names, scored.things, list(variants), dataset.names, stretches, counts)

@@ -16,7 +16,7 @@ from evgram.scene import Ints
 if TYPE_CHECKING:
     import pandas as pd
 
-RESAMPLES, MIN_STRETCHES = 1000, 5
+RESAMPLES, MIN_STRETCHES, BOOTSTRAP_SEED = 1000, 5, 0
 DOUBTS = "ignorance", "conflict", "softmax"
 ALL = "all"  # in the column `class`, for a measure of every class
 
@@ -119,7 +119,7 @@ class Evaluation:
     def _resampled(self, method: str) -> Measures:
         """On the frames as they are, and then on each resample."""
         names, stretch = np.unique(self.stretches, return_inverse=True)
-        count, rng = len(names), np.random.default_rng(0)
+        count, rng = len(names), np.random.default_rng(BOOTSTRAP_SEED)
         drawn = rng.multinomial(count, np.ones(count) / count, RESAMPLES * (count >= MIN_STRETCHES))
         return self._measures(method, np.vstack([np.ones(count, int), drawn])[:, stretch])
 

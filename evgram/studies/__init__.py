@@ -3,7 +3,8 @@
 from evgram.studies.ablations import ablate
 from evgram.studies.benchmark import cross_validate
 from evgram.studies.claims import check_claims
-from evgram.studies.maps import MapStudy, study_folds, study_maps
+from evgram.studies.map_results import MapStudy
+from evgram.studies.maps import study_folds, study_maps
 
 __all__ = [
     "MapStudy",

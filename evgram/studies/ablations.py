@@ -1,6 +1,7 @@
 """What each source, each kind of rule and each setting is worth."""
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from evgram.model import Model
 from evgram.studies.benchmark import ALONE, OURS
 from evgram.studies.criteria import compare_criteria
 from evgram.studies.folds import Fold, Folds
+from evgram.studies.keys import recall
 
 LIMITS, SWEEPS = (2, 3, 5, 10, 30), (5, 10, 20, 160)
 RULES = {
@@ -39,9 +41,10 @@ def ablate(
         for name in found.methods
         if name not in (OURS, ALONE)
     ).reset_index(drop=True)
-    crops = pd.concat(
-        compare_criteria(fold.model, fold.test[::step], jobs, progress) for fold in folds.folds
-    ).reset_index(drop=True)
+    runs = (partial(compare_criteria, f.model, f.test[::step], jobs, progress) for f in folds.folds)
+    crops = recall(
+        lambda: pd.concat([run() for run in runs], ignore_index=True), folds.key, "crops", step
+    )
     table = found.table().T
     shown = table.filter(["mean IoU", "mean class accuracy", "PQ of car", "milliseconds"])
     change = gains[gains.measure == "mean IoU"].set_index("method")[["value", "low", "high"]]

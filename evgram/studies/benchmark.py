@@ -34,7 +34,9 @@ def cross_validate(
         for over in overs
         for measure in ("mean IoU", "mean class accuracy", "mean accuracy of things")
     )
-    tables = found.tables() | {
+    tables = {
+        "abstention": found.abstention(),
+        "label_sets": found.label_sets(),
         "scores": pd.concat(
             [x.scores().assign(frames=name) for name, x in parts.items()], ignore_index=True
         ),

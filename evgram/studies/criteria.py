@@ -13,7 +13,7 @@ from evgram.grammar.graph import Graph
 from evgram.model import Model
 from evgram.scene import Scene, Segments
 from evgram.scene.segments import MAX_PIXELS, sum_by
-from evgram.stages import each
+from evgram.stages import runner
 
 SIDE = 32  # pixels
 CRITERIA: tuple[Any, ...] = "bound", "conflict"
@@ -23,8 +23,8 @@ def compare_criteria(
     model: Model, dataset: Dataset, jobs: int = -1, progress: bool = True
 ) -> pd.DataFrame:
     """A row for each frame. The criterion `conflict` is too costly for whole ones."""
-    title = "Crops" if progress else None
-    return pd.DataFrame(each(lambda e: _compare(model, e.read()), dataset.entries, title, jobs))
+    each = runner(jobs, progress)
+    return pd.DataFrame(each(lambda e: _compare(model, e.read()), dataset.entries, "Crops"))
 
 
 def _compare(model: Model, scene: Scene) -> dict[str, Any]:

@@ -4,29 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial, reduce
+from dataclasses import dataclass
+from functools import partial, reduce
 
-import cv2
-import joblib
-import numpy as np
-import shapely
-import skimage
-import sklearn
-
-import evgram
 from evgram import stages
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
 from evgram.grammar.classifier import CLASSIFIER
-from evgram.maps import StreetMap
 from evgram.model import SHIPPED, Model
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
+from evgram.studies.keys import key_of, recall
 from evgram.training import Trained, train
-from evgram.training.tuning import GRIDS, tune
+from evgram.training.tuning import tuned
 
 MIN_FRAMES = 5  # so that any two folds have enough to train on
-_CODE = stages.version(evgram, cv2, skimage, sklearn)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +47,11 @@ class Folds:
         if len(dataset) < MIN_FRAMES:
             raise ValueError(f"{dataset.name} has {len(dataset)} frames; folds need {MIN_FRAMES}.")
         backbone = load_backbone(BACKBONE).fingerprint if sources == DEEP else None
-        frames = list(stages.runner(jobs, progress)(_fingerprint, dataset.entries, "Reading"))
-        key = joblib.hash([_CODE, sources, backbone, dataset.classes.members, frames])
-        numbers, folds = dataset.folds(), []
-        for k in np.unique(numbers).tolist():
-            rest, test = (dataset.subset(np.flatnonzero(x)) for x in (numbers != k, numbers == k))
-            fitted = stages.recall(partial(_train, rest, sources, jobs, progress), key, k)
-            folds.append(Fold(*fitted, test))
+        key = f"{key_of(dataset, stages.runner(jobs, progress))} {sources} {backbone}"
+        folds = [
+            Fold(*recall(partial(_train, rest, sources, jobs, progress), key, k), test)
+            for k, (rest, test) in enumerate(dataset.splits())
+        ]
         return cls(folds, key, jobs, progress)
 
     def score(
@@ -80,7 +69,7 @@ class Folds:
             ways, test = variants(fold), fold.test.subset(frames)
             if frames:
                 run = partial(compare, ways, test, self.jobs, self.progress)
-                parts.append(stages.recall(run, self.key, list(ways), test.names, shipped))
+                parts.append(recall(run, self.key, list(ways), test.names, shipped))
         return reduce(operator.add, parts)
 
 
@@ -89,20 +78,5 @@ def _train(dataset: Dataset, sources: str, jobs: int, progress: bool) -> tuple[T
     if trained.model.classifier is None:
         return trained, trained.model
     held_out = [model.without(CLASSIFIER) for model in trained.held_out]
-    grid = {"evidential": GRIDS["evidential"]}
-    weights = tune(dataset, held_out, stages.runner(jobs, progress), grid)["evidential"]
-    alone = trained.model.with_grammar(replace(trained.model.grammar, weights=weights))
+    alone = tuned(trained.model, dataset, held_out, stages.runner(jobs, progress))
     return trained, alone.without(CLASSIFIER)
-
-
-def _fingerprint(entry: Entry) -> str:
-    scene = entry.read()
-    marks = entry.name, entry.group, entry.stereo, entry.stretch
-    return joblib.hash([marks, replace(scene, map=None), _map_fingerprint(scene.map)])
-
-
-@lru_cache(maxsize=4)
-def _map_fingerprint(of: StreetMap | None) -> str:
-    if of is None:
-        return ""
-    return joblib.hash([b"".join(shapely.to_wkb(of.shapes)), of.layers, of.kinds, of.heights])

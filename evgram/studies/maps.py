@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -22,11 +19,12 @@ from evgram.model import Model
 from evgram.scene import Scene, Segments
 from evgram.scene.scene import resample
 from evgram.sources.map import MAP
+from evgram.studies.keys import key_of, recall
+from evgram.studies.map_results import OURS, SOUND, MapStudy, Results
 from evgram.training import train
 from evgram.training.sources import truth
 from evgram.training.zhou import fit_integrations
 
-SOUND, OURS = "none", "map source"
 BLIND = "no depth"
 
 Fault = Callable[[Scene, Scene, np.random.Generator], Scene]  # of a scene, given one from elsewhere
@@ -39,52 +37,6 @@ FAULTS: dict[str, Fault] = {
     "half the buildings": lambda scene, _, rng: faults.thinned(scene, 0.5, rng),
     BLIND: lambda scene, *_: scene.without_depth(),
 }
-
-Results = dict[tuple[str, str], Comparison]  # by method and fault
-
-
-@dataclass(frozen=True, eq=False)
-class MapStudy:
-    """For each frame, each method with the map beside its own control with none."""
-
-    frames: Mapping[str, Results]
-    priors: Mapping[str, MaxEntropy] = field(default_factory=dict)  # by solver
-    distances: pd.DataFrame = field(default_factory=pd.DataFrame)  # (frames, solvers)
-
-    def pooled(
-        self, method: str = OURS, fault: str = SOUND, frames: Sequence[str] | None = None
-    ) -> Comparison:
-        """The sum over these frames, or over all that were tried with this fault."""
-        chosen = (self.frames[name] for name in (self.frames if frames is None else frames))
-        return reduce(operator.add, (r[method, fault] for r in chosen if (method, fault) in r))
-
-    def by_fault(self) -> pd.DataFrame:
-        """The gain in mean IoU, with a row for each fault and a column for each method."""
-        keys = dict.fromkeys(key for results in self.frames.values() for key in results)
-        gains = pd.Series({key: self.pooled(*key).gain()["mean"] for key in keys})
-        return gains.unstack(0, sort=False)
-
-    def by_group(self, method: str = OURS) -> pd.DataFrame:
-        """The gain in IoU on urban and on residential frames, and on each sequence."""
-        groups: dict[str, list[str]] = {"urban": [], "residential": []}
-        for name, results in self.frames.items():
-            groups["residential" if results[method, SOUND].residential else "urban"].append(name)
-            groups.setdefault(name.rpartition("_")[0], []).append(name)
-        rows = {
-            group: {"frames": len(names), **self.pooled(method, SOUND, names).gain()}
-            for group, names in groups.items()
-            if names
-        }
-        return pd.DataFrame.from_dict(rows, "index")
-
-    def solvers(self) -> pd.DataFrame:
-        """Each solver's training loss as it goes, and its prior's distance from the truth."""
-        steps = {f"loss after {n}": n for n in (10, 30, 100)}
-        losses = {
-            name: {title: fit.losses[:n][-1] for title, n in steps.items()}
-            for name, fit in self.priors.items()
-        }
-        return pd.DataFrame(losses).T.assign(distance=self.distances.mean())
 
 
 def study_maps(
@@ -100,10 +52,16 @@ def study_maps(
 
     `elsewhere` lends the maps of another town. Faults are tried on every `fault_step`th frame.
     """
-    trained, each = train(training, "default", jobs, progress), stages.runner(jobs, progress)
-    integrations, priors = None, dict[str, MaxEntropy]()
-    if zhou:
-        integrations, priors = fit_integrations(training, trained.held_out, trained.shares, each)
+    each = stages.runner(jobs, progress)
+    keys = {dataset: key_of(dataset, each) for dataset in {training, test, elsewhere}}
+
+    def fit() -> tuple[Model, Integrations | None, dict[str, MaxEntropy]]:
+        trained = train(training, "default", jobs, progress, baselines=False)
+        if not zhou:
+            return trained.model, None, {}
+        return trained.model, *fit_integrations(training, trained.held_out, trained.shares, each)
+
+    model, integrations, priors = recall(fit, "maps", keys[training], zhou)
 
     def score(job: tuple[int, Entry]) -> tuple[Results, dict[str, float]]:
         rng, scene = np.random.default_rng(job[0]), job[1].read()
@@ -111,20 +69,23 @@ def study_maps(
         names = list(FAULTS) if job[0] % fault_step == 0 else [SOUND]
         views = {name: FAULTS[name](scene, other, rng) for name in names}
         blind = {BLIND: views.pop(BLIND)} if BLIND in views else {}
-        results = (x for v in (views, blind) if v for x in _compare(trained.model, integrations, v))
-        return dict(results), _distances(priors, scene, trained.model) if priors else {}
+        results = (x for v in (views, blind) if v for x in _compare(model, integrations, v))
+        return dict(results), _distances(priors, scene, model) if priors else {}
 
-    results, distances = zip(*each(score, list(enumerate(test.entries)), "Scoring"), strict=True)
+    key = keys[training], keys[test], keys[elsewhere], zhou, fault_step
+    scored = recall(lambda: list(each(score, list(enumerate(test.entries)), "Scoring")), *key)
+    results, distances = zip(*scored, strict=True)
     frames = dict(zip(test.names, results, strict=True))
     return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names))
 
 
-def study_folds(dataset: Dataset, fault_step: int = 6, jobs: int = -1) -> MapStudy:
+def study_folds(
+    dataset: Dataset, fault_step: int = 6, jobs: int = -1, progress: bool = True
+) -> MapStudy:
     """Our source alone, on each fold in turn. The other folds train it, and lend the wrong maps."""
     frames: dict[str, Results] = {}
-    for fold in np.unique(folds := dataset.folds()):
-        rest, test = (dataset.subset(np.flatnonzero(x)) for x in (folds != fold, folds == fold))
-        frames |= study_maps(rest, test, rest, False, fault_step, jobs).frames
+    for rest, test in dataset.splits():
+        frames |= study_maps(rest, test, rest, False, fault_step, jobs, progress).frames
     return MapStudy(dict(sorted(frames.items())))
 
 
