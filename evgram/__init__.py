@@ -20,7 +20,7 @@ from evgram.belief import (
 )
 
 if TYPE_CHECKING:
-    from evgram import datasets, viz
+    from evgram import datasets, probes, viz, widgets, workbench
     from evgram.belief.classifier import EvidentialClassifier
     from evgram.model import Model
 
@@ -41,7 +41,10 @@ __all__ = [
     "estimate",
     "fit_reliability",
     "generalised_bayes",
+    "probes",
     "viz",
+    "widgets",
+    "workbench",
 ]
 
 _HOMES = {"Model": "evgram.model", "EvidentialClassifier": "evgram.belief.classifier"}
@@ -51,6 +54,6 @@ def __getattr__(name: str) -> Any:
     """Load the heavy layers on first use, so that belief functions alone import quickly."""
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
-    if name in ("datasets", "viz"):
+    if name in ("datasets", "probes", "viz", "widgets", "workbench"):
         return import_module(f"evgram.{name}")
     raise AttributeError(f"module 'evgram' has no attribute {name!r}")

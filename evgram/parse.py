@@ -153,6 +153,12 @@ class Parse:
         picture.flags.writeable = False
         return picture
 
+    def require_graph(self) -> ParseGraph:
+        """`graph`, or an error that says why there is none."""
+        if self.graph is None:
+            raise ValueError("This parse has no parse graph. Use the method 'evidential'.")
+        return self.graph
+
     def table(self) -> pd.DataFrame:
         """One row an object: class, pixels and, from a parse graph, its subclass and shape."""
         import pandas as pd

@@ -38,7 +38,7 @@ def fit_networks(
 
 def _enough(rows: Ints) -> int:
     """The steps after which a few frames' samples have nothing more to teach."""
-    return max(MAX_PASSES * np.count_nonzero(rows) // 256, 48)
+    return max(MAX_PASSES * int(np.count_nonzero(rows)) // 256, 48)
 
 
 def moments(features: Floats) -> tuple[Floats, Floats]:

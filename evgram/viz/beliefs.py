@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 from scipy.sparse.csgraph import shortest_path
 
-from evgram.belief import Floats, Mass, MassBatch, Network
+from evgram.belief import Floats, Mass, MassBatch, Network, ProductFrame
 from evgram.belief.display import MAX_ROWS, shorten
-from evgram.belief.frame import check_same
+from evgram.belief.frame import Subset, check_same
 from evgram.belief.views import alone
 from evgram.viz.picture import Chart
 
@@ -123,3 +124,21 @@ def _lay_out(links: Floats) -> Floats:
         pull = weight * far / np.maximum(apart, 1e-9)
         places = spread @ (pull.sum(axis=1)[:, None] * places - pull @ places)
     return places @ np.linalg.eigh(places.T @ places)[1][:, ::-1]  # the long way lies across
+
+
+def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Chart:
+    """Sets of pairs as grids: the first variable runs across, and the second down."""
+    if len(frame.variables) != 2:
+        raise ValueError(f"A grid shows two variables, not {len(frame.variables)}.")
+    (across, columns), (down, rows) = frame.variables.items()
+    figure = Chart((3.2 * len(subsets), 1.1 + 0.55 * len(rows)), dpi=100, layout="constrained")
+    axes = figure.subplots(1, len(subsets), squeeze=False)[0]
+    for ax, (title, subset) in zip(axes, subsets.items(), strict=True):
+        members = set(frame.members(frame.bits(subset)))
+        inside = [[(x, y) in members for x in columns] for y in rows]
+        ax.pcolor(inside, cmap=ListedColormap(["0.92", "C0"]), clim=(0, 1), ec="white", lw=3)
+        ax.set_xticks(np.arange(len(columns)) + 0.5, map(str, columns), parse_math=False)
+        ax.set_yticks(np.arange(len(rows)) + 0.5, map(str, rows), parse_math=False)
+        ax.set(xlabel=across, ylabel=down, ylim=(len(rows), 0), frame_on=False)
+        ax.set_title(title, loc="left", fontsize=11, parse_math=False)
+    return figure

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
-from matplotlib.colors import to_rgb
-from matplotlib.patches import Patch
 from shapely.plotting import patch_from_polygon
 
 from evgram.belief import Floats
 from evgram.maps import LAYERS, StreetMap, Track, blurred
 from evgram.maps.plan import Plan
-from evgram.maps.projection import grid_of
+from evgram.maps.projection import SAMPLES, grid_of
 from evgram.maps.streetmap import CREDIT
-from evgram.scene import VOID, Pose, Scene
+from evgram.scene import Pose, Scene
 from evgram.scene.scene import resample
+from evgram.viz.palette import HEAT, Pixels, add_key, changes, rgb, thin
 from evgram.viz.picture import Chart, Picture
-from evgram.viz.plots import panels, thin
+from evgram.viz.plots import heat, panels
 
 if TYPE_CHECKING:
     import folium
@@ -34,7 +35,6 @@ COLOURS = {
 }
 MARKS = {"view": "#2a78c2", "position (95%)": "#111111"}
 TRACK = "#008f8f"
-CHANGES = {"corrected": "#2a9d3f", "spoiled": "#d7263d", "still wrong": "#f0b400"}
 SIGHT = 50.0  # metres: the length of the view cone
 
 
@@ -48,22 +48,41 @@ def plot_map(parse: Parse) -> Picture:
         "The plausibility of a building by the map, against that of its best class",
         "A building that the map lacks (red), or that is gone (blue)",
     ]
-    figure, axes = panels(titles, parse, legend=False)
-    scene, image = sighting.view.segments.scene, thin(parse.scene.image) / 255
-    palette = np.array([to_rgb(COLOURS[layer]) for layer in LAYERS[1:]])
+    figure, axes = panels(titles, parse.scene.shape, key=True)
+    scene, image = sighting.view.segments.scene, thin(parse.scene.image)
     for pose in parse.scene.pose, sighting.pose:
         assert pose is not None
         layers = blurred(sighting.plan.areas, pose, sighting.view.camera, grid_of(scene.shape, 3))
-        layers = 0.5 * resample(layers, image.shape[:2])[..., 1:]
-        next(axes).imshow(image * (1 - layers.sum(axis=2, keepdims=True)) + layers @ palette)
+        next(axes).imshow(_overlay(image, layers))
     building = parse.sources["map"].contour()[:, parse.classes.frame.index("building")]
-    shown = (parse.paint(building), "viridis", 0), (parse.disagreement, "coolwarm", -1)
-    for ax, (values, colours, low) in zip(axes, shown, strict=True):
-        drawn = ax.imshow(thin(values), colours, vmin=low, vmax=1)
+    shown = (parse.paint(building), HEAT, 0), (parse.disagreement, "coolwarm", -1)
+    for ax, scale in zip(axes, shown, strict=True):
+        heat(ax, *scale)
         ax.imshow(image.mean(axis=2), "gray", alpha=0.3)
-        figure.colorbar(drawn, cax=ax.inset_axes((1.008, 0, 0.012, 1)), ticks=[low, 1])
-    _key(figure, COLOURS, CREDIT)
+    add_key(figure, COLOURS, title=CREDIT)
     return figure
+
+
+def plot_projection(scene: Scene, spreads: Sequence[float] = (0, 2)) -> Picture:
+    """The map over the image, with this standard deviation of the position, in metres."""
+    (street_map, pose, _), camera = _marks(scene), scene.camera
+    assert camera is not None
+    titles = [f"The position is known to {s:g} m" if s else "The pose is exact" for s in spreads]
+    figure, axes = panels(titles, scene.shape, key=True)
+    pixels = grid_of(scene.shape, max(scene.shape) // 400 + 1)
+    for ax, spread in zip(axes, spreads, strict=True):
+        doubted = replace(pose, covariance=((spread**2, 0, 0), (0, spread**2, 0), (0, 0, 0)))
+        layers = blurred(street_map, doubted, camera, pixels, SAMPLES if spread else 1)
+        ax.imshow(_overlay(thin(scene.image), layers))
+    add_key(figure, COLOURS, title=CREDIT)
+    return figure
+
+
+def _overlay(image: Pixels, layers: Floats) -> Floats:
+    """The image, under the colours of each pixel's shares of `LAYERS`."""
+    layers = 0.5 * resample(layers, image.shape[:2])[..., 1:]
+    colours = layers @ rgb(*map(COLOURS.get, LAYERS[1:]))
+    return (image * (1 - layers.sum(axis=2, keepdims=True)) + colours).clip(0, 255) / 255
 
 
 def plot_changes(before: Parse, after: Parse) -> Picture:
@@ -77,21 +96,12 @@ def plot_changes(before: Parse, after: Parse) -> Picture:
     titles.append(
         "Changed" + ": corrected (green), spoiled (red), still wrong (yellow)" * (truth is not None)
     )
-    figure, axes = panels(titles, after)
+    figure, axes = panels(titles, after.scene.shape, after.classes)
     for parse in before, after:
         next(axes).imshow(parse.classes.palette[thin(parse.labels)])
     for parse in before, after:
-        drawn = (ax := next(axes)).imshow(
-            thin(parse.relative_confidence), "viridis", vmin=0, vmax=1
-        )
-    figure.colorbar(drawn, cax=ax.inset_axes((1.008, 0, 0.012, 1)), ticks=[0, 1])
-    kinds, changed = np.full(after.labels.shape, 2), before.labels != after.labels
-    if truth is not None:
-        kinds[after.labels == truth], kinds[before.labels == truth] = 0, 1
-        changed &= truth != VOID
-    grey = 0.4 + 0.6 * after.scene.image.mean(axis=2, keepdims=True) / 255
-    colours = np.array([*map(to_rgb, CHANGES.values())])
-    next(axes).imshow(thin(np.where(changed[..., None], colours[kinds], grey)))
+        heat(next(axes), parse.relative_confidence)
+    next(axes).imshow(thin(changes(after.scene.image, before.labels, after.labels, truth)))
     return figure
 
 
@@ -99,7 +109,7 @@ def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Ch
     """The map within `reach` metres, with the track, view and position. It works offline."""
     street_map, pose, marks = _marks(scene)
     centre = street_map.grid.place(pose)[:2]
-    nearby, figure = street_map.near(centre, reach), Chart((7, 7.4), dpi=100, layout="constrained")
+    nearby, figure = street_map.near(centre, reach), Chart((6, 6.4), dpi=100, layout="constrained")
     ax = figure.add_subplot(aspect=1, xlim=(-reach, reach), ylim=(-reach, reach))
     drawn = [(shape, c, 0.8) for layer, c in COLOURS.items() for shape in nearby[layer].shapes]
     for shape, colour, alpha in drawn + [(marks[name], c, 0.35) for name, c in MARKS.items()]:
@@ -114,7 +124,8 @@ def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Ch
     ax.plot(0, 0, "k.")
     ax.set(xlabel="metres east", ylabel="metres north")
     ax.set_title(scene.name, loc="left", parse_math=False)
-    _key(figure, COLOURS | MARKS | ({} if track is None else {"track": TRACK}), CREDIT, 4)
+    key = COLOURS | MARKS | ({} if track is None else {"track": TRACK})
+    add_key(figure, key, title=CREDIT, ncols=4)
     return figure
 
 
@@ -172,9 +183,3 @@ def _marks(scene: Scene) -> tuple[StreetMap, Pose, dict[str, Any]]:
         scene.pose,
         dict(zip(MARKS, map(shapely.Polygon, (cone, ellipse)), strict=True)),
     )
-
-
-def _key(figure: Picture, colours: dict[str, str], credit: str, columns: int = 8) -> None:
-    patches = [Patch(facecolor=colour, label=name) for name, colour in colours.items()]
-    options: dict[str, Any] = {"ncols": columns, "frameon": False, "title_fontsize": 8}
-    figure.legend(handles=patches, loc="outside lower center", title=credit, **options)

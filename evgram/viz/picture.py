@@ -10,7 +10,7 @@ class Picture(Figure):
 
     def _repr_jpeg_(self) -> bytes:
         buffer = io.BytesIO()
-        self.savefig(buffer, format="jpeg", pil_kwargs={"quality": 90, "subsampling": 0})
+        self.savefig(buffer, format="jpeg", pil_kwargs={"quality": 85, "subsampling": 0})
         return buffer.getvalue()
 
 

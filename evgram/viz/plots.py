@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.scene import Classes, Ints
 from evgram.sources.fusion import FREQUENCY
+from evgram.viz.palette import HEAT, add_key, class_colours, outline, thin, tint
 from evgram.viz.picture import Picture
 
 if TYPE_CHECKING:
     from evgram.parse import Parse
 
-WIDTH = 14.0  # inches
+WIDTH = 12.5  # inches
 
 
 def plot_parse(parse: Parse) -> Picture:
@@ -35,14 +34,13 @@ def plot_parse(parse: Parse) -> Picture:
         "Ignorance: the evidence fits more than one class",
         "Conflict: the sources speak against the label",
     ]
-    figure, axes = panels(titles, parse)
+    figure, axes = panels(titles, parse.scene.shape, parse.classes)
     next(axes).imshow(image)
     next(axes).imshow(_objects(image, thin(parse.objects) - 1, things))
     for labels in parse.local_labels, parse.labels:
-        next(axes).imshow(0.8 * parse.classes.palette[thin(labels)] / 255 + 0.2 * image / 255)
+        next(axes).imshow(tint(image, parse.classes.palette[thin(labels)]))
     for ax, values in zip(axes, (parse.ignorance, parse.conflict), strict=True):
-        shown = ax.imshow(thin(values), vmin=0, vmax=1, cmap="magma")
-        figure.colorbar(shown, cax=ax.inset_axes((1.008, 0, 0.012, 1)), ticks=[0, 0.5, 1])
+        heat(ax, values)
     return figure
 
 
@@ -50,7 +48,7 @@ def plot_sources(parse: Parse) -> Picture:
     """What each source says: stripes of its most plausible classes, white if vacuous."""
     contours = {name: batch.contour() for name, batch in parse.sources.items() if name != FREQUENCY}
     contours["all fused"] = parse.fused.contour()
-    figure, axes = panels(list(contours), parse)
+    figure, axes = panels(list(contours), parse.scene.shape, parse.classes)
     ids = parse.segments.ids
     stripe = (np.indices(ids.shape).sum(axis=0)[..., None] % 48 + 0.5) / 48
     for ax, contour in zip(axes, contours.values(), strict=True):
@@ -62,47 +60,57 @@ def plot_sources(parse: Parse) -> Picture:
     return figure
 
 
-def thin(picture: NDArray) -> NDArray:
-    """No more pixels than a figure can show."""
-    step = -(-max(picture.shape) // 1400)
-    return picture[::step, ::step]
+def plot_images(
+    images: Mapping[str, NDArray[Any]], classes: Classes | None = None, columns: int | None = None
+) -> Picture:
+    """Titled panels of RGB images, of values from 0 to 1, or of labels.
+
+    Labels (uint8) take the colours of `classes`. Other integers are outlined as regions.
+    """
+    labelled = any(x.ndim == 2 and x.dtype == np.uint8 for x in images.values())
+    shape = next(iter(images.values())).shape[:2]
+    figure, axes = panels(list(images), shape, classes if labelled else None, columns)
+    for ax, image in zip(axes, map(thin, images.values()), strict=True):
+        if image.ndim == 3:
+            ax.imshow(image)
+        elif image.dtype == np.uint8 and classes:
+            ax.imshow(classes.palette[image])
+        elif image.dtype.kind in "iu":
+            colours = hsv_to_rgb([(n * 0.618 % 1, 0.25 + n % 3 / 6, 0.9) for n in range(89)])
+            ax.imshow(outline((255 * colours).astype(np.uint8)[image % 89], image, "0.2"))
+        else:
+            heat(ax, image)
+    return figure
+
+
+def heat(ax: Axes, values: Floats, colours: str = HEAT, low: float = 0) -> None:
+    """A map of values from `low` to 1, beside its scale."""
+    shown = ax.imshow(thin(values), colours, vmin=low, vmax=1)
+    ax.figure.colorbar(shown, cax=ax.inset_axes((1.008, 0, 0.012, 1)), ticks=[low, 1])
 
 
 def panels(
-    titles: Sequence[str], parse: Parse, legend: bool = True
+    titles: Sequence[str],
+    shape: tuple[int, ...],
+    classes: Classes | None = None,
+    columns: int | None = None,
+    key: bool = False,
 ) -> tuple[Picture, Iterator[Axes]]:
-    """A grid of titled panels in the image's shape, above the legend of classes."""
-    aspect = parse.scene.shape[0] / parse.scene.shape[1]
-    columns = 2 if aspect < 0.7 else 3
+    """Titled panels in the image's shape, above the legend of classes or room for a `key`."""
+    aspect = shape[0] / shape[1]
+    columns = columns or (2 if aspect < 0.7 else 3)
     rows = -(-len(titles) // columns)
-    height = rows * (0.93 * WIDTH / columns * min(aspect, 2) + 0.35) + 0.3 * (
-        2 + len(parse.classes) // 8
-    )
+    height = rows * (0.95 * WIDTH / columns * min(aspect, 2) + 0.35)
+    height += 0.1 + 0.3 * (1 + len(classes) // 15) if classes else 0.1 + 0.5 * key
     figure = Picture((WIDTH, height), dpi=100, layout="constrained")
     axes = [
         figure.add_subplot(rows, columns, n + 1, xticks=[], yticks=[]) for n in range(len(titles))
     ]
     for ax, title in zip(axes, titles, strict=True):
         ax.set_title(title, loc="left", fontsize=11, parse_math=False)
-    if legend:
-        _legend(figure, parse.classes)
+    if classes:
+        add_key(figure, class_colours(classes))
     return figure, iter(axes)
-
-
-def _legend(figure: Figure, classes: Classes) -> None:
-    patches = [Patch(facecolor="#" + bytes(c.colour).hex(), edgecolor="0.4") for c in classes]
-    columns = min(len(classes), 14)
-    legend = figure.legend(
-        patches,
-        classes.names,
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        columnspacing=1,
-        handlelength=1.2,
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
 
 
 def _objects(image: NDArray[np.uint8], objects: Ints, things: NDArray[np.bool_]) -> Floats:

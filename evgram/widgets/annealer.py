@@ -1,0 +1,206 @@
+"""The search, as it runs."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FormatStrFormatter
+
+from evgram.grammar import Annealing, search
+from evgram.grammar.annealing import BONDS, SCHEDULES, Sweep
+from evgram.parse import Parse
+from evgram.viz import Picture
+from evgram.viz.charts import tidy_axes
+from evgram.viz.palette import add_key, class_colours, outline, thin, tint
+from evgram.widgets.live import CONTROL, Live, image_panel
+
+MAX_RUNS, MAX_SWEEPS = 5, 400
+PICTURES = 80  # of a run, at least; a short one shows every sweep
+
+
+@dataclass(eq=False)
+class Run:
+    number: int
+    settings: Annealing
+    sweeps: list[Sweep] = field(default_factory=list)
+    energy: float | None = None  # of its best parse graph, unless it was stopped
+
+    def __str__(self) -> str:
+        s = self.settings
+        return (
+            f"{self.number}: {s.schedule}, {s.hot:.2g} to {s.cold:.2g}, {s.sweeps} sweeps, "
+            f"{s.merge:g}:{s.split:g}:{s.compete:g}, seed {s.seed}"
+        )
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Annealer(Live):
+    """Searches a parse's evidence again under your settings, and keeps the last five runs."""
+
+    def __init__(self, parse: Parse, annealing: Annealing | None = None) -> None:
+        self._problem, self.runs = parse.require_graph().problem, list[Run]()
+        self._stopping, self._busy = threading.Event(), threading.Lock()
+        self.settings = _controls()
+        self.start, self.stop = (
+            widgets.Button(description="Run"),
+            widgets.Button(description="Stop"),
+        )
+        self.start.button_style, self.stop.disabled = "primary", True
+        self.shown = widgets.Dropdown(description="show run", **CONTROL)
+        self.sweep = widgets.IntSlider(max=0, description="scrub", **CONTROL)
+        controls = list(self.settings.values())
+        super().__init__(
+            controls[:3],
+            controls[3:6],
+            controls[6:],
+            [self.shown, self.sweep, self.start, self.stop],
+        )
+        self._image = thin(parse.segments.scene.image, 700)
+        self._ids = thin(parse.segments.ids, 700)
+        self._lay_out()
+        self.start.on_click(self._start)
+        self.stop.on_click(lambda _: self._stopping.set())
+        self.shown.observe(self._show, "value")
+        self.sweep.observe(self._scrub, "value")
+        self.run(annealing or Annealing(), live=False)
+
+    def run(self, annealing: Annealing, live: bool = True) -> Run:
+        """Search, and return when it has ended or is stopped. `live` draws it on the way."""
+        if annealing.criterion != "bound" or annealing.sweeps > MAX_SWEEPS:
+            raise ValueError(f"The widget takes the criterion 'bound', up to {MAX_SWEEPS} sweeps.")
+        with self._busy, self.showing_errors():
+            run = Run(self.runs[-1].number + 1 if self.runs else 1, annealing)
+            self.runs = [*self.runs, run][-MAX_RUNS:]
+            for name, control in self.settings.items():
+                control.value = getattr(annealing, name)
+            self.shown.options, self.shown.value = [(str(r), r) for r in self.runs], run
+            self._stopping.clear()
+            self._enable(running=True)
+            try:
+                with suppress(_Stopped):
+                    watch = partial(self._watch, run, live)
+                    run.energy = min(search(self._problem, annealing, watch=watch)[1])
+            finally:
+                self._enable(running=False)
+            self._rescale()
+            self._go_to_end(run)
+        return run
+
+    def _watch(self, run: Run, live: bool, sweep: Sweep) -> None:
+        labels, objects = sweep.labels.astype(np.uint8), sweep.objects.astype(np.int16)
+        run.sweeps.append(sweep._replace(labels=labels, objects=objects))
+        if self._stopping.is_set():
+            raise _Stopped
+        if live and (len(run.sweeps) - 1) % (run.settings.sweeps // PICTURES + 1) == 0:
+            low, high = self._charts[0].get_ylim()
+            if len(run.sweeps) == 1 or not low <= sweep.energy <= high:
+                self._rescale(headroom=1 + (len(run.sweeps) > 1))
+            self._go_to_end(run)
+
+    def _start(self, _: widgets.Button) -> None:
+        with self.showing_errors():
+            annealing = Annealing(**{name: c.value for name, c in self.settings.items()})
+        self.start.disabled = True
+        threading.Thread(target=self.run, args=[annealing], daemon=True).start()
+
+    def _enable(self, running: bool) -> None:
+        self.stop.disabled = not running
+        self.start.disabled = self.shown.disabled = self.sweep.disabled = running
+
+    def _scrub(self, _: Any) -> None:
+        if not self._busy.locked():
+            self.refresh()
+
+    def _show(self, _: Any) -> None:
+        if not self._busy.locked():
+            with self._busy:
+                self._go_to_end(self.shown.value)
+
+    def _go_to_end(self, run: Run) -> None:
+        with self.sweep.hold_sync():
+            self.sweep.max = self.sweep.value = len(run.sweeps) - 1
+        self.refresh()
+
+    def _lay_out(self) -> None:
+        self.figure = figure = Picture((11, 5.4), dpi=100)
+        ax, self._panel = image_panel(figure, (0.01, 0.58, 0.6, 0.37), "", self._ids.shape)
+        self._caption = ax.text(0, 1.03, "", size=11, transform=ax.transAxes)
+        key = class_colours(self._problem.grammar.classes)
+        add_key(figure, key, loc="upper left", bbox_to_anchor=(0, 0.59), ncols=7, fontsize=9)
+        boxes = {
+            "The bound on the weight of conflict": (0.06, 0.09, 0.55, 0.33),
+            "Objects": (0.68, 0.58, 0.3, 0.37),
+        }
+        self._charts = [tidy_axes(figure.add_axes(box), title) for title, box in boxes.items()]
+        self._charts[1].set(yscale="log", ylim=(1, len(self._problem.segments)))
+        self._charts[1].yaxis.set_major_formatter(FormatStrFormatter("%g"))
+        self._charts[1].minorticks_off()
+        self._charts[0].set_xlabel("sweep")
+        self._lines = [[ax.plot([])[0] for ax in self._charts] for _ in range(MAX_RUNS)]
+        self._points = [ax.plot([], "ko", ms=5)[0] for ax in self._charts]
+        self._legend = figure.legend([], [])
+
+    def _rescale(self, headroom: float = 1) -> None:
+        """Make room for every run, and list them."""
+        energies = [sweep.energy for run in self.runs for sweep in run.sweeps]
+        low, span = min(energies), np.ptp(energies) + 1e-9
+        self._charts[0].set_ylim(low - 0.1 * span, low + 1.05 * headroom * span)
+        longest = max(max(len(run.sweeps), run.settings.sweeps * 5 // 4 + 2) for run in self.runs)
+        for ax in self._charts:
+            ax.set_xlim(0, longest)
+        self._legend.remove()
+        self._legend = self.figure.legend(
+            [Line2D([], [], color=f"C{run.number - 1}") for run in self.runs],
+            [
+                f"{run}\n"
+                + (f"least: {run.energy:.1f}" if run.energy is not None else "unfinished")
+                for run in self.runs
+            ],
+            loc="upper left",
+            bbox_to_anchor=(0.62, 0.48),
+            frameon=False,
+            fontsize=9,
+        )
+        lines = (line for pair in self._lines for line in pair)
+        self.animate(self._panel, self._caption, *lines, *self._points)
+
+    def draw(self) -> None:
+        for run, lines in zip(self.runs, self._lines, strict=False):
+            for line, values in zip(lines, np.array([*map(_measure, run.sweeps)]).T, strict=True):
+                line.set(data=(np.arange(len(values)), values), color=f"C{run.number - 1}")
+        n = self.sweep.value
+        sweep = self.shown.value.sweeps[n]
+        for point, value in zip(self._points, _measure(sweep), strict=True):
+            point.set_data([n], [value])
+        colours = self._problem.grammar.classes.palette[sweep.labels][self._ids]
+        self._panel.set_data(outline(tint(self._image, colours), sweep.objects[self._ids]))
+        self._caption.set_text(
+            f"Sweep {n}: {sweep.move} at T = {sweep.temperature:.2f}, {_measure(sweep)[1]} objects"
+        )
+
+
+def _measure(sweep: Sweep) -> tuple[float, int]:
+    return sweep.energy, int(sweep.objects.max()) + 1
+
+
+def _controls() -> dict[str, widgets.ValueWidget]:
+    """One for each field of `Annealing` that may be set."""
+    controls = {
+        "schedule": widgets.Dropdown(options=list(SCHEDULES)),
+        "hot": widgets.FloatLogSlider(min=-2, max=1, readout_format=".2g"),
+        "cold": widgets.FloatLogSlider(min=-2, max=1, readout_format=".2g"),
+        **{move: widgets.FloatSlider(max=5, step=0.5, readout_format=".1f") for move in BONDS},
+        "sweeps": widgets.IntSlider(min=1, max=MAX_SWEEPS),
+        "seed": widgets.BoundedIntText(max=10**9),
+    }
+    for name, control in controls.items():
+        control.description, control.style = name, CONTROL["style"]
+    return controls
