@@ -8,6 +8,7 @@ import pytest
 
 DATA = os.environ.get("EVGRAM_DATA") and Path(os.environ["EVGRAM_DATA"]).resolve()
 DEEP = find_spec("torch") and find_spec("transformers")
+BROWSER = find_spec("playwright") and shutil.which("chromium")
 NEED_TORCH = "evgram/sources/backbone.py", "evgram/sources/decoder.py", "evgram/training/deep.py"
 
 collect_ignore = [] if DEEP else list(NEED_TORCH)
@@ -20,6 +21,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_data: needs KITTI under EVGRAM_DATA")
     config.addinivalue_line("markers", "deep: needs the extra `deep`, and downloads DINOv2")
+    config.addinivalue_line("markers", "browser: needs the extra `dev`, and chromium on the PATH")
     cache = os.environ["EVGRAM_CACHE"] = tempfile.mkdtemp(prefix="evgram-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     if DATA:
@@ -31,6 +33,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs real data: set EVGRAM_DATA as data/README.md describes")
     if item.get_closest_marker("deep") and not DEEP:
         pytest.skip('needs the extra: pip install ".[deep]"')
+    if item.get_closest_marker("browser") and not BROWSER:
+        pytest.skip('needs chromium on the PATH, and the extra: pip install ".[dev]"')
 
 
 def pytest_sessionfinish(session):

@@ -5,15 +5,18 @@ channels:
 dependencies:
   - python>=3.11
   - folium>=0.17
+  - ipyevents>=2.0.2
   - ipywidgets>=8.1
   - joblib>=1.4
   - jupyterlab>=4.0
   - matplotlib-base>=3.8
+  - nbformat>=5.10
   - nbval>=0.11
   - numba>=0.61.2
   - numpy>=2.2
   - osmnx>=2.0
   - pandas>=2.2
+  - papermill>=2.6
   - pillow>=10.3
   - platformdirs>=4.0
   - py-opencv>=4.10

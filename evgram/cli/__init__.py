@@ -7,7 +7,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from evgram.cli.commands import EXPERIMENTS, evaluate, experiment, lab, parse, train
+from evgram.cli.commands import (
+    EXPERIMENTS,
+    evaluate,
+    experiment,
+    lab,
+    notebooks,
+    parse,
+    prepare,
+    reproduce,
+    train,
+)
 
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 SOURCES = "paper", "default", "deep"
@@ -31,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("evgram"))
     commands = parser.add_subparsers(required=True, dest="command")
     sub: dict[Callable[..., Any], argparse.ArgumentParser] = {}
-    for run in lab, parse, train, evaluate, experiment:
+    for run in lab, notebooks, prepare, reproduce, parse, train, evaluate, experiment:
         sub[run] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         sub[run].set_defaults(run=run)
 
@@ -40,7 +50,14 @@ def _parser() -> argparse.ArgumentParser:
             sub[run].add_argument(name, help=text, **settings)
 
     sub[lab].epilog = "Other options, such as --no-browser or --port=8890, go to JupyterLab."
-    add([lab], "--dir", DEFAULT, type=Path, default=Path("evgram-notebooks"))
+    add([lab, notebooks], "--dir", DEFAULT, type=Path, default=Path("evgram-notebooks"))
+    add([lab, notebooks], "--no-solutions", "copies for students", action="store_true")
+    add([reproduce], "size", DEFAULT, choices=["quick", "full"], nargs="?", default="quick")
+    data = "street, or unizg:test for real data (default: real, if EVGRAM_DATA has it)"
+    add([reproduce, prepare], "--data", data, default="auto")
+    add([reproduce], "--only", "notebooks", type=_count, nargs="+", default=[], metavar="N")
+    add([reproduce], "--dir", "run the notebooks there, not the shipped ones", type=Path)
+    add([reproduce], "--out", "default: evgram-quick or evgram-full", type=Path, metavar="DIR")
 
     inputs = f"an image, a folder, raw:DRIVE, {LABELLED} (default: the synthetic street)"
     add([parse], "input", inputs, nargs="?", default="street")
@@ -86,7 +103,13 @@ def _parser() -> argparse.ArgumentParser:
     working = [parse, train, evaluate, experiment]
     add(working, "--overwrite", "replace earlier results", action="store_true")
     jobs = {"type": lambda text: -1 if text == "-1" else _count(text), "metavar": "N"}
-    add(working, "--jobs", "processes (default: -1, one for each core)", default=-1, **jobs)
+    add(
+        [*working, reproduce],
+        "--jobs",
+        "processes (default: -1, one for each core)",
+        default=-1,
+        **jobs,
+    )
     return parser
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 import itertools
 import os
-import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import evgram as eg
 from evgram.files import scratch_folder, staged
@@ -79,17 +79,51 @@ def train(args: argparse.Namespace) -> None:
     print(f"Wrote {args.out}. {dataset.licence}".strip())
 
 
+def reproduce(args: argparse.Namespace) -> None:
+    """Run the notebooks through papermill, and write them with their figures and tables."""
+    from evgram.workbench.notebooks import select
+
+    out = args.out or Path(f"evgram-{args.size}")
+    _run_notebooks(out, args.size, args.data, select(args.only, args.dir), args.jobs)
+    print(f"Wrote the notebooks, figures and tables to {out}.")
+
+
+def prepare(args: argparse.Namespace) -> None:
+    """Compile and cache all that the notebooks need, by running each of them once."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _run_notebooks(Path(scratch), "recorded", args.data)
+    print("Everything is compiled, and every notebook runs.")
+
+
+def _run_notebooks(out: Path, size: str, data: str, *settings: Any) -> None:
+    from evgram.workbench.bench import is_synthetic, resolve
+    from evgram.workbench.reproduction import reproduce
+
+    kind = "the synthetic street" if is_synthetic(data := resolve(data)) else "real data"
+    print(f"Running on {kind}: --data {data}.", flush=True)
+    for notebook, seconds in reproduce(out, size, data, *settings):
+        print(
+            f"{notebook.stem}:",
+            "done already" if seconds is None else f"{seconds:.0f} s",
+            flush=True,
+        )
+
+
+def notebooks(args: argparse.Namespace) -> None:
+    """Copy the notebooks to a folder, keeping any that are there."""
+    from evgram.workbench.notebooks import copy_notebooks, shipped
+
+    new = len(copy_notebooks(args.dir, not args.no_solutions))
+    print(f"{args.dir}: wrote {new} notebooks, and kept {len(shipped()) - new}.", flush=True)
+
+
 def lab(args: argparse.Namespace) -> int:
     """Copy the notebooks to a folder, keeping any that are there, and open them in JupyterLab."""
-    package = Path(__file__).parents[1]
-    home = package if (package / "notebooks").is_dir() else package.parent  # or a checkout
-    notebooks = sorted(home.glob("notebooks/*.ipynb"))
-    for notebook in notebooks:
-        if not (args.dir / notebook.name).exists():
-            with staged(args.dir / notebook.name) as scratch:
-                shutil.copyfile(notebook, scratch)
+    from evgram.workbench.notebooks import shipped
+
+    notebooks(args)
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={args.dir.resolve()}"]
-    command.append(f"--LabApp.default_url=/lab/tree/{notebooks[0].name}")
+    command.append(f"--LabApp.default_url=/lab/tree/{shipped()[0].name}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
         command.append("--allow-root")
     environment = dict(os.environ)

@@ -64,7 +64,7 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
     own = int(graph.objects[segment])
     evidence = graph.problem.graph.unary[graph.objects == own].sum(axis=0)
     terms = [
-        ("inside: its own edges", graph.graph.unary[own] - evidence),
+        ("the edges inside it", graph.graph.unary[own] - evidence),
         *_shapes(graph, own),
         *_neighbours(graph, own, parse.object_classes),
     ]
@@ -93,7 +93,7 @@ def _shapes(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:
     rules = graph.problem.rules
     members = rules.parent == np.arange(len(graph.problem.frame))[:, None]
     best = np.where(members, graph.subclass_costs[own], np.inf).argmin(axis=1)
-    yield "specification: its subclass", rules.subclass[best]
+    yield "its subclass", rules.subclass[best]
     observed = codes(rules.shape_cuts, graph.shapes)[own]
     for attribute, table, code in zip(SHAPE, rules.shape, observed, strict=True):
         if code >= 0:
@@ -113,5 +113,5 @@ def _neighbours(graph: ParseGraph, own: int, classes: Ints) -> Iterator[tuple[st
                 cost = table[code].take(other, axis=1 - side)
                 boundary = boundary - cost
                 word = attribute.frame.labels[-1 - code if side else code]
-                yield f"relation: {word}, to {names[other]}", cost
-        yield f"boundary: with {names[other]}", boundary
+                yield f"relation to {names[other]}: {word}", cost
+        yield f"boundary with {names[other]}", boundary

@@ -15,7 +15,7 @@ from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.datasets.classes import COARSER
 from evgram.experiments.metrics import iou, mean
-from evgram.maps import faults, prior
+from evgram.maps import prior
 from evgram.maps.prior import MaxEntropy, Solver
 from evgram.model import SHIPPED, Model
 from evgram.scene import Classes, Ints, Scene, Segments
@@ -98,12 +98,13 @@ class PriorMix:
         return cls(scene, segments, classes, parser, prior or Prior.suiting(model), counts)
 
     def with_noise(self, metres: float, admitted: bool = True) -> PriorMix:
-        """With the position off by so much. If `admitted`, its covariance grows to match."""
-        scene = faults.displaced(self.scene, metres, np.random.default_rng(0))
-        assert scene.pose is not None
-        spread = np.add(scene.pose.covariance, np.diag([1, 1, 0]) * admitted * metres**2 / 2)
-        pose = replace(scene.pose, covariance=tuple(map(tuple, spread.tolist())))
-        return replace(self, scene=replace(scene, pose=pose))
+        """With the position so far to the right. If `admitted`, its covariance grows to match."""
+        assert self.scene.map is not None and self.scene.pose is not None
+        grid, pose = self.scene.map.grid, self.scene.pose
+        place = grid.place(pose)
+        place[:2] += metres * np.array([np.sin(place[2]), -np.cos(place[2])])
+        spread = np.add(pose.covariance, np.diag([1, 1, 0]) * admitted * metres**2)
+        return replace(self, scene=replace(self.scene, pose=grid.pose(place, spread)))
 
     @cached_property
     def logs(self) -> Floats:
@@ -126,7 +127,7 @@ class PriorMix:
 def pooled_curve(mixes: Iterable[PriorMix], gammas: Iterable[float] = GAMMAS) -> pd.DataFrame:
     """`PriorMix.curve` over the pixels of several scenes together."""
     index, pixels, matrices = pd.Index(gammas, name="γ"), 0, []
-    changed = np.zeros(len(index))
+    changed: Floats = np.zeros(len(index))
     for mix in mixes:
         decided = np.array([mix.decide(gamma) for gamma in index])
         changed += (decided != mix.decide(0)) @ mix.segments.area

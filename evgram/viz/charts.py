@@ -1,13 +1,14 @@
-"""Charts of small tables: lines, bars, and intervals."""
+"""Charts of small tables: lines, bands, bars and intervals."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FormatStrFormatter
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
 from evgram.viz.palette import CHANGES
 from evgram.viz.picture import Chart
@@ -25,11 +26,25 @@ def plot_lines(
     for name, column in table.items():
         known = column.dropna()
         ax.plot(known.index, known, ".-" if len(known) < 25 else "-", label=str(name))
+    ax.xaxis.set_major_locator(
+        MaxNLocator(integer=table.index.dtype.kind == "i", steps=[1, 2, 5, 10], min_n_ticks=1)
+    )
     ax.set(xlabel=table.index.name, ylabel=unit, **axis)
-    if axis.get("xscale") == "log":
-        ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     if table.shape[1] > 1:
         figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def plot_bands(tables: Mapping[str, pd.DataFrame], title: str = "", **axis: Any) -> Chart:
+    """For each table, a band along the index from its `belief` up to its `plausibility`."""
+    figure, ax = _chart(title, 3.4)
+    for k, (name, table) in enumerate(tables.items()):
+        bounds = table["belief"], table["plausibility"]
+        ax.fill_between(table.index, *bounds, fc=(f"C{k}", 0.3), ec=f"C{k}", label=name)
+        ax.set(xlabel=table.index.name, ylabel="belief to plausibility", **axis)
+    ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    figure.legend(loc="outside right upper", frameon=False)
     return figure
 
 
@@ -42,7 +57,7 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
         places = np.arange(len(table)) + (k + 0.5) * width - 0.4
         ax.bar(places, column, 0.9 * width, label=str(name), color=CHANGES.get(name, f"C{k}"))
     names = [*map(str, table.index)]
-    crowded = len(names) * max(map(len, names)) > 80
+    crowded = len(names) * max(map(len, names)) > 100
     turn: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
     ax.set_xticks(range(len(names)), names, parse_math=False, **turn)
     ax.axhline(0, color="0.2", lw=0.8)
@@ -53,12 +68,10 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
     return figure
 
 
-def plot_intervals(
-    table: pd.DataFrame, names: str | Sequence[str], title: str = "", unit: str = ""
-) -> Chart:
-    """Each row's `value`, on a line from its `low` to its `high`. `names` are columns."""
+def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = "") -> Chart:
+    """Each row's `value`, on a line from its `low` to its `high`. `name` is like "{method}"."""
     figure, ax = _chart(title, 1.1 + 0.27 * len(table))
-    labels = table[[names] if isinstance(names, str) else [*names]].agg(" − ".join, axis=1)
+    labels = [name.format_map(row) for row in table.to_dict("records")]
     rows = np.arange(len(table))
     ax.hlines(rows, table["low"], table["high"], "C0", lw=5, alpha=0.35)
     ax.plot(table["value"], rows, "C0o")
@@ -83,5 +96,5 @@ def tidy_axes(ax: Axes, title: str = "") -> Axes:
 
 
 def _chart(title: str, height: float) -> tuple[Chart, Axes]:
-    figure = Chart((9, height), dpi=100, layout="constrained")
+    figure = Chart((9, height), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08))
     return figure, tidy_axes(figure.add_subplot(), title)

@@ -43,8 +43,8 @@ def plot_explanation(why: Explanation) -> Picture:
     ax = figure.add_axes((0.085, 0.05, 0.435, 0.585))
     ax.set_title("Each source's masses, at this segment", loc="left", fontsize=11)
     draw_stacks(ax, why.sources, colours)
-    _rules(figure.add_axes((0.78, 0.375, 0.21, 0.26)), why)
-    _beliefs(figure.add_axes((0.64, 0.05, 0.35, 0.22)), why)
+    _rules(figure.add_axes((0.78, 0.375, 0.2, 0.26)), why)
+    _beliefs(figure.add_axes((0.64, 0.05, 0.34, 0.22)), why)
     return figure
 
 

@@ -67,7 +67,9 @@ def plot_projection(scene: Scene, spreads: Sequence[float] = (0, 2)) -> Picture:
     """The map over the image, with this standard deviation of the position, in metres."""
     (street_map, pose, _), camera = _marks(scene), scene.camera
     assert camera is not None
-    titles = [f"The position is known to {s:g} m" if s else "The pose is exact" for s in spreads]
+    titles = [
+        f"The position is known to {s:g} m" if s else "The pose is taken as exact" for s in spreads
+    ]
     figure, axes = panels(titles, scene.shape, key=True)
     pixels = grid_of(scene.shape, max(scene.shape) // 400 + 1)
     for ax, spread in zip(axes, spreads, strict=True):
@@ -93,6 +95,7 @@ def plot_changes(before: Parse, after: Parse) -> Picture:
         for when in ("before", "after")
     ]
     truth = after.scene.labels
+    titles.append(after.scene.name)
     titles.append(
         "Changed" + ": corrected (green), spoiled (red), still wrong (yellow)" * (truth is not None)
     )
@@ -101,6 +104,7 @@ def plot_changes(before: Parse, after: Parse) -> Picture:
         next(axes).imshow(parse.classes.palette[thin(parse.labels)])
     for parse in before, after:
         heat(next(axes), parse.relative_confidence)
+    next(axes).imshow(thin(after.scene.image))
     next(axes).imshow(thin(changes(after.scene.image, before.labels, after.labels, truth)))
     return figure
 

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
@@ -100,9 +101,9 @@ def panels(
     aspect = shape[0] / shape[1]
     columns = columns or (2 if aspect < 0.7 else 3)
     rows = -(-len(titles) // columns)
-    height = rows * (0.95 * WIDTH / columns * min(aspect, 2) + 0.35)
+    height = rows * (0.98 * WIDTH / columns * min(aspect, 2) + 0.42)
     height += 0.1 + 0.3 * (1 + len(classes) // 15) if classes else 0.1 + 0.5 * key
-    figure = Picture((WIDTH, height), dpi=100, layout="constrained")
+    figure = Picture((WIDTH, height), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08))
     axes = [
         figure.add_subplot(rows, columns, n + 1, xticks=[], yticks=[]) for n in range(len(titles))
     ]

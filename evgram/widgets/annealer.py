@@ -1,6 +1,7 @@
 """The search, as it runs."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,8 +9,8 @@ from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FormatStrFormatter
 
 from evgram.grammar import Annealing, search
 from evgram.grammar.annealing import BONDS, SCHEDULES, Sweep
@@ -20,6 +21,7 @@ from evgram.viz.palette import add_key, class_colours, outline, thin, tint
 from evgram.widgets.live import CONTROL, Live, image_panel
 
 MAX_RUNS, MAX_SWEEPS = 5, 400
+CHARTS = "Conflict, as segments move", "Then as parts do, under all rules", "Objects"
 PICTURES = 80  # of a run, at least; a short one shows every sweep
 
 
@@ -28,7 +30,14 @@ class Run:
     number: int
     settings: Annealing
     sweeps: list[Sweep] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)  # of objects, after each sweep
     energy: float | None = None  # of its best parse graph, unless it was stopped
+
+    def curves(self) -> tuple[list[float], list[float], list[int]]:
+        """The energies while segments move and then while parts do, and the count of objects."""
+        starts = [n for n, sweep in enumerate(self.sweeps) if sweep.move == "start"]
+        turn, energies = [*starts, None, None][1], [sweep.energy for sweep in self.sweeps]
+        return energies[:turn], energies[turn:] if turn else [], self.counts
 
     def __str__(self) -> str:
         s = self.settings
@@ -90,19 +99,19 @@ class Annealer(Live):
                     run.energy = min(search(self._problem, annealing, watch=watch)[1])
             finally:
                 self._enable(running=False)
-            self._rescale()
+            self._list_runs()
             self._go_to_end(run)
         return run
 
     def _watch(self, run: Run, live: bool, sweep: Sweep) -> None:
         labels, objects = sweep.labels.astype(np.uint8), sweep.objects.astype(np.int16)
         run.sweeps.append(sweep._replace(labels=labels, objects=objects))
+        run.counts.append(int(objects.max()) + 1)
         if self._stopping.is_set():
             raise _Stopped
         if live and (len(run.sweeps) - 1) % (run.settings.sweeps // PICTURES + 1) == 0:
-            low, high = self._charts[0].get_ylim()
-            if len(run.sweeps) == 1 or not low <= sweep.energy <= high:
-                self._rescale(headroom=1 + (len(run.sweeps) > 1))
+            if len(run.sweeps) == 1:
+                self._list_runs()
             self._go_to_end(run)
 
     def _start(self, _: widgets.Button) -> None:
@@ -130,73 +139,73 @@ class Annealer(Live):
         self.refresh()
 
     def _lay_out(self) -> None:
-        self.figure = figure = Picture((11, 5.4), dpi=100)
-        ax, self._panel = image_panel(figure, (0.01, 0.58, 0.6, 0.37), "", self._ids.shape)
+        self.figure = figure = Picture((11, 5.6), dpi=100)
+        ax, self._panel = image_panel(figure, (0.01, 0.59, 0.6, 0.36), "", self._ids.shape)
         self._caption = ax.text(0, 1.03, "", size=11, transform=ax.transAxes)
         key = class_colours(self._problem.grammar.classes)
-        add_key(figure, key, loc="upper left", bbox_to_anchor=(0, 0.59), ncols=7, fontsize=9)
-        boxes = {
-            "The bound on the weight of conflict": (0.06, 0.09, 0.55, 0.33),
-            "Objects": (0.68, 0.58, 0.3, 0.37),
-        }
-        self._charts = [tidy_axes(figure.add_axes(box), title) for title, box in boxes.items()]
-        self._charts[1].set(yscale="log", ylim=(1, len(self._problem.segments)))
-        self._charts[1].yaxis.set_major_formatter(FormatStrFormatter("%g"))
-        self._charts[1].minorticks_off()
-        self._charts[0].set_xlabel("sweep")
+        add_key(figure, key, loc="upper center", bbox_to_anchor=(0.5, 0.595), fontsize=9)
+        self._charts = []
+        for k, title in enumerate(CHARTS):
+            ax = tidy_axes(figure.add_axes((0.06 + k / 3, 0.09, 0.26, 0.37), xlabel="sweep"), title)
+            ax.set(xlim=(0, 1), ylim=(0, 0.1))
+            self._charts.append(ax)
         self._lines = [[ax.plot([])[0] for ax in self._charts] for _ in range(MAX_RUNS)]
         self._points = [ax.plot([], "ko", ms=5)[0] for ax in self._charts]
         self._legend = figure.legend([], [])
 
-    def _rescale(self, headroom: float = 1) -> None:
-        """Make room for every run, and list them."""
-        energies = [sweep.energy for run in self.runs for sweep in run.sweeps]
-        low, span = min(energies), np.ptp(energies) + 1e-9
-        self._charts[0].set_ylim(low - 0.1 * span, low + 1.05 * headroom * span)
-        longest = max(max(len(run.sweeps), run.settings.sweeps * 5 // 4 + 2) for run in self.runs)
-        for ax in self._charts:
-            ax.set_xlim(0, longest)
+    def _list_runs(self) -> None:
+        """The legend, and room on the charts for every run."""
         self._legend.remove()
+        ends = ("unfinished" if r.energy is None else f"least: {r.energy:.1f}" for r in self.runs)
         self._legend = self.figure.legend(
             [Line2D([], [], color=f"C{run.number - 1}") for run in self.runs],
-            [
-                f"{run}\n"
-                + (f"least: {run.energy:.1f}" if run.energy is not None else "unfinished")
-                for run in self.runs
-            ],
+            [f"{run}\n{end}" for run, end in zip(self.runs, ends, strict=True)],
             loc="upper left",
-            bbox_to_anchor=(0.62, 0.48),
+            bbox_to_anchor=(0.615, 0.97),
             frameon=False,
             fontsize=9,
         )
-        lines = (line for pair in self._lines for line in pair)
+        most = max(run.settings.sweeps for run in self.runs)
+        curves = zip(*(run.curves() for run in self.runs), strict=True)
+        lengths = most, most // 4 + 1, most + most // 4 + 2
+        for ax, length, drawn in zip(self._charts, lengths, curves, strict=True):
+            ax.set_xlim(0, length)
+            if values := [value for curve in drawn for value in curve]:
+                room = 0.06 * (np.ptp(values) or values[0]) + 1e-9
+                ax.set_ylim(min(values) - room, max(values) + room)
+        lines = (line for own in self._lines for line in own)
         self.animate(self._panel, self._caption, *lines, *self._points)
+
+    def _make_room(self, ax: Axes, values: Sequence[float]) -> None:
+        """While a run goes on. Generously, since new limits cost a whole redraw."""
+        low, high = ax.get_ylim()
+        if values and not low <= min(values) <= max(values) <= high:
+            low, high = min(low, *values), max(high, *values)
+            ax.set_ylim(max(low - (high - low) / 2, 0), high + (high - low) / 2)
+            self.animate(*self._moving)
 
     def draw(self) -> None:
         for run, lines in zip(self.runs, self._lines, strict=False):
-            for line, values in zip(lines, np.array([*map(_measure, run.sweeps)]).T, strict=True):
-                line.set(data=(np.arange(len(values)), values), color=f"C{run.number - 1}")
-        n = self.sweep.value
-        sweep = self.shown.value.sweeps[n]
-        for point, value in zip(self._points, _measure(sweep), strict=True):
-            point.set_data([n], [value])
+            for line, values in zip(lines, run.curves(), strict=True):
+                line.set(data=(range(len(values)), values), color=f"C{run.number - 1}")
+                self._make_room(line.axes, values)
+        run, n = self.shown.value, self.sweep.value
+        curves, sweep = run.curves(), run.sweeps[n]
+        for point, values, at in zip(self._points, curves, (n, n - len(curves[0]), n), strict=True):
+            point.set_data(*([[at], [values[at]]] if 0 <= at < len(values) else [[], []]))
         colours = self._problem.grammar.classes.palette[sweep.labels][self._ids]
         self._panel.set_data(outline(tint(self._image, colours), sweep.objects[self._ids]))
         self._caption.set_text(
-            f"Sweep {n}: {sweep.move} at T = {sweep.temperature:.2f}, {_measure(sweep)[1]} objects"
+            f"Sweep {n}: {sweep.move} at T = {sweep.temperature:.2f}, {run.counts[n]} objects"
         )
-
-
-def _measure(sweep: Sweep) -> tuple[float, int]:
-    return sweep.energy, int(sweep.objects.max()) + 1
 
 
 def _controls() -> dict[str, widgets.ValueWidget]:
     """One for each field of `Annealing` that may be set."""
     controls = {
         "schedule": widgets.Dropdown(options=list(SCHEDULES)),
-        "hot": widgets.FloatLogSlider(min=-2, max=1, readout_format=".2g"),
-        "cold": widgets.FloatLogSlider(min=-2, max=1, readout_format=".2g"),
+        "hot": widgets.FloatLogSlider(min=-2, max=1, step=0.005, readout_format=".2g"),
+        "cold": widgets.FloatLogSlider(min=-2, max=1, step=0.005, readout_format=".2g"),
         **{move: widgets.FloatSlider(max=5, step=0.5, readout_format=".1f") for move in BONDS},
         "sweeps": widgets.IntSlider(min=1, max=MAX_SWEEPS),
         "seed": widgets.BoundedIntText(max=10**9),

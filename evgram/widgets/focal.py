@@ -6,6 +6,7 @@ from matplotlib.ticker import FormatStrFormatter
 
 from evgram.parse import Parse
 from evgram.probes import FocalLimit
+from evgram.scene.segments import sum_by
 from evgram.viz import Picture
 from evgram.viz.charts import tidy_axes
 from evgram.viz.palette import BAD, add_key, class_colours, outline, rgb, thin, tint
@@ -23,7 +24,9 @@ class FocalSlider(Live):
         reference = self._probe.reference
         doubt = np.sort(reference.contour, axis=1)[:, -2]  # the plausibility of the runner-up
         names = [parse.classes.names[c] for c in reference.classes]
-        self.f = widgets.IntSlider(3, min=1, max=60, description="f", **CONTROL)
+        self.f = widgets.IntSlider(
+            3, min=1, max=60, description="f", layout={"width": "35em"}, **CONTROL
+        )
         self.object = widgets.Dropdown(
             options=[(f"{o + 1}: {names[o]}", o) for o in np.argsort(-doubt).tolist()],
             description="object",
@@ -33,15 +36,28 @@ class FocalSlider(Live):
         super().__init__([self.f, self.object])
         self._image, self._objects = thin(parse.scene.image, 640), thin(parse.objects, 640) - 1
         self._unlimited = f"f = {reference.f}" if reference.f else "no limit"
+        places = np.indices(self._objects.shape)[::-1].reshape(2, -1).T
+        sizes = np.bincount(self._objects.ravel(), minlength=len(names))[:, None]
+        with np.errstate(invalid="ignore"):  # an object may be too small to show
+            self._centres = sum_by(self._objects.ravel(), places, len(names)) / sizes
         self._lay_out()
         self.follow(self.f, self.object)
 
     def _lay_out(self) -> None:
         self.figure = figure = Picture((11, 6.2), dpi=100)
-        titles = "Labels, and the chosen object", f"Labels that differ from {self._unlimited} (red)"
+        titles = (
+            "Labels, and the chosen object",
+            f"Labels that differ from those with {self._unlimited}",
+        )
         self._panels = [
             image_panel(figure, (0.01 + k / 2, 0.69, 0.48, 0.26), title, self._objects.shape)[1]
             for k, title in enumerate(titles)
+        ]
+        self._rings = [
+            panel.axes.plot(
+                [], "o", ms=14, mfc="none", mec=colour, mew=1.5, scalex=False, scaley=False
+            )[0]
+            for panel, colour in zip(self._panels, ["yellow", BAD], strict=True)
         ]
         self._colours = class_colours(self._parse.classes)
         add_key(figure, self._colours, loc="upper center", bbox_to_anchor=(0.5, 0.7), fontsize=9)
@@ -62,15 +78,17 @@ class FocalSlider(Live):
             value = ax.text(0.5, 0.9, "", ha="center", color="C1", transform=ax.transAxes)
             self._marks[measure] = ax.plot([], "C1o")[0], value
         marks = (artist for pair in self._marks.values() for artist in pair)
-        self.animate(*self._panels, self._masses, *marks)
+        self.animate(*self._panels, *self._rings, self._masses, *marks)
 
     def draw(self) -> None:
         f, chosen, reference = self.f.value, self.object.value, self._probe.reference
         cut = self._probe.cut(f)
         labels = tint(self._image, self._parse.classes.palette[cut.classes][self._objects])
-        differ = (cut.classes != reference.classes)[self._objects, None]
+        differ, grey = cut.classes != reference.classes, self._image[..., 1:2] // 2 + 110
         self._panels[0].set_data(outline(labels, self._objects == chosen, "yellow"))
-        self._panels[1].set_data(np.where(differ, rgb(BAD), self._image[..., 1:2] // 2 + 110))
+        self._panels[1].set_data(np.where(differ[self._objects, None], rgb(BAD), grey))
+        for ring, ringed in zip(self._rings, ([chosen], differ), strict=True):
+            ring.set_data(*self._centres[ringed].T)
         pair = {f"f = {f}": cut.masses[chosen], self._unlimited: reference.masses[chosen]}
         self._masses.clear()
         self._masses.set_title(f"The masses of object {chosen + 1}", loc="left", fontsize=11)

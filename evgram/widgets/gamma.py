@@ -12,7 +12,7 @@ from evgram.scene import Scene
 from evgram.viz import Picture
 from evgram.viz.charts import tidy_axes
 from evgram.viz.palette import BETWEEN, CHANGES, add_key, changes, class_colours, thin, tint
-from evgram.widgets.live import CONTROL, Live, image_panel
+from evgram.widgets.live import Live, image_panel
 
 SIDE = 640  # pixels of a panel, at most
 
@@ -24,11 +24,14 @@ class GammaSlider(Live):
     """
 
     def __init__(self, scene: Scene, model: Model, prior: Prior | None = None) -> None:
-        self.gamma = widgets.FloatSlider(0.5, max=GAMMAS[-1], step=0.05, description="γ", **CONTROL)
+        wide = {"style": {"description_width": "initial"}, "layout": {"width": "27em"}}
+        self.gamma = widgets.FloatSlider(0.5, max=GAMMAS[-1], step=0.05, description="γ", **wide)
         self.noise = widgets.FloatSlider(
-            0, max=20, step=0.5, description="pose noise, m", readout_format=".1f", **CONTROL
+            0, max=20, step=0.5, description="pose noise, m", readout_format=".1f", **wide
         )
-        self.admitted = widgets.Checkbox(True, description="the covariance admits the noise")
+        self.admitted = widgets.Checkbox(
+            True, description="its covariance admits it", indent=False, layout={"width": "auto"}
+        )
         super().__init__([self.gamma, self.noise, self.admitted])
         self._sound = PriorMix.of(scene, model, prior)
         self._noisy = lru_cache(16)(self._with_noise)

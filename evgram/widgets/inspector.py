@@ -17,7 +17,7 @@ from evgram.widgets.live import Live
 class Inspector(Live):
     """Explains the pixel that was last clicked, and parses again when a source is switched.
 
-    It starts at `pixel`, a row and a column; or else in the largest thing.
+    It starts at `pixel`, a row and a column; or else where the largest thing is most in doubt.
     """
 
     explanation: Explanation
@@ -34,7 +34,7 @@ class Inspector(Live):
         segments = Segments.of(scene)
         self._parse = lru_cache(8)(lambda off: model.without(*off).parse_segments(segments))
         self._whole: Parse = self._parse(())
-        self._pixel = pixel or _middle_of_a_thing(self._whole)
+        self._pixel = pixel or _in_doubt(self._whole)
         self._clicks = Event(source=self.picture, watched_events=["click"])
         self._clicks.on_dom_event(self._clicked)
         self.follow(*self.switches.values())
@@ -70,8 +70,9 @@ class Inspector(Live):
         )
 
 
-def _middle_of_a_thing(parse: Parse) -> tuple[int, int]:
+def _in_doubt(parse: Parse) -> tuple[int, int]:
     largest = parse.table().sort_values(["thing", "pixels"]).index[-1]
-    pixels = np.argwhere(parse.objects == largest)
-    row, column = pixels[np.abs(pixels - pixels.mean(axis=0)).sum(axis=1).argmin()].tolist()
+    doubt = np.where(parse.objects == largest, parse.ignorance, -1)
+    pixels = np.argwhere(doubt == doubt.max())
+    row, column = pixels[len(pixels) // 2].tolist()
     return row, column

@@ -46,7 +46,7 @@ class Mixer(Live):
             sets = sorted({*focal, *others} - {frame.full}, key=lambda a: (a.bit_count(), a))
             self.sliders[name] = {a: self._slider(a, focal.get(a, 0)) for a in sets}
             cut = f", cut from {len(given.focal)} sets" * (len(given.focal) > MAX_SETS)
-            title = widgets.HTML(f"<b>The {name}</b>{cut}")
+            title = widgets.HTML(f"<b>The {name}</b>{cut}", layout={"align_self": "center"})
             columns.append(widgets.VBox([title, *self.sliders[name].values()]))
         super().__init__(columns)
         self.refresh()
@@ -99,4 +99,5 @@ class Mixer(Live):
 
     def draw(self) -> None:
         conflict = combine(*self.sources.values(), rule="conjunctive").conflict
-        self.figure = plot_stacks({**self.sources, **self.results}, f"Conflict: {conflict:.4g}")
+        rows = 2 if len(self._frame) <= 3 else 6  # so that the picture keeps its size
+        self.figure = plot_stacks(self.sources | self.results, f"Conflict: {conflict:.4g}", rows)

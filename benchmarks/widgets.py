@@ -1,0 +1,63 @@
+"""The widgets' redraws on real frames, in units of the yardstick Y. Needs EVGRAM_DATA.
+
+A redraw runs from a control's new value to the encoded picture. The browser's part is not timed.
+"""
+
+import time
+import timeit
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from skimage.segmentation import slic
+
+import evgram as eg
+from evgram.grammar import Annealing
+
+TARGETS = {"γ": 0.25, "f": 1, "annealing, between pictures": 0.5}
+
+
+def timings(change: Callable[[Any], None], values: Iterable[Any]) -> list[float]:
+    return [timeit.timeit(partial(change, value), number=1) for value in values]
+
+
+def drag(control: Any, values: Iterable[Any]) -> list[float]:
+    return timings(partial(setattr, control, "value"), values)
+
+
+def gaps(annealer: eg.widgets.Annealer, annealing: Annealing) -> list[float]:
+    shown = [time.perf_counter()]
+    annealer.picture.observe(lambda _: shown.append(time.perf_counter()), "value")
+    annealer.run(annealing)
+    return np.diff(shown).tolist()
+
+
+def main() -> None:
+    model, scenes = eg.Model.load("unizg"), list(eg.datasets.load("unizg:test")[3::15])
+    y = min(timeit.repeat(partial(slic, scenes[0].image, 9000), number=1, repeat=7))
+    rows = []
+    for scene in scenes:
+        parse, gamma = model.parse(scene), eg.widgets.GammaSlider(scene, model)
+        inspector, mixer = eg.widgets.Inspector(scene, model), eg.widgets.Mixer()
+        found = {
+            "γ": drag(gamma.gamma, np.arange(0.05, 3, 0.1)),
+            "pose noise": drag(gamma.noise, range(1, 21, 2)),
+            "f": drag(eg.widgets.FocalSlider(parse).f, range(4, 61, 4)),
+            "annealing, between pictures": [
+                gap for n in (40, 400) for gap in gaps(eg.widgets.Annealer(parse), Annealing(n))
+            ],
+            "fusion": drag(mixer.sliders["first source"][1], np.arange(0.1, 1, 0.1)),
+            "inspector, a click": timings(partial(inspector.select, 200), range(0, 1200, 200)),
+            "inspector, a source off": drag(inspector.switches["sift"], [False]),
+        }
+        rows += [(name, seconds / y) for name, times in found.items() for seconds in times]
+    ratios = pd.DataFrame(rows, columns=["redraw", "Y"]).groupby("redraw", sort=False)["Y"]
+    table = ratios.describe(percentiles=[0.5, 0.95])[["count", "50%", "95%", "max"]]
+    print(f"Y = {y:.3f} s; {len(scenes)} frames")
+    print(table.assign(target=pd.Series(TARGETS)).round(2).to_string(na_rep="-"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+"""What the notebooks stand on: their data, experiments and exercises, and ways to run them."""
+
+from evgram.workbench.bench import Bench, use
+from evgram.workbench.exercises import check
+from evgram.workbench.experiments import Experiments
+
+__all__ = ["Bench", "Experiments", "check", "use"]

@@ -1,0 +1,101 @@
+"""The exercises' answers, worked out by hand, and the check that a notebook calls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+from evgram.belief import Frame, Mass
+
+TOLERANCE = 6e-4  # three decimals are enough
+_TOY = Frame(["road", "sidewalk", "car"])
+
+
+@dataclass(frozen=True)
+class Exercise:
+    answer: float | Mass
+    hint: str
+    slips: Mapping[float, str] = field(default_factory=dict)  # likely wrong answers, and why
+
+
+EXERCISES = {
+    "2.1": Exercise(
+        Mass(_TOY, {("road", "sidewalk"): 0.7, "road": 0.1, _TOY: 0.2}),
+        '"Not a car" is a set of two labels, and what is left over goes to the whole frame.',
+    ),
+    "2.2": Exercise(
+        8 / 13,
+        "Write down the four products. One of them falls on the empty set.",
+        {0.32: "That is before normalising.", 0.48: "That is the conflict."},
+    ),
+    "2.3": Exercise(
+        11881 / 190081,
+        "Discount each doctor first, and combine them afterwards.",
+        {1881 / 190081: "That is the belief.", 1: "Dempster's rule has to come last."},
+    ),
+    "2.4": Exercise(9, "After n witnesses, how much is still on the frame?"),
+    "3.1": Exercise(0.45, "Refine first. Which two focal sets meet in the sidewalk alone?"),
+    "3.2": Exercise(
+        0.1,
+        "Decondition on what='car', observe the place, and take the marginal of `what`.",
+        {0: "That is the belief. Or has the rule lost its 0.1 of doubt?"},
+    ),
+    "3.3": Exercise(
+        0.504,
+        "The network is in conflict only if both sources and the rule all hold.",
+        {0.56: "The rule is not certain."},
+    ),
+    "4.1": Exercise(0.1, "Only the frame holds a relation never seen.", {0: "That is the belief."}),
+    "4.2": Exercise(99, "The mass on the frame is 1 / (N + 1).", {100: "One fewer will do."}),
+    "4.3": Exercise(
+        1 / 4,
+        "Each of the two trials has three masses of 1/3.",
+        {1 / 3: "That is the multinomial form.", 2 / 9: "That is before normalising."},
+    ),
+    "5.1": Exercise(0.4, "Build the network without the mass function on σ."),
+    "5.2": Exercise(
+        3 / 8,
+        "Discount the shape rule, and leave the rest as it is.",
+        {0.3: "That is before normalising.", 0.75: "That is the plausibility."},
+    ),
+    "5.3": Exercise(
+        0.675,
+        "Two sets are dropped. One fits inside a kept set, and the other is half covered by it.",
+        {0.65: "The set {sidewalk, car} gives a share too."},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """True if the answer is right."""
+
+    right: bool
+    text: str
+
+    def __bool__(self) -> bool:
+        return self.right
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def check(number: str, answer: Any) -> Verdict:
+    """Judge an answer. A wrong one gets a hint and no error, so that the notebook runs on."""
+    if number not in EXERCISES:
+        raise ValueError(f"There is no exercise {number!r}. There are {', '.join(EXERCISES)}.")
+    exercise = EXERCISES[number]
+    if answer is ...:
+        return Verdict(False, "Not answered yet.")
+    if isinstance(exercise.answer, Mass):
+        if not isinstance(answer, Mass) or answer.frame != exercise.answer.frame:
+            return Verdict(False, f"✗ The answer is a mass function on {exercise.answer.frame}.")
+        error, hint = answer.distance(exercise.answer), exercise.hint
+    elif isinstance(answer, Real):
+        slips = (
+            why for slip, why in exercise.slips.items() if abs(float(answer) - slip) < TOLERANCE
+        )
+        error, hint = abs(float(answer) - exercise.answer), next(slips, exercise.hint)
+    else:
+        return Verdict(False, f"✗ The answer is a number, not a {type(answer).__name__}.")
+    return Verdict(True, "✓ Right.") if error < TOLERANCE else Verdict(False, f"✗ Not yet. {hint}")

@@ -1,0 +1,167 @@
+"""The experiments of the two papers at three sizes: as we recorded them, quick, or in full."""
+
+from __future__ import annotations
+
+import json
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evgram import datasets, studies
+from evgram.datasets import Dataset
+from evgram.experiments import Report
+from evgram.experiments.scores import BOOTSTRAP_SEED
+from evgram.files import staged
+from evgram.grammar import Annealing
+from evgram.workbench.bench import AUTO, REAL, Noted, is_synthetic, resolve
+
+SIZES = "recorded", "quick", "full"
+RECORDED = Path(__file__).with_name("recorded")  # the `tables` of a full reproduction on real data
+QUICK_FRAMES = 9  # to train on; a third as many test the map
+ELSEWHERE = "09", "synthetic_6"  # drives whose maps stand for another town's
+LIBRARIES = "evgram numpy scipy scikit-image scikit-learn numba pandas osmnx shapely papermill"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """An experiment's tidy tables, and what they were measured on and with."""
+
+    tables: Mapping[str, pd.DataFrame]
+    about: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return self.tables[name]
+
+    @classmethod
+    def load(cls, folder: Path) -> Result:
+        text = {"frame": str, "group": str}  # names such as 07 are not numbers
+        tables = {path.stem: pd.read_csv(path, dtype=text) for path in folder.glob("*.csv")}
+        return cls(tables, json.loads((folder / "about.json").read_text("utf-8")))
+
+    def save(self, folder: Path) -> None:
+        Report("", self.tables, []).save(folder)
+        with staged(folder / "about.json") as scratch:
+            scratch.write_text(json.dumps(self.about, indent=1) + "\n", "utf-8")
+
+    def __repr__(self) -> str:
+        return f"Result({self.about['title']}: {', '.join(sorted(self.tables))})"
+
+
+@dataclass(frozen=True, repr=False)
+class Experiments(Noted):
+    """`data` is as in `use`. Each result is also written to a folder of its own under `out`."""
+
+    data: str = AUTO
+    size: str = SIZES[0]
+    out: str | Path | None = None
+    jobs: int = -1
+
+    def __post_init__(self) -> None:
+        if self.size not in SIZES:
+            raise ValueError(f"Unknown size {self.size!r}. Choose from {SIZES}.")
+        if self.size == "recorded":
+            return
+        if not self._synthetic and resolve(self.data).lower() != REAL:
+            raise ValueError(f"The experiments run on 'street' or {REAL!r}, not on {self.data!r}.")
+        for name in self._benchmarks:  # what is absent fails now, and not after an hour
+            self._load(name)
+
+    def comparisons(self) -> dict[str, Result]:
+        """`cross_validate` on each labelled dataset, by its name."""
+        study = partial(self._on_folds, studies.cross_validate)
+        return {
+            name: self._result(f"comparison-{name}", partial(study, name))
+            for name in self._benchmarks
+        }
+
+    def ablations(self) -> Result:
+        return self._result("ablations", partial(self._on_folds, studies.ablate))
+
+    def claims(self) -> Result:
+        return self._result("claims", partial(self._on_folds, studies.check_claims))
+
+    def maps(self) -> dict[str, Result]:
+        """`study_maps` on the `test` set; and, unless quick, `study_folds` on the `folds`."""
+        runs = {"test": self._maps_on_test}
+        if self.size != "quick":
+            runs["folds"] = lambda: studies.study_folds(self._load(), jobs=self.jobs).report()
+        return {name: self._result(f"map-{name}", run) for name, run in runs.items()}
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether the results are those of a full run on real data."""
+        return self.size != "quick" and not self._synthetic
+
+    @property
+    def _synthetic(self) -> bool:
+        return self.size != "recorded" and is_synthetic(resolve(self.data))
+
+    @property
+    def _benchmarks(self) -> list[str]:
+        if self._synthetic:
+            return ["street"]
+        return ["unizg"] if self.size == "quick" else ["unizg", "kitti2015"]
+
+    def _load(self, name: str | None = None, split: str = "train") -> Dataset:
+        name = name or self._benchmarks[0]
+        name += f":{split}" * (name != "kitti2015")
+        if self.size == "full":
+            return datasets.load(name if self._synthetic else f"{name}:listed")
+        dataset, count = datasets.load(name), QUICK_FRAMES // (1 if split == "train" else 3)
+        return dataset[:: max(len(dataset) // count, 1)][:count]
+
+    def _on_folds(self, study: Callable[..., Report], name: str | None = None) -> Report:
+        return study(self._load(name), jobs=self.jobs)
+
+    def _maps_on_test(self) -> Report:
+        training, test = self._load(), self._load(split="test")
+        far = [i for i, name in enumerate(training.names) if name.startswith(ELSEWHERE)]
+        elsewhere = training.subset(far) if far else training[-1:]
+        return studies.study_maps(training, test, elsewhere, jobs=self.jobs).report()
+
+    def _result(self, name: str, run: Callable[[], Report]) -> Result:
+        if self.size == "recorded":
+            result = Result.load(RECORDED / name)
+        else:
+            report = run()
+            about = {"title": report.title, "size": self.size, "synthetic": self._synthetic}
+            result = Result(report.tables, about | provenance())
+        if self.out:
+            result.save(Path(self.out).expanduser() / name)
+        return result
+
+    def _note(self) -> tuple[str, str]:
+        data = "the synthetic street" if self._synthetic else "real KITTI frames"
+        return {
+            "recorded": (
+                f"The experiments' tables are recorded: a full run measured them on {data}.",
+                'To train and score anew, set size = "quick" (minutes) or "full" (an hour).',
+            ),
+            "quick": (
+                f"The experiments run now, on {data}, and train on {QUICK_FRAMES} frames at most.",
+                'So few frames prove nothing. For our figures, set size = "recorded" or "full".',
+            ),
+            "full": (
+                f"The experiments run now, in full, on {data}.",
+                'An interrupted run resumes. For our figures at once, set size = "recorded".',
+            ),
+        }[self.size]
+
+
+def provenance() -> dict[str, Any]:
+    """The versions in use, and the seeds, which are fixed."""
+    versions = {name: version(name) for name in LIBRARIES.split()}
+    return {
+        "versions": {"python": platform.python_version(), **versions},
+        "seeds": {
+            "search": Annealing.seed,
+            "intervals": BOOTSTRAP_SEED,
+            "training and faults": "the position of each frame and of each network",
+        },
+    }
