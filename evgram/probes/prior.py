@@ -126,15 +126,14 @@ class PriorMix:
 
 def pooled_curve(mixes: Iterable[PriorMix], gammas: Iterable[float] = GAMMAS) -> pd.DataFrame:
     """`PriorMix.curve` over the pixels of several scenes together."""
-    index, pixels, matrices = pd.Index(gammas, name="γ"), 0, []
-    changed: Floats = np.zeros(len(index))
+    index, changed, pixels, matrices = pd.Index(gammas, name="γ"), [], 0, []
     for mix in mixes:
         decided = np.array([mix.decide(gamma) for gamma in index])
-        changed += (decided != mix.decide(0)) @ mix.segments.area
+        changed.append((decided != mix.decide(0)) @ mix.segments.area)
         pixels += mix.segments.area.sum()
         if mix.counts is not None:
             matrices.append([sum_by(x, mix.counts, len(mix.classes)).T for x in decided])
-    columns = {"changed": changed / pixels}
+    columns = {"changed": np.sum(changed, axis=0) / pixels}
     if matrices and (total := np.sum(matrices, axis=0)).any():
         columns["pixel accuracy"] = total.trace(axis1=1, axis2=2) / total.sum(axis=(1, 2))
         columns["mean IoU"] = mean(iou(total))

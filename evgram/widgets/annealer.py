@@ -33,11 +33,11 @@ class Run:
     counts: list[int] = field(default_factory=list)  # of objects, after each sweep
     energy: float | None = None  # of its best parse graph, unless it was stopped
 
-    def curves(self) -> tuple[list[float], list[float], list[int]]:
+    def curves(self) -> list[Sequence[float]]:
         """The energies while segments move and then while parts do, and the count of objects."""
         starts = [n for n, sweep in enumerate(self.sweeps) if sweep.move == "start"]
         turn, energies = [*starts, None, None][1], [sweep.energy for sweep in self.sweeps]
-        return energies[:turn], energies[turn:] if turn else [], self.counts
+        return [energies[:turn], energies[turn:] if turn else [], self.counts]
 
     def __str__(self) -> str:
         s = self.settings
@@ -77,8 +77,8 @@ class Annealer(Live):
         self._lay_out()
         self.start.on_click(self._start)
         self.stop.on_click(lambda _: self._stopping.set())
-        self.shown.observe(self._show, "value")
-        self.sweep.observe(self._scrub, "value")
+        self.shown.observe(self._browse, "value")
+        self.sweep.observe(self._browse, "value")
         self.run(annealing or Annealing(), live=False)
 
     def run(self, annealing: Annealing, live: bool = True) -> Run:
@@ -124,14 +124,16 @@ class Annealer(Live):
         self.stop.disabled = not running
         self.start.disabled = self.shown.disabled = self.sweep.disabled = running
 
-    def _scrub(self, _: Any) -> None:
-        if not self._busy.locked():
-            self.refresh()
-
-    def _show(self, _: Any) -> None:
-        if not self._busy.locked():
-            with self._busy:
-                self._go_to_end(self.shown.value)
+    def _browse(self, change: dict[str, Any]) -> None:
+        """Another run or sweep was chosen. While a run draws, it is that run which chose."""
+        if self._busy.acquire(blocking=False):
+            try:
+                if change["owner"] is self.shown:
+                    self._go_to_end(self.shown.value)
+                else:
+                    self.refresh()
+            finally:
+                self._busy.release()
 
     def _go_to_end(self, run: Run) -> None:
         with self.sweep.hold_sync():
@@ -186,9 +188,9 @@ class Annealer(Live):
 
     def draw(self) -> None:
         for run, lines in zip(self.runs, self._lines, strict=False):
-            for line, values in zip(lines, run.curves(), strict=True):
+            for ax, line, values in zip(self._charts, lines, run.curves(), strict=True):
                 line.set(data=(range(len(values)), values), color=f"C{run.number - 1}")
-                self._make_room(line.axes, values)
+                self._make_room(ax, values)
         run, n = self.shown.value, self.sweep.value
         curves, sweep = run.curves(), run.sweeps[n]
         for point, values, at in zip(self._points, curves, (n, n - len(curves[0]), n), strict=True):

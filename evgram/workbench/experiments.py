@@ -45,6 +45,11 @@ class Result:
         return cls(tables, json.loads((folder / "about.json").read_text("utf-8")))
 
     def save(self, folder: Path) -> None:
+        """Only a run of the same size on the same kind of data is replaced."""
+        if (folder / "about.json").exists():
+            earlier = self.load(folder).about
+            if any(earlier[key] != self.about[key] for key in ("size", "synthetic")):
+                raise FileExistsError(f"{folder} holds another run. Choose another folder.")
         Report("", self.tables, []).save(folder)
         with staged(folder / "about.json") as scratch:
             scratch.write_text(json.dumps(self.about, indent=1) + "\n", "utf-8")
@@ -55,7 +60,7 @@ class Result:
 
 @dataclass(frozen=True, repr=False)
 class Experiments(Noted):
-    """`data` is as in `use`. Each result is also written to a folder of its own under `out`."""
+    """`data` is as in `use`. Each new result is also written to a folder of its own under `out`."""
 
     data: str = AUTO
     size: str = SIZES[0]
@@ -127,11 +132,10 @@ class Experiments(Noted):
 
     def _result(self, name: str, run: Callable[[], Report]) -> Result:
         if self.size == "recorded":
-            result = Result.load(RECORDED / name)
-        else:
-            report = run()
-            about = {"title": report.title, "size": self.size, "synthetic": self._synthetic}
-            result = Result(report.tables, about | provenance())
+            return Result.load(RECORDED / name)
+        report = run()
+        about = {"title": report.title, "size": self.size, "synthetic": self._synthetic}
+        result = Result(report.tables, about | provenance())
         if self.out:
             result.save(Path(self.out).expanduser() / name)
         return result
