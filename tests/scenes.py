@@ -1,9 +1,8 @@
 """Small synthetic scenes and datasets."""
 
 from dataclasses import replace
-from functools import partial
 
-from evgram.datasets import Dataset, Entry
+from evgram.datasets import Dataset
 from evgram.datasets.classes import STREET
 from evgram.datasets.street import Street
 
@@ -13,5 +12,4 @@ def small(seed, frame, **changes):
 
 
 def dataset_of(*scenes, classes=STREET):
-    entries = (Entry(scene.name, partial(replace, scene)) for scene in scenes)
-    return Dataset("test scenes", tuple(entries), classes)
+    return Dataset.of(scenes, classes, "test scenes")

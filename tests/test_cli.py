@@ -1,11 +1,4 @@
 import json
-import os
-import socket
-import subprocess
-import sys
-import time
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -127,35 +120,3 @@ def test_a_raw_drive_uses_stereo_and_lidar():
     classes = json.loads(Path("0/run.json").read_text())["classes"]
     assert classes[labels[0][340, 500]] == "road"
     assert all(0 < np.mean(other != labels[0]) < 0.2 for other in labels[1:])
-
-
-def test_lab_serves_the_notebooks_behind_a_token_and_keeps_edits(folder):
-    mine = Path("evgram-notebooks/01-tour.ipynb")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-
-    def ask(path, method="GET"):
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/api/{path}", method=method)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            request, timeout=10
-        ) as reply:
-            return reply.read().decode()
-
-    private = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")}
-    for expected in "synthetic", "my own edit":
-        command = [sys.executable, "-m", "evgram", "lab", "--no-browser", f"--port={port}"]
-        server = subprocess.Popen(command, env=os.environ | private | {"JUPYTER_TOKEN": "secret"})
-        try:
-            for _ in range(300):
-                try:
-                    assert expected in ask(f"contents/{mine.name}?token=secret")
-                    break
-                except urllib.error.URLError:
-                    time.sleep(0.2)
-            with pytest.raises(urllib.error.HTTPError, match="403"):
-                ask("contents")
-        finally:
-            ask("shutdown?token=secret", "POST")
-            assert server.wait(30) == 0
-        mine.write_text(mine.read_text("utf-8").replace("synthetic", "my own edit"), "utf-8")

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, jaccard_score, precision_score, recall_score
 
 import evgram as eg
-from evgram.datasets import Dataset, Entry
+from evgram.datasets import Dataset
 from evgram.datasets.classes import STREET
 from evgram.datasets.street import Street
 from evgram.experiments import Comparison
@@ -19,6 +19,7 @@ from evgram.maps.prior import MaxEntropy
 from evgram.scene import VOID, Pose, Segments
 from evgram.studies import study_maps
 from evgram.studies.maps import FAULTS
+from evgram.workbench.experiments import RECORDED
 
 BUILDING = STREET.frame.index("building")
 
@@ -112,10 +113,10 @@ def test_faults_do_what_they_say(scene):
 
 def small(*frames, **changes):
     scenes = [replace(Street(seed).scene(n).shrunk(40_000), **changes) for seed, n in frames]
-    return Dataset("small", tuple(Entry(s.name, partial(replace, s)) for s in scenes), STREET)
+    return Dataset.of(scenes, STREET)
 
 
-def test_a_study_and_its_control_with_a_blank_map(scene, hasty):
+def test_a_study_and_its_control_with_a_blank_map(scene, hasty, monkeypatch):
     frames, test = [(1, 0), (1, 8), (1, 16)], small((0, 0))
     study = study_maps(small(*frames), test, small((1, 16)), jobs=1, progress=False)
     gains = study.by_fault()
@@ -126,6 +127,20 @@ def test_a_study_and_its_control_with_a_blank_map(scene, hasty):
         assert study.pooled(method).coarsened().scores().loc["mean", ("IoU", "after")] > 40
     assert study.by_group().loc["synthetic_0", "mean"] == gains.loc["none", "map source"]
     assert (study.solvers().diff(axis=1)["loss after 100"] <= 0).all()
+
+    report = study.report()
+    assert set(report.tables) == {path.stem for path in (RECORDED / "map-test").glob("*.csv")}
+    faults = report["faults"].set_index(["fault", "method"])
+    assert (faults["after"] - faults["before"]).to_dict() == pytest.approx(gains.stack().to_dict())
+    changes = study.pooled("stacked").changes()
+    net = 100 * (changes["corrected"] - changes["spoiled"]).sum() / study.pooled().counts.sum()
+    row = report["frames"].set_index("method").loc["stacked"]
+    assert row["after"] - row["before"] == pytest.approx(net)
+    with monkeypatch.context() as patch:  # a second run finds both of its steps in the cache
+        patch.setattr("evgram.studies.maps.train", None)
+        patch.setattr("evgram.studies.maps._compare", None)
+        again = study_maps(small(*frames), test, small((1, 16)), jobs=1, progress=False)
+    assert again.by_fault().equals(gains)
 
     control = eg.Model.fit(small(*frames, map=scene.map[:0]), jobs=1, progress=False)
     labels = control.parse(test[0]).labels
