@@ -103,7 +103,7 @@ def panels(
     rows = -(-len(titles) // columns)
     height = rows * (0.98 * WIDTH / columns * min(aspect, 2) + 0.42)
     height += 0.1 + 0.3 * (1 + len(classes) // 15) if classes else 0.1 + 0.5 * key
-    figure = Picture((WIDTH, height), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08))
+    figure = Picture((WIDTH, height), dpi=112, layout=ConstrainedLayoutEngine(h_pad=0.08))
     axes = [
         figure.add_subplot(rows, columns, n + 1, xticks=[], yticks=[]) for n in range(len(titles))
     ]
