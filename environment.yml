@@ -10,6 +10,7 @@ dependencies:
   - joblib>=1.4
   - jupyterlab>=4.0
   - matplotlib-base>=3.8
+  - nbclient>=0.10
   - nbformat>=5.10
   - nbval>=0.11
   - numba>=0.61.2

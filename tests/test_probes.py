@@ -8,6 +8,7 @@ from sklearn.metrics import accuracy_score, jaccard_score
 import evgram as eg
 from evgram.grammar import Annealing, search
 from evgram.probes import FocalLimit, Prior, PriorMix, explain, pooled_curve
+from evgram.scene import Class, Classes
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +88,8 @@ def test_a_prior_is_learned_and_is_matched_to_classes_by_name(mix):
     matched = dict(zip(finer.names, prior.logs(mix.scene, mix.segments, finer).T, strict=True))
     assert (matched["grass"] == logs[:, mix.classes.frame.index("vegetation")]).all()
     assert np.allclose(np.exp(matched["railway"]), 0.1)
+    with pytest.raises(ValueError, match="knows none"):
+        prior.logs(mix.scene, mix.segments, Classes((Class("a", (0, 0, 0)), Class("b", (9, 9, 9)))))
     assert "cyclist" in Prior.suiting(eg.Model.load("unizg")).names
     with pytest.raises(ValueError, match="needs a map"):
         PriorMix.of(replace(mix.scene, map=None), eg.Model.load("street"))

@@ -1,12 +1,14 @@
 """The widgets with no browser. `test_lab.py` drives them in one."""
 
 import gc
+import io
 from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
 from scenes import small
 
 import evgram as eg
@@ -46,10 +48,20 @@ def test_gamma_follows_its_sliders(model, scene):
 
 
 def test_the_focal_limit_shows_the_sets_that_are_kept(parse):
-    widget, first = (widget := FocalSlider(parse)), widget.picture.value
+    widget = FocalSlider(parse)
+    first = widget.picture.value
     widget.f.value = 7
     assert widget.picture.value != first
     assert widget.figure.axes[2].get_yticklabels()[0].get_text() == "f = 7: 7 sets"
+
+
+def test_the_figure_of_a_widget_shows_what_its_picture_does(model, scene, parse):
+    for widget in GammaSlider(scene, model), FocalSlider(parse), Annealer(parse):
+        still, live = (
+            np.array(Image.open(io.BytesIO(jpeg)), float)
+            for jpeg in (widget.figure._repr_jpeg_(), widget.picture.value)
+        )
+        assert np.mean(np.abs(still - live) > 60) < 0.002
 
 
 def test_the_mixer_keeps_each_source_at_a_sum_of_one_and_shows_total_conflict():

@@ -173,6 +173,9 @@ def test_a_reproduction_resumes_after_an_interruption_and_after_an_error(offline
     )
     assert main(command) == 1
     assert "ZeroDivisionError" in capsys.readouterr().err
+    write("02-slow", "import os\nos._exit(1)")
+    assert main(command) == 1
+    assert "kernel died" in capsys.readouterr().err
     write("02-slow", "1")
     assert main(command) == 0
     assert "01-first: done already" in capsys.readouterr().out

@@ -67,6 +67,8 @@ class Prior:
         """Log-probabilities (segments, classes). A class that it lacks gets an even share."""
         logs = self.model.log_probabilities(prior.features(scene, segments))
         known = dict(zip(self.names, logs.T, strict=True))
+        if not {*classes.names} & {*known}:
+            raise ValueError(f"The prior knows none of {classes.names}. Use one from Prior.fit.")
         even = np.full(len(logs), -np.log(len(known)))
         return np.column_stack(
             [known.get(name, known.get(COARSER.get(name, name), even)) for name in classes.names]

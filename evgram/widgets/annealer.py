@@ -22,7 +22,7 @@ from evgram.widgets.live import CONTROL, Live, image_panel
 
 MAX_RUNS, MAX_SWEEPS = 5, 400
 CHARTS = "Conflict, as segments move", "Then as parts do, under all rules", "Objects"
-PICTURES = 80  # of a run, at least; a short one shows every sweep
+PICTURES = 80  # of the first round, at most: a long run skips sweeps
 
 
 @dataclass(eq=False)

@@ -70,18 +70,19 @@ class Live(widgets.VBox):
     def animate(self, *artists: Artist) -> None:
         """Draw only these from now on, over a copy of the rest. Call again if the rest changes."""
         self._moving, self._background = list(artists), None
-        for artist in artists:
-            artist.set_animated(True)
 
     def _render(self) -> np.ndarray:
         canvas = self.figure.canvas
         if not isinstance(canvas, FigureCanvasAgg):
             canvas = FigureCanvasAgg(self.figure)
         if self._background is None or not self._moving:
+            for artist in self._moving:
+                artist.set_visible(False)
             canvas.draw()
             self._background = canvas.copy_from_bbox(self.figure.bbox)
         canvas.restore_region(self._background)
         for artist in self._moving:
+            artist.set_visible(True)
             self.figure.draw_artist(artist)
         return np.asarray(canvas.buffer_rgba())
 

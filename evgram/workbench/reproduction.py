@@ -10,6 +10,7 @@ from typing import Any
 
 import joblib
 import papermill
+from nbclient.exceptions import DeadKernelError
 from papermill.exceptions import PapermillExecutionError
 from traitlets.config import Config
 
@@ -95,6 +96,8 @@ def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
         raise ValueError(
             f"{target}, cell {error.exec_count}: {error.ename}: {error.evalue}"
         ) from error
+    except DeadKernelError as error:
+        raise OSError(f"{target}: its kernel died. If memory ran out, try --jobs 1.") from error
     if any(cell.metadata["papermill"]["status"] != "completed" for cell in read(target).cells):
         raise KeyboardInterrupt  # papermill returns quietly after one
 
