@@ -158,12 +158,16 @@ def test_a_reproduction_resumes_after_an_interruption_and_after_an_error(offline
     plot = "import evgram as eg\neg.Mass.vacuous(eg.Frame([data, size])).plot()"
     write("01-first", "open('runs', 'a').write(data + ' ' + size)", plot)
     write("02-slow", "import time\nopen('started', 'w').close()\ntime.sleep(600)")
-    process = subprocess.Popen([sys.executable, "-m", "evgram", *command], stderr=subprocess.PIPE)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "evgram", *command],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may ignore it
+    )
     while not Path("started").exists():
         assert process.poll() is None
         time.sleep(0.1)
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=60)[1].splitlines()[-1] == b"evgram: interrupted."
+    assert process.communicate(timeout=60)[1].splitlines() == [b"evgram: interrupted."]
     assert process.returncode == 130
 
     write(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import logging
 import os
 import subprocess
 import sys
@@ -100,6 +101,8 @@ def _run_notebooks(out: Path, size: str, data: str, *settings: Any) -> None:
     from evgram.workbench.reproduction import reproduce
 
     kind = "the synthetic street" if is_synthetic(data := resolve(data)) else "real data"
+    # After Ctrl-C, asyncio would print the whole traceback of the cell that papermill abandons.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     print(f"Running on {kind}: --data {data}.", flush=True)
     for notebook, seconds in reproduce(out, size, data, *settings):
         print(

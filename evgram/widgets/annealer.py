@@ -11,6 +11,7 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FormatStrFormatter
 
 from evgram.grammar import Annealing, search
 from evgram.grammar.annealing import BONDS, SCHEDULES, Sweep
@@ -173,8 +174,11 @@ class Annealer(Live):
         for ax, length, drawn in zip(self._charts, lengths, curves, strict=True):
             ax.set_xlim(0, length)
             if values := [value for curve in drawn for value in curve]:
-                room = 0.06 * (np.ptp(values) or values[0]) + 1e-9
-                ax.set_ylim(min(values) - room, max(values) + room)
+                low, high = min(values), max(values)
+                wide = high > 10 * low > 0  # so that one hot run does not flatten the others
+                room = 0.2 * low if wide else 0.06 * (high - low or high) + 1e-9
+                ax.set(yscale="log" if wide else "linear", ylim=(low - room, high + room))
+                ax.yaxis.set_major_formatter(FormatStrFormatter("%g"))
         lines = (line for own in self._lines for line in own)
         self.animate(self._panel, self._caption, *lines, *self._points)
 
@@ -183,7 +187,7 @@ class Annealer(Live):
         low, high = ax.get_ylim()
         if values and not low <= min(values) <= max(values) <= high:
             low, high = min(low, *values), max(high, *values)
-            ax.set_ylim(max(low - (high - low) / 2, 0), high + (high - low) / 2)
+            ax.set_ylim(max(low - (high - low) / 2, low / 2), high + (high - low) / 2)
             self.animate(*self._moving)
 
     def draw(self) -> None:
