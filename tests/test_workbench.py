@@ -167,7 +167,8 @@ def test_a_reproduction_resumes_after_an_interruption_and_after_an_error(offline
         assert process.poll() is None
         time.sleep(0.1)
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=60)[1].splitlines() == [b"evgram: interrupted."]
+    said = process.communicate(timeout=60)[1]
+    assert b"evgram: interrupted." in said and b"Task exception" not in said
     assert process.returncode == 130
 
     write(

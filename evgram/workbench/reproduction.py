@@ -22,7 +22,10 @@ from evgram.workbench.notebooks import read, shipped, tags
 
 MANIFEST = "reproduction.json"
 COUNTERPART = re.compile(r"(bordes|zhou)-(figure|table)-\d+")  # a cell's tag
-KERNEL = Config({"KernelManager": {"transport_encryption": "auto"}})
+KERNEL: dict[str, Any] = {
+    "config": Config({"KernelManager": {"transport_encryption": "auto"}}),
+    "extra_arguments": ["--log-level=CRITICAL"],  # or it logs its own shutdown after Ctrl-C
+}
 PICTURES = {"image/png": ".png", "image/jpeg": ".jpg"}
 
 
@@ -89,7 +92,7 @@ def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     progress = {"desc": source.stem, "leave": False, "disable": None}
     try:
-        papermill.execute_notebook(source, target, parameters, progress_bar=progress, config=KERNEL)
+        papermill.execute_notebook(source, target, parameters, progress_bar=progress, **KERNEL)
     except PapermillExecutionError as error:
         if error.ename == "KeyboardInterrupt":
             raise KeyboardInterrupt from None
