@@ -1,7 +1,6 @@
 """`evgram lab`, and the widgets in it, in headless Chromium."""
 
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -21,7 +20,6 @@ CELLS = {
     "annealer": "eg.widgets.Annealer(b.parse)",
     "mixer": "eg.widgets.Mixer()",
     "inspector": "inspector = eg.widgets.Inspector(b.scene, b.model)\ninspector",
-    "state": "e = inspector.explanation\nprint(focal.f.value, focal.redraws, e.row, e.column)",
 }
 OFFLINE = [  # JupyterLab's own calls home
     "--LabApp.news_url=None",
@@ -95,7 +93,8 @@ def page(tmp_path_factory):
         page.goto(f"{address}/lab/tree/widgets.ipynb?token=secret")
         page.get_by_text("| Idle").wait_for()
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-        cell(page, "state").locator(".jp-OutputArea-output").wait_for()
+        cell(page, "inspector").locator("img.widget-image").wait_for()
+        page.get_by_text("| Idle").wait_for()
         yield page
         browser.close()
 
@@ -113,15 +112,15 @@ def slide(area, name, share):
     track.click(position={"x": share * track.bounding_box()["width"], "y": 1}, force=True)
 
 
-def state(page):
-    """What the kernel holds: f, its redraws, and the inspector's row and column."""
-    area = cell(page, "state")
-    prompt = area.locator(".jp-InputPrompt")
-    before = prompt.inner_text()
-    area.locator(".cm-content").click()
-    page.keyboard.press("Control+Enter")
-    until(lambda: prompt.inner_text() not in (before, "[*]:", "[ ]:"))
-    return [*map(int, re.findall(r"\d+", area.locator(".jp-OutputArea-output").inner_text()))]
+def kernel_value(page, expression):
+    reply = page.evaluate(
+        """async value => {
+            const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+            const reply = await kernel.requestExecute({code: "", user_expressions: {value}}).done;
+            return reply.content.user_expressions.value; }""",
+        expression,
+    )
+    return int(reply["data"]["text/plain"])
 
 
 @contextmanager
@@ -163,8 +162,8 @@ def test_a_drag_of_the_focal_limit_skips_stale_values_and_ends_on_the_last(page)
             track,
         )
         page.mouse.up()
-    until(lambda: state(page)[0] == 60)
-    assert state(page)[1] < 10
+    until(lambda: kernel_value(page, "focal.f.value") == 60)
+    assert kernel_value(page, "focal.redraws") < 10
 
 
 @pytest.mark.browser
@@ -199,7 +198,8 @@ def test_a_click_asks_about_that_pixel_and_a_source_can_be_switched_off(page):
     with changing(area := cell(page, "inspector")) as image:
         box = image.bounding_box()  # the middle of the left picture is at 25% and 14% of it
         image.click(position={"x": 0.25 * box["width"], "y": 0.14 * box["height"]})
-    assert state(page)[2:] == pytest.approx([375 / 2, 1242 / 2], abs=8)
+    pixel = [kernel_value(page, f"inspector.explanation.{axis}") for axis in ("row", "column")]
+    assert pixel == pytest.approx([375 / 2, 1242 / 2], abs=8)
     with changing(area):
         area.get_by_label("objects").click()
     area.get_by_text("Without objects").wait_for()

@@ -98,10 +98,10 @@ class Annealer(Live):
                 with suppress(_Stopped):
                     watch = partial(self._watch, run, live)
                     run.energy = min(search(self._problem, annealing, watch=watch)[1])
+                self._list_runs()
+                self._go_to_end(run)
             finally:
                 self._enable(running=False)
-            self._list_runs()
-            self._go_to_end(run)
         return run
 
     def _watch(self, run: Run, live: bool, sweep: Sweep) -> None:
