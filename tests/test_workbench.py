@@ -12,10 +12,10 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 import evgram as eg
 from evgram.cli import main
+from evgram.notebook_files import read, shipped, tags
 from evgram.workbench import Experiments, check, use
 from evgram.workbench.exercises import EXERCISES
 from evgram.workbench.experiments import RECORDED, Result
-from evgram.workbench.notebooks import read, shipped, tags
 from evgram.workbench.reproduction import COUNTERPART
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,7 @@ import sys
 import nbformat
 from nbclient import NotebookClient
 
-from evgram.workbench.notebooks import read, select
+from evgram.notebook_files import read, select
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 

@@ -82,7 +82,7 @@ def train(args: argparse.Namespace) -> None:
 
 def reproduce(args: argparse.Namespace) -> None:
     """Run the notebooks through papermill, and write them with their figures and tables."""
-    from evgram.workbench.notebooks import select
+    from evgram.notebook_files import select
 
     out = args.out or Path(f"evgram-{args.size}")
     _run_notebooks(out, args.size, args.data, select(args.only, args.dir), args.jobs)
@@ -114,7 +114,7 @@ def _run_notebooks(out: Path, size: str, data: str, *settings: Any) -> None:
 
 def notebooks(args: argparse.Namespace) -> None:
     """Copy the notebooks to a folder, keeping any that are there."""
-    from evgram.workbench.notebooks import copy_notebooks, shipped
+    from evgram.notebook_files import copy_notebooks, shipped
 
     new = len(copy_notebooks(args.dir, not args.no_solutions))
     print(f"{args.dir}: wrote {new} notebooks, and kept {len(shipped()) - new}.", flush=True)
@@ -122,7 +122,7 @@ def notebooks(args: argparse.Namespace) -> None:
 
 def lab(args: argparse.Namespace) -> int:
     """Copy the notebooks to a folder, keeping any that are there, and open them in JupyterLab."""
-    from evgram.workbench.notebooks import shipped
+    from evgram.notebook_files import shipped
 
     notebooks(args)
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={args.dir.resolve()}"]

@@ -57,10 +57,7 @@ class Explanation:
 
 def explain(parse: Parse, row: int, column: int) -> Explanation:
     """The reasons for one pixel's label."""
-    graph, (rows, columns) = parse.require_graph(), parse.scene.shape
-    if not (0 <= row < rows and 0 <= column < columns):
-        raise ValueError(f"Row {row}, column {column} is outside {rows} rows, {columns} columns.")
-    segment = int(resample(parse.segments.ids, (rows, columns))[row, column])
+    graph, segment = parse.require_graph(), segment_at(parse, row, column)
     own = int(graph.objects[segment])
     evidence = graph.problem.graph.unary[graph.objects == own].sum(axis=0)
     terms = [
@@ -86,6 +83,13 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
         float(evidence[rival] - evidence[label]),
         weights[weights.abs() > 1e-9].sort_values(key=abs, ascending=False),
     )
+
+
+def segment_at(parse: Parse, row: int, column: int) -> int:
+    rows, columns = parse.scene.shape
+    if not (0 <= row < rows and 0 <= column < columns):
+        raise ValueError(f"Row {row}, column {column} is outside {rows} rows, {columns} columns.")
+    return int(resample(parse.segments.ids, (rows, columns))[row, column])
 
 
 def _shapes(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:

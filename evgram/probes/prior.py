@@ -21,7 +21,6 @@ from evgram.model import SHIPPED, Model
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
-from evgram.sources.fusion import discounted, fuse, gather
 from evgram.training.sources import truth
 
 SAMPLES = 30_000
@@ -94,8 +93,7 @@ class PriorMix:
         if scene.map is None or scene.pose is None or scene.camera is None:
             raise ValueError(f"{scene.name} needs a map, a pose and a camera for this.")
         segments, classes = Segments.of(scene), model.classes
-        opinions = discounted(gather(model.sources, segments, classes), model.discounts)
-        parser = np.log(fuse(opinions, segments, classes).contour() + 1e-30)
+        parser = np.log(replace(model, classifier=None).fuse(segments, {})[-1].contour() + 1e-30)
         counts = None if scene.labels is None else truth(segments, classes)
         return cls(scene, segments, classes, parser, prior or Prior.suiting(model), counts)
 

@@ -1,7 +1,6 @@
 """What each source, each kind of rule and each setting is worth."""
 
 from dataclasses import replace
-from functools import partial
 
 import pandas as pd
 
@@ -41,10 +40,12 @@ def ablate(
         for name in found.methods
         if name not in (OURS, ALONE)
     ).reset_index(drop=True)
-    runs = (partial(compare_criteria, f.model, f.test[::step], jobs, progress) for f in folds.folds)
-    crops = recall(
-        lambda: pd.concat([run() for run in runs], ignore_index=True), folds.key, "crops", step
-    )
+
+    def on_crops() -> pd.DataFrame:
+        tables = (compare_criteria(f.model, f.test[::step], jobs, progress) for f in folds.folds)
+        return pd.concat(tables, ignore_index=True)
+
+    crops = recall(on_crops, folds.key, "crops", step)
     table = found.table().T
     shown = table.filter(["mean IoU", "mean class accuracy", "PQ of car", "milliseconds"])
     change = gains[gains.measure == "mean IoU"].set_index("method")[["value", "low", "high"]]

@@ -16,9 +16,9 @@ from traitlets.config import Config
 
 from evgram import datasets
 from evgram.files import reading, staged
+from evgram.notebook_files import read, shipped, tags
 from evgram.workbench.bench import AUTO, resolve
 from evgram.workbench.experiments import Experiments, provenance
-from evgram.workbench.notebooks import read, shipped, tags
 
 MANIFEST = "reproduction.json"
 COUNTERPART = re.compile(r"(bordes|zhou)-(figure|table)-\d+")  # a cell's tag

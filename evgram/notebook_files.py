@@ -11,7 +11,7 @@ SOLUTION = "solution"  # a cell's tag
 
 
 def shipped() -> list[Path]:
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parent
     home = package if (package / "notebooks").is_dir() else package.parent  # or a checkout
     return sorted(home.glob("notebooks/*.ipynb"))
 
