@@ -4,10 +4,11 @@ channels:
   - conda-forge
 dependencies:
   - python>=3.11
+  - cloudpickle>=3.0
   - folium>=0.17
   - ipyevents>=2.0.2
   - ipywidgets>=8.1
-  - joblib>=1.4
+  - joblib>=1.5
   - jupyterlab>=4.0
   - matplotlib-base>=3.8
   - nbclient>=0.10
@@ -28,5 +29,6 @@ dependencies:
   - scikit-learn>=1.7
   - scipy>=1.13
   - shapely>=2.1
+  - threadpoolctl>=3.5
   - tqdm>=4.66
   - pip

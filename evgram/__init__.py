@@ -3,24 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from evgram.belief import (
-    Coarsening,
-    FocalLimitError,
-    Frame,
-    Mass,
-    MassBatch,
-    Network,
-    ProductFrame,
-    Refinement,
-    TotalConflictError,
-    combine,
-    estimate,
-    fit_reliability,
-    generalised_bayes,
-)
-
 if TYPE_CHECKING:
     from evgram import datasets, probes, viz, widgets, workbench
+    from evgram.belief import (
+        Coarsening,
+        FocalLimitError,
+        Frame,
+        Mass,
+        MassBatch,
+        Network,
+        ProductFrame,
+        Refinement,
+        TotalConflictError,
+        combine,
+        estimate,
+        fit_reliability,
+        generalised_bayes,
+    )
     from evgram.belief.classifier import EvidentialClassifier
     from evgram.model import Model
 
@@ -51,9 +50,14 @@ _HOMES = {"Model": "evgram.model", "EvidentialClassifier": "evgram.belief.classi
 
 
 def __getattr__(name: str) -> Any:
-    """Load the heavy layers on first use, so that belief functions alone import quickly."""
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    if name in ("datasets", "probes", "viz", "widgets", "workbench"):
+    """Load each layer on first use, so that belief functions and `--help` start quickly."""
+    if name in ("belief", "datasets", "probes", "viz", "widgets", "workbench"):
         return import_module(f"evgram.{name}")
-    raise AttributeError(f"module 'evgram' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'evgram' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES.get(name, "evgram.belief")), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

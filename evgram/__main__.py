@@ -1,4 +1,4 @@
-from evgram.cli import main
+from evgram.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    program()

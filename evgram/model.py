@@ -21,17 +21,18 @@ from evgram.grammar.classifier import (
 from evgram.grammar.graph import Graph, first_of
 from evgram.grammar.refining import refine
 from evgram.grammar.search import propose
+from evgram.parallel import Jobs, one_thread, runner
 from evgram.parse import Parse
 from evgram.scene import Class, Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Source
 from evgram.sources.deep import Deep, locate
-from evgram.sources.fusion import FREQUENCY, Frequency, discounted, fuse, gather
+from evgram.sources.fusion import FREQUENCY, Frequency, Heard, discounted, fuse, gather
 from evgram.sources.ground import Horizon, LidarGround, StereoGround
 from evgram.sources.learned import Learned
 from evgram.sources.map import MAP, MapSource, Sighting
 from evgram.sources.perceptron import Perceptrons
 from evgram.sources.refined import Inherited, Places
-from evgram.stages import runner, timed
+from evgram.stages import digest, timed
 
 if TYPE_CHECKING:
     from evgram.datasets import Dataset
@@ -72,14 +73,14 @@ class Model:
         cls,
         dataset: Dataset,
         sources: str = "default",
-        jobs: int = -1,
+        jobs: Jobs = -1,
         progress: bool = True,
         backbone: str | Path | None = None,
     ) -> Model:
         """Train on labelled scenes, with the source set `default`, `paper` or `deep`.
 
-        `jobs` is the number of processes; −1 is one for each core. `backbone` is the DINOv2 of
-        `deep`: a name on the Hugging Face Hub, or a folder.
+        `jobs` is the number of processes, −1 for one a core, or the address of a Dask scheduler.
+        `backbone` is the DINOv2 of `deep`: a name on the Hugging Face Hub, or a folder.
         """
         from evgram.training import train
 
@@ -98,6 +99,11 @@ class Model:
         """Write one file of arrays and text, whole or not at all."""
         storage.save(Path(path).expanduser(), self, _STORED)
 
+    def fingerprint(self) -> str:
+        """A key to all that `save` would write."""
+        text, arrays = storage.flatten(self, _STORED)
+        return digest(text, [(x.dtype.str, x.shape, x.tobytes()) for x in arrays.values()])
+
     def with_rule(self, *args: Any, **kwargs: Any) -> Model:
         """Add a written rule, as `Grammar.with_rule` takes it."""
         return self.with_grammar(self.grammar.with_rule(*args, **kwargs))
@@ -115,7 +121,7 @@ class Model:
         return replace(self, sources=(*self.sources, source), discounts=discounts)
 
     def with_fitted_source(
-        self, source: Source, dataset: Dataset, jobs: int = -1, progress: bool = True
+        self, source: Source, dataset: Dataset, jobs: Jobs = -1, progress: bool = True
     ) -> Model:
         """Add a source, discounted by its record on labelled frames that it was not trained on."""
         from evgram.training.discounts import fit_discount
@@ -153,6 +159,13 @@ class Model:
             self, sources=sources, classifier=classifier, map=None if MAP in names else self.map
         )
 
+    def having_heard(self, segments: Segments, heard: dict[int, Heard]) -> Model:
+        """The model for these segments alone. Each source speaks once, into `heard`, by its id."""
+        for source in self.sources:
+            if id(source) not in heard:
+                heard[id(source)] = Heard(*gather([source], segments, self.classes).popitem())
+        return replace(self, sources=tuple(heard[id(source)] for source in self.sources))
+
     def parse(
         self,
         scene: Scene,
@@ -160,17 +173,20 @@ class Model:
         without: str | Iterable[str] = (),
         annealing: Annealing | None = None,
         f: int | None = 15,
+        segments: int | None = None,
     ) -> Parse:
         """Label a scene and find its objects.
 
         `without` names sources to leave out, and `f` is the limit on focal sets. The method `local`
         stops after local fusion; `crf`, `stacked` and `stochastic` are the other baselines.
+        `segments` is about how many to cut, if not one for every 52 pixels.
         """
         if not isinstance(scene, Scene):
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
         model = self.without(*([without] if isinstance(without, str) else without))
         seconds: dict[str, float] = {}
-        return model.parse_segments(Segments.of(scene, seconds), method, annealing, f, seconds)
+        cut = Segments.of(scene, seconds, segments)
+        return model.parse_segments(cut, method, annealing, f, seconds)
 
     def parse_segments(
         self,
@@ -183,8 +199,9 @@ class Model:
         """`parse`, for a scene that is already cut into segments."""
         check_limit(f)
         model, seconds = self._for(method), {} if seconds is None else seconds
-        fusion = model.fuse(segments, seconds)
-        return model.interpret(segments.original, segments, fusion, method, annealing, f, seconds)
+        with one_thread():
+            scene, fusion = segments.original, model.fuse(segments, seconds)
+            return model.interpret(scene, segments, fusion, method, annealing, f, seconds)
 
     def _for(self, method: Method) -> Model:
         """The parts of the model that a method uses."""
@@ -272,7 +289,7 @@ class Model:
         """A first, quick parse under the learned rules: its problem, and each segment's object."""
         grammar = replace(self.grammar, written=(), weights=PROPOSAL_WEIGHTS)
         problem = Problem(grammar, segments, fuse(opinions, segments, self.classes))
-        return problem, propose(problem, PROPOSAL_ANNEALING)[1]
+        return problem, problem.graph.components(propose(problem, PROPOSAL_ANNEALING).state.label)
 
     def __repr__(self) -> str:
         return f"Model({', '.join(self.source_names)}; {self.grammar}; from {self.trained_on})"

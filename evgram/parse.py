@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +16,9 @@ from evgram.belief.frame import Subset
 from evgram.grammar import ParseGraph
 from evgram.grammar.attributes import SHAPE
 from evgram.grammar.classifier import CLASSIFIER
+from evgram.pictures import sheet
 from evgram.scene import VOID, Classes, Ints, Scene, Segments
-from evgram.scene.scene import resample
+from evgram.scene.scene import nearest, resample
 from evgram.sources.fusion import FREQUENCY, fuse
 from evgram.sources.map import MAP, Sighting
 
@@ -56,9 +58,12 @@ class Parse:
     @cached_property
     def local_labels(self) -> NDArray[np.uint8]:
         """What local fusion alone decides."""
+        return self.paint(self.segment_local_classes.astype(np.uint8))
+
+    @cached_property
+    def segment_local_classes(self) -> Ints:
         local = {name: opinion for name, opinion in self.opinions.items() if name != CLASSIFIER}
-        contour = fuse(local, self.segments, self.classes).contour()
-        return self.paint(contour.argmax(axis=1).astype(np.uint8))
+        return fuse(local, self.segments, self.classes).contour().argmax(axis=1)
 
     @cached_property
     def objects(self) -> Ints:
@@ -88,9 +93,16 @@ class Parse:
         """
         return self.paint(self._sets(level))
 
+    def segment_at(self, row: int, column: int) -> int:
+        """The segment that holds a pixel of the image."""
+        rows, columns = (
+            nearest(*n) for n in zip(self.segments.ids.shape, self.scene.shape, strict=True)
+        )
+        return int(self.segments.ids[rows[row], columns[column]])
+
     def label_at(self, row: int, column: int, level: float = 0.1) -> str:
         """One pixel of `label_sets` in words, such as "road or sidewalk", with its label first."""
-        segment = resample(self.segments.ids, self.scene.shape)[row, column]
+        segment = self.segment_at(row, column)
         members = np.flatnonzero(self._sets(level)[segment])
         ordered = sorted(members, key=lambda c: c != self.segment_classes[segment])
         return " or ".join(self.classes.names[c] for c in ordered)
@@ -149,7 +161,7 @@ class Parse:
 
     def paint(self, values: NDArray[Any]) -> NDArray[Any]:
         """A read-only map from one value for each segment."""
-        picture = values[resample(self.segments.ids, self.scene.shape)]
+        picture = resample(values.take(self.segments.ids, axis=0), self.scene.shape)
         picture.flags.writeable = False
         return picture
 
@@ -195,7 +207,8 @@ class Parse:
         return plot_map(self)
 
     def _repr_jpeg_(self) -> bytes:
-        return self.plot()._repr_jpeg_()
+        sheet(self).save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
+        return buffer.getvalue()
 
     def __repr__(self) -> str:
         objects, segments = len(self.object_classes), len(self.segments)

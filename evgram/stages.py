@@ -1,26 +1,56 @@
-"""Running the work: a disk cache for costly stages, a stopwatch, and frames in parallel."""
+"""The costly stages of the work: a cache of their results on disk, and a stopwatch.
+
+An entry is one file, named by all that its result depends on, and renamed into place when whole.
+So runs can share the cache with no lock, and any entry can be deleted at any time.
+"""
 
 import functools
 import inspect
+import math
 import os
+import pickle
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import cv2
 import joblib
+import numpy as np
 import platformdirs
-from tqdm.auto import tqdm
+import scipy
+import skimage
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Each = Callable[
-    [Callable[[Any], Any], Sequence[Any], str], Iterator[Any]
-]  # `each`, with its jobs set
 
-SHELVES = {"stages": "4G", "experiments": "1G"}  # apart, so that frames never crowd out results
+LIMIT = 5.0  # gigabytes, unless EVGRAM_CACHE_LIMIT says
+SHELVES = {"stages": 0.8, "experiments": 0.2}  # shares of it, so that frames never oust results
 SHOWING = {"probes", "viz", "widgets", "workbench", "cli"}  # packages that no result depends on
+_ENTRY = "[0-9a-f]" * 40 + ".*"
+
+
+class Stored(NamedTuple):
+    used: float  # when it was last read or written
+    size: int  # bytes
+    path: Path
+
+
+def digest(*values: Any) -> str:
+    return joblib.hash(values, "sha1")
+
+
+def _sources() -> list[str]:
+    paths = sorted(Path(__file__).parent.rglob("*.py"), key=lambda path: path.parts)
+    return [path.read_text("utf-8") for path in paths if path.parent.name not in SHOWING]
+
+
+SOURCE = digest(_sources())
+CODE = digest(SOURCE, sys.version, [library.__version__ for library in (cv2, np, scipy, skimage)])
 
 
 def cache_folder() -> Path:
@@ -28,44 +58,93 @@ def cache_folder() -> Path:
     return Path(folder).expanduser().resolve()
 
 
-def _memory(shelf: str) -> joblib.Memory:
-    return joblib.Memory(cache_folder() / shelf, compress=1, verbose=0)
+def cache_limit() -> float:
+    """In bytes."""
+    text = os.environ.get("EVGRAM_CACHE_LIMIT") or str(LIMIT)
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text) * 1e9
+    raise ValueError(f"EVGRAM_CACHE_LIMIT is a number of gigabytes, such as 2.5; got {text!r}.")
 
 
-def cached(*uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Keep a function's results on disk, keyed by its arguments, its module and what it `uses`."""
+def cached(stage: str, *uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`recall` a function's results by its arguments, its module's source, and what it `uses`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        code = function.__qualname__, version(function, *uses)
+        code = digest(function.__qualname__, Path(inspect.getfile(function)).read_bytes(), uses)
 
         @functools.wraps(function)
-        def stage(*args: P.args, **kwargs: P.kwargs) -> T:
-            return recall(lambda: function(*args, **kwargs), code, args, kwargs)
+        def remembering(*args: P.args, **kwargs: P.kwargs) -> T:
+            return recall(stage, lambda: function(*args, **kwargs), code, args, kwargs)
 
-        return stage
+        return remembering
 
     return decorate
 
 
-def recall(compute: Callable[[], T], *key: Any, shelf: str = "stages") -> T:
-    """The result that is on disk under this key, or else a new one, which is then kept."""
-    return _memory(shelf).cache(_run, ignore=["compute"])(compute, joblib.hash(key))
+def recall(stage: str, compute: Callable[[], T], *key: Any, shelf: str = "stages") -> T:
+    """The result that is on disk for this key and this `CODE`, or else a new one, which is kept.
+
+    A cache that is damaged, full or read-only costs time, and nothing else.
+    """
+    if not (room := cache_limit() * SHELVES[shelf]):
+        return compute()
+    path = cache_folder() / shelf / stage / f"{digest(CODE, key)}.pickle"
+    with suppress(OSError):
+        content = memoryview(path.read_bytes())
+        if len(content) > 4 and content[:4] == _checksum(content[4:]):
+            result = pickle.loads(content[4:])
+            with suppress(OSError):
+                os.utime(path)
+            return result
+    result = compute()
+    with suppress(OSError):
+        _keep(path, pickle.dumps(result, pickle.HIGHEST_PROTOCOL), room)
+    return result
 
 
-def _run(compute: Callable[[], T], key: str) -> T:
-    return compute()
+def _checksum(content: bytes | memoryview) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
 
 
-def version(*uses: Any) -> str:
-    """A key for code: a library counts by its version, a package of evgram by all its source,
-    and a function or class by the source of its module."""
+def _keep(path: Path, content: bytes, room: float) -> None:
+    if len(content) > room / 2:
+        return
+    # Trimming lists the whole shelf. So it is done by lot, about ten times as the last tenth fills.
+    if int(path.stem, 16) / 16**40 < 100 * len(content) / room:
+        trim(path.parents[1], 0.9 * room - len(content))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        scratch.write_bytes(_checksum(content) + content)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
-    def source(used: Any) -> list[bytes]:
-        path = Path(inspect.getfile(used))
-        files = sorted(path.parent.rglob("*.py")) if hasattr(used, "__path__") else [path]
-        return [file.read_bytes() for file in files if file.parent.name not in SHOWING]
 
-    return joblib.hash([getattr(used, "__version__", None) or source(used) for used in uses])
+def _entries(folder: Path, pattern: str) -> list[Stored]:
+    found = []
+    for path in folder.glob(pattern):
+        with suppress(FileNotFoundError):  # another run has just trimmed it
+            status = path.stat()
+            found.append(Stored(status.st_mtime, status.st_size, path))
+    return found
+
+
+def trim(shelf: Path, room: float) -> None:
+    """Drop what was used longest ago, until the rest fits in so many bytes."""
+    for entry in sorted(_entries(shelf, f"*/{_ENTRY}"), reverse=True):
+        if (room := room - entry.size) < 0:
+            entry.path.unlink(missing_ok=True)
+
+
+def contents() -> dict[str, list[Stored]]:
+    """The entries of each stage, and the maps that were downloaded. Other files are not ours."""
+    found: dict[str, list[Stored]] = {}
+    for pattern in [*(f"{shelf}/*/{_ENTRY}" for shelf in SHELVES), f"maps/{'[0-9a-f]' * 24}.osm"]:
+        for entry in _entries(cache_folder(), pattern):
+            found.setdefault(entry.path.parent.name, []).append(entry)
+    return dict(sorted(found.items()))
 
 
 @contextmanager
@@ -74,26 +153,3 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     start = time.perf_counter()
     yield
     seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - start
-
-
-def each(
-    function: Callable[[Any], T], items: Sequence[Any], title: str | None, jobs: int = -1
-) -> Iterator[T]:
-    """Map over items, in order, on `jobs` processes (-1: one a core). A title shows progress."""
-    jobs = max(1, min(joblib.effective_n_jobs(jobs), len(items)))
-    for shelf, limit in SHELVES.items():
-        _memory(shelf).reduce_size(bytes_limit=limit)  # drops what was used longest ago
-    tasks = (joblib.delayed(_work)(function, item, cache_folder(), os.getpid()) for item in items)
-    results = joblib.Parallel(jobs, return_as="generator")(tasks)
-    yield from tqdm(results, title, len(items), leave=False, disable=None if title else True)
-
-
-def runner(jobs: int, progress: bool) -> Each:
-    """`each` on so many processes, with or without progress bars."""
-    return lambda function, items, title: each(function, items, title if progress else None, jobs)
-
-
-def _work(function: Callable[[Any], T], item: Any, cache: Path, caller: int) -> T:
-    if os.getpid() != caller:  # a worker is reused, and keeps the environment that it started with
-        os.environ["EVGRAM_CACHE"] = str(cache)
-    return function(item)

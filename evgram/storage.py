@@ -19,8 +19,9 @@ FORMAT = 3  # docs/architecture.md says what each adds
 _TEXT = "model.json"
 
 
-def save(path: Path, value: Any, kinds: Mapping[str, type]) -> None:
-    """Write a tree of tuples, mappings, arrays, mass functions and the dataclasses in `kinds`."""
+def flatten(value: Any, kinds: Mapping[str, type]) -> tuple[str, dict[str, NDArray[Any]]]:
+    """A tree of tuples, mappings, arrays, mass functions and the dataclasses in `kinds`, as JSON
+    and the arrays that it names."""
     names = {kind: name for name, kind in kinds.items()}
     arrays: dict[str, NDArray[Any]] = {}
 
@@ -46,7 +47,11 @@ def save(path: Path, value: Any, kinds: Mapping[str, type]) -> None:
             )
         return {names[type(item)]: {f.name: encode(getattr(item, f.name)) for f in fields(item)}}
 
-    text = json.dumps({"format": FORMAT, "content": encode(value)}, ensure_ascii=False)
+    return json.dumps({"format": FORMAT, "content": encode(value)}, ensure_ascii=False), arrays
+
+
+def save(path: Path, value: Any, kinds: Mapping[str, type]) -> None:
+    text, arrays = flatten(value, kinds)
     with staged(path) as scratch:
         with scratch.open("wb") as file:
             np.savez_compressed(file, allow_pickle=False, **arrays)

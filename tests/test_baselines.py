@@ -5,7 +5,7 @@ import pytest
 
 import evgram as eg
 from evgram.baselines import CRF
-from evgram.baselines.crf import expand
+from evgram.baselines.crf import solve_potts
 from evgram.datasets.classes import STREET
 from evgram.grammar import Grammar, Rule
 from evgram.scene import Camera, Scene, Segments
@@ -25,7 +25,7 @@ def test_no_expansion_move_improves_on_the_graph_cuts(seed):
         cut = labels[..., edges[:, 0]] != labels[..., edges[:, 1]]
         return unary[np.arange(nodes), labels].sum(axis=-1) + cut @ weights
 
-    labels, moves = expand(unary, edges, weights), np.array([*product([0, 1], repeat=nodes)])
+    labels, moves = solve_potts(unary, edges, weights), np.array([*product([0, 1], repeat=nodes)])
     for alpha in range(classes):
         assert energy(labels) <= energy(np.where(moves, alpha, labels)).min() + 1e-9
     assert classes > 2 or energy(labels) == pytest.approx(energy(moves).min())

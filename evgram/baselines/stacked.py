@@ -66,8 +66,8 @@ class Hierarchy:
         )
         surroundings = np.hstack(around(segments, softmax(sum(opinions.values(), zero), axis=1)))
         levels, parents = [], np.zeros(len(segments), int)
-        for regions in graph.parts(parents, LEVELS)[::-1]:
-            coarse, parent = graph.coarsen(regions), first_of(regions, parents)
+        for regions, coarse in graph.parts(parents, LEVELS)[::-1]:
+            parent = first_of(regions, parents)
             shape, length = (len(parent), parent.max() + 1), coarse.boundary[:, LENGTH]
             above, total = (
                 coarse.boundary[:, ABOVE],

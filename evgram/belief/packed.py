@@ -79,24 +79,24 @@ def distinct(sets: Words, labels: int) -> tuple[Words, NDArray[np.int32]]:
 
 
 @njit(cache=True)
-def d1(sets: Words, masses: Floats, f: int) -> Packed:
+def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     """Bauer's D1: keep the f − 1 heaviest sets beside the core, and share out the others.
 
     A dropped set goes in equal parts to the smallest kept sets that contain it. If none does, the
     smallest kept sets that meet it and are at least as large take the share of it that they cover,
     in proportion to their overlap. What they leave uncovered goes round again, at last to the core.
-    The core is the union of the sets, so a label that was impossible stays so. No set is empty.
+    The core is the union of the sets, so a label that was impossible stays so.
+    There are more than f sets, none is empty, and `order` ranks them from the heaviest.
     """
-    if len(masses) <= f:
-        return sets, masses
     words = sets.shape[1]
     kept, out, sizes = np.zeros((f, words), np.uint64), np.zeros(f), np.zeros(f, np.int64)
-    for a, w in np.ndindex(len(sets), words):
-        kept[f - 1, w] |= sets[a, w]
+    for a in range(len(sets)):
+        for w in range(words):
+            kept[f - 1, w] |= sets[a, w]
     whole = _overlap(kept, f - 1, kept, f - 1)
     rest, share = np.empty((1, words), np.uint64), np.zeros(f)
     count = 0
-    for a in np.argsort(-masses, kind="mergesort"):
+    for a in order:
         size, mass = _overlap(sets, a, sets, a), masses[a]
         if size < whole and count < f - 1:
             for w in range(words):
@@ -137,9 +137,8 @@ def d1(sets: Words, masses: Floats, f: int) -> Packed:
 
 
 @njit(cache=True)
-def _summarise(sets: Words, masses: Floats, f: int) -> Packed:
+def _summarise(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     """Keep the f − 1 heaviest sets, and give the other masses to the union of their sets."""
-    order = np.argsort(-masses, kind="mergesort")
     kept, out, slots = sets[order[:f]], masses[order[:f]], _slots(f)
     for a in order[f:]:
         for w in range(sets.shape[1]):
@@ -159,7 +158,8 @@ def cut(mass: Packed, f: int, summarise: bool) -> Packed:
     rows = np.flatnonzero(~empty & (masses > 0))
     kept, out = sets[rows], masses[rows]
     if len(rows) > f:
-        kept, out = _summarise(kept, out, f) if summarise else d1(kept, out, f)
+        order = np.argsort(-out, kind="mergesort")
+        kept, out = _summarise(kept, out, order, f) if summarise else d1(kept, out, order, f)
     return np.concatenate((kept, sets[empty])), np.concatenate((out, masses[empty]))
 
 
@@ -259,40 +259,54 @@ def conjoin_each(
 
 
 @njit(cache=True)
-def dempster(a: Packed, b: Packed, f: int) -> Packed:
-    """Dempster's rule, cut to f focal sets. Total conflict leaves no focal set."""
+def dempster(a: Packed, b: Packed) -> Packed:
+    """Dempster's rule. Total conflict leaves no focal set."""
     size = len(a[1]) * len(b[1]) + 1
     sets, masses = np.empty((size, a[0].shape[1]), np.uint64), np.empty(size)
     count = _conjoin(a, b, (sets, masses), False)
     _normalise(masses[:count])
-    return d1(sets[:count], masses[:count], f)
+    return sets[:count], masses[:count]
 
 
-@njit(cache=True)
-def relay(belief: Packed, contour: Floats, f: int) -> Packed:
+def relay(belief: Packed, contour: Floats) -> Packed:
     """What a belief about x says of y, through the consonant rule with this (x, y) contour.
 
     Given x ∈ A, the rule is consonant on y, with the highest of the rows of A as its contour.
     The result is not normalised: the mass that it lacks is conflict.
     """
-    rows, labels = contour.shape
-    size, words = len(belief[1]) * labels + 1, belief[0].shape[1]
-    sets, masses = np.zeros((size, words), np.uint64), np.zeros(size)
-    count, nested, slots = 0, np.zeros(words, np.uint64), _slots(size)
-    for a in range(len(belief[1])):
-        highest = np.zeros(labels)
-        for x in range(rows):
-            if belief[0][a, x // 64] >> np.uint64(x % 64) & np.uint64(1):
-                for y in range(labels):
-                    highest[y] = max(highest[y], contour[x, y])
-        order = np.argsort(-highest, kind="mergesort")
-        nested[:] = 0
-        for rank, y in enumerate(order):
+    highest = np.zeros((len(belief[1]), contour.shape[1]))
+    _highest(belief[0], contour, highest)
+    sets = np.empty((highest.size + 1, belief[0].shape[1]), np.uint64)
+    order, masses = np.argsort(-highest, kind="stable"), np.empty(len(sets))
+    count = _nest(belief[1], highest, order, sets, masses, np.empty_like(sets[0]))
+    return sets[:count], masses[:count]
+
+
+@njit(cache=True)
+def _highest(sets: Words, contour: Floats, out: Floats) -> None:
+    for a in range(len(sets)):
+        for x in range(len(contour)):
+            if sets[a, x // 64] >> np.uint64(x % 64) & np.uint64(1):
+                for y in range(contour.shape[1]):
+                    out[a, y] = max(out[a, y], contour[x, y])
+
+
+@njit(cache=True)
+def _nest(
+    shares: Floats, contours: Floats, order: NDArray, sets: Words, masses: Floats, nested: Words
+) -> int:
+    """Write the mixture of these contours' consonant mass functions, and count its sets."""
+    count, slots, labels = 0, _slots(len(masses)), contours.shape[1]
+    for a in range(len(shares)):
+        for w in range(len(nested)):
+            nested[w] = 0
+        for rank in range(labels):
+            y = order[a, rank]
             nested[y // 64] |= np.uint64(1) << np.uint64(y % 64)
-            below = highest[order[rank + 1]] if rank + 1 < labels else 0.0
-            mass = belief[1][a] * (highest[y] - below)
+            below = contours[a, order[a, rank + 1]] if rank + 1 < labels else 0.0
+            mass = shares[a] * (contours[a, y] - below)
             if mass:
-                for w in range(words):
+                for w in range(len(nested)):
                     sets[count, w] = nested[w]
                 count = _add(sets, masses, count, slots, mass)
-    return d1(sets[:count], masses[:count], f)
+    return count

@@ -1,7 +1,9 @@
 """The `evgram` command: its arguments, and its errors."""
 
 import argparse
+import gc
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any, NoReturn
 
 from evgram.cli.commands import (
     EXPERIMENTS,
+    cache,
     evaluate,
     experiment,
     lab,
@@ -41,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("evgram"))
     commands = parser.add_subparsers(required=True, dest="command")
     sub: dict[Callable[..., Any], argparse.ArgumentParser] = {}
-    for run in lab, notebooks, prepare, reproduce, parse, train, evaluate, experiment:
+    for run in lab, notebooks, prepare, reproduce, parse, train, evaluate, experiment, cache:
         sub[run] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         sub[run].set_defaults(run=run)
 
@@ -102,14 +105,26 @@ def _parser() -> argparse.ArgumentParser:
     add([train], "--out", "the model to write", type=Path, metavar="FILE", required=True)
     working = [parse, train, evaluate, experiment]
     add(working, "--overwrite", "replace earlier results", action="store_true")
-    jobs = {"type": lambda text: -1 if text == "-1" else _count(text), "metavar": "N"}
-    add(
-        [*working, reproduce],
-        "--jobs",
-        "processes (default: -1, one for each core)",
-        default=-1,
-        **jobs,
-    )
+    add(both, "--segments", "about how many (default: 52 pixels each)", type=_count, metavar="N")
+    for run in *working, reproduce:
+        where = sub[run].add_mutually_exclusive_group()
+        where.add_argument(
+            "--jobs",
+            type=lambda text: -1 if text == "-1" else _count(text),
+            default=-1,
+            metavar="N",
+            help="processes (default: -1, one for each core)",
+        )
+        where.add_argument(
+            "--dask",
+            dest="jobs",
+            default=-1,
+            metavar="ADDRESS",
+            help="run on the Dask cluster with this scheduler, such as tcp://10.0.0.5:8786",
+        )
+
+    add([cache], "action", DEFAULT, choices=["list", "clear"], nargs="?", default="list")
+    add([cache], "stages", "only these, as the list names them", nargs="*", metavar="STAGE")
     return parser
 
 
@@ -120,10 +135,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognised arguments: {' '.join(unknown)}")
     args.jupyter = unknown
     try:
-        return args.run(args) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(message)
+            return args.run(args) or 0
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        print("evgram:", " ".join(str(error).splitlines()), file=sys.stderr)
+        _say(error)
         return 1
     except KeyboardInterrupt:
-        print("evgram: interrupted.", file=sys.stderr)
+        _say("interrupted.")
         return 130
+
+
+def program() -> NoReturn:
+    """`main` as a process, spared the garbage collections that slow its imports and its exit."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
+def _say(message: object) -> None:
+    print("evgram:", " ".join(str(message).splitlines()), file=sys.stderr)

@@ -32,14 +32,21 @@ EXPERIMENTS = {
 
 def parse(args: argparse.Namespace) -> None:
     """Label scenes, and write labels, objects and pictures to a folder."""
-    from evgram.experiments import parse_to_folder
+    from evgram.experiments import Run
+    from evgram.experiments.folder import RunFolder
     from evgram.grammar import Annealing
 
     annealing = Annealing(seed=args.seed)
     dataset, model = _open(args)
-    out = args.out or _fresh_folder()
-    parse_to_folder(model, dataset, out, args.method, annealing, args.jobs, args.overwrite)
-    print(f"Wrote the results to {out}. See {out / 'pictures' / dataset.names[0]}.png")
+    run = Run(model, dataset, args.method, annealing, args.segments)
+    out = args.out or _fresh_folder(lambda path: RunFolder.awaits(path, run.settings))
+    resumed, failed = run.write(out, args.jobs, args.overwrite)
+    if resumed:
+        print(f"Resumed: {resumed} of the frames were done already.")
+    first = next(name for name in dataset.names if name not in failed)
+    print(f"Wrote the results to {out}. See {out / 'pictures' / first}.png")
+    if failed:
+        raise ValueError(f"{len(failed)} of {len(dataset)} frames failed. Run again to retry them.")
 
 
 def evaluate(args: argparse.Namespace) -> None:
@@ -49,11 +56,15 @@ def evaluate(args: argparse.Namespace) -> None:
     with _tables(args.out, args.overwrite) as write:
         dataset, model = _open(args)
         methods = list(dict.fromkeys(args.method or ["local", "evidential"]))
-        print(scores := evaluate(model, dataset, methods, args.jobs))
+        print(scores := evaluate(model, dataset, methods, args.jobs, segments=args.segments))
         if model.trained_on == eg.datasets.load(args.input).name:
             print("The model was trained on these frames, so it will do worse on new ones.")
         if args.out:
             write(Report(dataset.name, scores.tables(), []))
+    if scores.failed:
+        raise ValueError(
+            f"{len(scores.failed)} of {len(dataset)} frames failed, and have no score."
+        )
 
 
 def experiment(args: argparse.Namespace) -> None:
@@ -62,6 +73,7 @@ def experiment(args: argparse.Namespace) -> None:
 
     dataset, step = eg.datasets.load(args.input), {"step": args.step} if args.step else {}
     with _tables(args.out or _fresh_folder(), args.overwrite) as write:
+        _announce_compiling()
         run = getattr(studies, EXPERIMENTS[args.name])
         print(report := run(dataset, args.sources, jobs=args.jobs, **step))
         write(report)
@@ -76,6 +88,7 @@ def train(args: argparse.Namespace) -> None:
         raise FileExistsError(f"{args.out} exists. Choose another --out, or add --overwrite.")
     with staged(args.out) as scratch:  # fails now, and not after training, if it cannot be written
         print(f"Training on {len(dataset)} frames of {dataset.name}.", flush=True)
+        _announce_compiling()
         eg.Model.fit(dataset, args.sources, args.jobs, backbone=args.backbone).save(scratch)
     print(f"Wrote {args.out}. {dataset.licence}".strip())
 
@@ -112,6 +125,29 @@ def _run_notebooks(out: Path, size: str, data: str, *settings: Any) -> None:
         )
 
 
+def cache(args: argparse.Namespace) -> None:
+    """List the cache of stages, or clear it."""
+    from evgram.stages import cache_folder, cache_limit, contents
+
+    found, limit = contents(), cache_limit()
+    if unknown := [stage for stage in args.stages if stage not in found]:
+        raise ValueError(
+            f"The cache has no {unknown[0]!r}. It has: {', '.join(found) or 'nothing'}."
+        )
+    found = {stage: found[stage] for stage in args.stages or found}
+    everything = [entry for entries in found.values() for entry in entries]
+    if args.action == "clear":
+        for entry in everything:
+            entry.path.unlink(missing_ok=True)
+    print(f"Removed from {cache_folder()}:" if args.action == "clear" else f"{cache_folder()}:")
+    for stage, entries in [*found.items(), ("total", everything)]:
+        print(
+            f"{stage:<12}{len(entries):>8,} entries{sum(e.size for e in entries) / 1e6:>10,.1f} MB"
+        )
+    if args.action == "list":
+        print(f"The limit is {limit / 1e9:g} GB. EVGRAM_CACHE_LIMIT changes it.")
+
+
 def notebooks(args: argparse.Namespace) -> None:
     """Copy the notebooks to a folder, keeping any that are there."""
     from evgram.notebook_files import copy_notebooks, shipped
@@ -141,9 +177,9 @@ def lab(args: argparse.Namespace) -> int:
             continue
 
 
-def _fresh_folder() -> Path:
+def _fresh_folder(resumes: Callable[[Path], bool] = lambda _: False) -> Path:
     names = (f"evgram-out-{n}" if n > 1 else "evgram-out" for n in itertools.count(1))
-    return next(path for path in map(Path, names) if not path.exists())
+    return next(path for path in map(Path, names) if not path.exists() or resumes(path))
 
 
 @contextmanager
@@ -163,6 +199,15 @@ def _tables(out: Path | None, overwrite: bool) -> Iterator[Callable[[Report], No
         yield write
 
 
+def _announce_compiling() -> None:
+    from evgram.grammar.moves import is_compiled
+
+    if not is_compiled():
+        print(
+            "Compiling the parser, which takes about ten seconds. Later runs skip this.", flush=True
+        )
+
+
 def _open(args: argparse.Namespace) -> tuple[Dataset, eg.Model]:
     dataset = eg.datasets.load(args.input)
     name = args.model or dataset.model
@@ -174,6 +219,7 @@ def _open(args: argparse.Namespace) -> tuple[Dataset, eg.Model]:
         dataset = _with_map(dataset, model, args.map)
     frames = f"{len(dataset)} frame{'s' * (len(dataset) > 1)}"
     print(f"{dataset.name}: {frames}, with the model {name}.", flush=True)
+    _announce_compiling()
     return dataset, _with_own_sources(model, dataset, args)
 
 
@@ -216,11 +262,11 @@ def _with_map(dataset: Dataset, model: eg.Model, path: Path) -> Dataset:
 
     if model.map is None or model.map.networks is None:
         raise ValueError("--map needs a model that was trained with maps, such as --model unizg.")
-    street_map = read_osm(path)
+    read_osm(path := path.resolve())  # now for its errors and warnings, then once by each worker
 
     def mapped(scene: Scene) -> Scene:
         if scene.pose is None:
             raise ValueError(f"--map needs a pose, and frame {scene.name} has none.")
-        return replace(scene, map=street_map)
+        return replace(scene, map=read_osm(path, partial=True))
 
     return replace(dataset.changed(mapped), name=f"{dataset.name} with the map {path.name}")

@@ -3,15 +3,15 @@
 from evgram.experiments.comparison import Comparison
 from evgram.experiments.evaluation import Variant, compare, evaluate
 from evgram.experiments.report import Report
-from evgram.experiments.runs import parse_to_folder
+from evgram.experiments.runs import Run
 from evgram.experiments.scores import Evaluation
 
 __all__ = [
     "Comparison",
     "Evaluation",
     "Report",
+    "Run",
     "Variant",
     "compare",
     "evaluate",
-    "parse_to_folder",
 ]

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evgram.belief import Batch, Floats
-from evgram.datasets import Dataset
+from evgram.belief import Floats
+from evgram.datasets import Dataset, Entry
+from evgram.experiments.keys import folders_key, model_key, report, scene_key, unique_key
 from evgram.experiments.scores import Evaluation
 from evgram.experiments.tally import Scored, Truth
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram.scene import Classes, Scene, Segments
-from evgram.sources.fusion import gather
-from evgram.stages import runner
+from evgram.parallel import Failure, Jobs, attempts
+from evgram.scene import Scene, Segments
+from evgram.sources.fusion import Heard
+from evgram.stages import digest, recall
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +30,19 @@ class Variant:
     annealing: Annealing | None = None
     f: int | None = 15
     fault: Callable[[Scene], Scene] | None = None
+    segments: int | None = None
+
+    def key(self) -> str:
+        settings = self.method, self.annealing, self.f, self.segments
+        model = model_key(self.model), folders_key(self.model)
+        return unique_key() if self.fault else digest(model, settings)
 
 
 def evaluate(
     model: Model,
     dataset: Dataset,
     methods: Sequence[Method] = ("local", "evidential"),
-    jobs: int = -1,
+    jobs: Jobs = -1,
     progress: bool = True,
     without: str | Iterable[str] = (),
     **settings: Any,
@@ -45,51 +53,59 @@ def evaluate(
 
 
 def compare(
-    variants: Mapping[str, Variant], dataset: Dataset, jobs: int = -1, progress: bool = True
+    variants: Mapping[str, Variant], dataset: Dataset, jobs: Jobs = -1, progress: bool = True
 ) -> Evaluation:
     """Score each variant on every frame. The evidence of a source that they share is found once.
 
-    Where the models' classes differ from the dataset's, those that they share are scored.
+    Where the models' classes differ from the dataset's, those that they share are scored. A frame
+    that fails is left out, with a warning.
     """
     if dataset.classes is None or not len(dataset):
         raise ValueError(f"{dataset.name} has no labels to score against.")
     classes, *others = (variant.model.classes for variant in variants.values())
     if any(other != classes for other in others):
         raise ValueError("The models that are compared must have the same classes.")
-    scored, each = Scored.of(dataset.classes, classes), runner(jobs, progress)
-    frames = list(each(lambda e: _score(e.read(), variants, scored), dataset.entries, "Scoring"))
-    counts = {key: np.array([[one[key] for one in row] for row in frames]) for key in frames[0][0]}
-    stretches = [entry.stretch or entry.group or entry.name for entry in dataset.entries]
-    return Evaluation(scored.names, scored.things, list(variants), dataset.names, stretches, counts)
+    scored = Scored.of(dataset.classes, classes)
+    key = digest([variant.key() for variant in variants.values()], dataset.classes.members)
+
+    def score(entry: Entry) -> list[dict[str, Floats]]:
+        scene = entry.read()
+        return recall("scores", lambda: _score(scene, variants, scored), key, scene_key(scene))
+
+    counts: dict[str, Floats] = {}
+    failures: dict[int, str] = {}
+    for i, frame in attempts(score, dataset.entries, "Scoring" if progress else None, jobs):
+        if isinstance(frame, Failure):
+            failures[i] = frame.message
+            continue
+        for name, one in frame[0].items():
+            if name not in counts:
+                counts[name] = np.zeros((len(dataset), len(frame), *one.shape), one.dtype)
+            counts[name][i] = [variant[name] for variant in frame]
+    failed = {dataset.entries[i].name: cause for i, cause in sorted(failures.items())}
+    report(failed, len(dataset))
+    if failures:
+        kept = [i for i in range(len(dataset)) if i not in failures]
+        dataset, counts = dataset.subset(kept), {name: x[kept] for name, x in counts.items()}
+    frames = (
+        dataset.names,
+        [entry.stretch or entry.group or entry.name for entry in dataset.entries],
+    )
+    return Evaluation(scored.names, scored.things, list(variants), *frames, counts, failed)
 
 
 def _score(
     scene: Scene, variants: Mapping[str, Variant], scored: Scored
 ) -> list[dict[str, Floats]]:
     counts = {}
-    for fault in dict.fromkeys(variant.fault for variant in variants.values()):
-        segments, heard = Segments.of(fault(scene) if fault else scene), dict[int, _Heard]()
+    for fault, count in dict.fromkeys((one.fault, one.segments) for one in variants.values()):
+        segments = Segments.of(fault(scene) if fault else scene, count=count)
+        heard: dict[int, Heard] = {}
         truth = Truth.of(segments, scored)
         for name, variant in variants.items():
-            if variant.fault != fault:
+            if (variant.fault, variant.segments) != (fault, count):
                 continue
-            model = variant.model
-            for source in model.sources:
-                if id(source) not in heard:
-                    (said,) = gather([source], segments, model.classes).items()
-                    heard[id(source)] = _Heard(*said)
-            model = replace(model, sources=tuple(heard[id(source)] for source in model.sources))
+            model = variant.model.having_heard(segments, heard)
             parse = model.parse_segments(segments, variant.method, variant.annealing, variant.f)
             counts[name] = truth.tally(parse)
     return [counts[name] for name in variants]
-
-
-@dataclass(frozen=True, eq=False)
-class _Heard:
-    """A source that repeats what another said of the same segments."""
-
-    name: str
-    said: Batch
-
-    def evidence(self, segments: Segments, classes: Classes) -> Batch:
-        return self.said

@@ -1,112 +1,107 @@
 """Parsing a dataset into a folder of labels, objects, pictures and `run.json`."""
 
-import gc
-import json
-from collections.abc import Sequence
+import io
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import joblib
+import cv2
 import numpy as np
 from PIL import Image
 
 from evgram.datasets import Dataset, Entry
-from evgram.files import reading, scratch_folder
+from evgram.experiments.folder import Frame, RunFolder
+from evgram.experiments.keys import folders_key, model_key, report, scene_key
 from evgram.grammar import Annealing
-from evgram.model import Model
-from evgram.stages import each, timed
+from evgram.model import Method, Model
+from evgram.parallel import Failure, Jobs, attempts
+from evgram.parse import Parse
+from evgram.pictures import sheet
+from evgram.stages import CODE, digest, timed
 
-FOLDERS = "labels", "objects", "pictures"
-RECORD = "run.json"
+MAX_OBJECTS = 2**16 - 1  # in a file of 16 bits a pixel
 
 
-def parse_to_folder(
-    model: Model,
-    dataset: Dataset,
-    out: Path,
-    method: str = "evidential",
-    annealing: Annealing | None = None,
-    jobs: int = -1,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Parse every frame, then move the results into `out`. If a frame fails, `out` is untouched.
+class Outcome(NamedTuple):
+    resumed: int  # frames that an earlier run had done
+    failed: Mapping[str, str]  # the cause, by frame
 
-    The same run may be repeated into its own folder. Another run's results need `overwrite`.
-    """
-    annealing = annealing or Annealing()
-    settings = {
-        "input": dataset.name,
-        "model": {"trained_on": model.trained_on, "fingerprint": joblib.hash(model)},
-        "method": method,
-        "sources": model.source_names,
-        "annealing": asdict(annealing),
-    }
-    old = _earlier_frames(out, settings, dataset.names, overwrite)
 
-    def parse_frame(entry: Entry) -> dict[str, Any]:
-        seconds: dict[str, float] = {}
-        with timed(seconds, "total"):
-            with timed(seconds, "read"):
-                scene = entry.read()
-            parse = model.parse(scene, method, annealing=annealing)  # type: ignore[arg-type]
-            labels = Image.fromarray(parse.labels)
-        labels.putpalette(model.classes.palette.tobytes())
-        paths = [scratch / folder / f"{entry.name}.png" for folder in FOLDERS]
-        labels.save(paths[0])
-        Image.fromarray(parse.objects.astype(np.uint16)).save(paths[1])
-        parse.plot().savefig(paths[2])
-        gc.collect()  # a figure's reference cycles would keep its images for many frames
-        objects = {str(n + 1): model.classes.names[c] for n, c in enumerate(parse.object_classes)}
-        return {"seconds": {"search": 0.0, **parse.seconds, **seconds}, "objects": objects}
+class Run:
+    """The parse of every frame of a dataset. `settings` are what makes two runs the same."""
 
-    with scratch_folder(out / RECORD) as scratch:
-        for folder in FOLDERS:
-            (scratch / folder).mkdir()
-        frames = dict(
-            zip(dataset.names, each(parse_frame, dataset.entries, "Parsing", jobs), strict=True)
-        )
-        record = {
-            "evgram": version("evgram"),
-            **settings,
-            "classes": model.classes.names,
-            "frames": frames,
+    def __init__(
+        self,
+        model: Model,
+        dataset: Dataset,
+        method: Method = "evidential",
+        annealing: Annealing | None = None,
+        segments: int | None = None,
+    ) -> None:
+        self.model, self.dataset, annealing = model, dataset, annealing or Annealing()
+        self._options: dict[str, Any] = {"method": method, "segments": segments}
+        self.settings = self._options | {
+            "input": dataset.name,
+            "model": {"trained_on": model.trained_on, "fingerprint": model_key(model)},
+            "sources": model.source_names,
+            "annealing": asdict(annealing),
         }
-        (scratch / RECORD).write_text(json.dumps(record, indent=1), "utf-8")
-        for folder in FOLDERS:
-            (out / folder).mkdir(parents=True, exist_ok=True)
-            for path in (out / folder).glob("*.png"):
-                if path.stem in old:
-                    path.unlink()
-            for path in (scratch / folder).iterdir():
-                path.replace(out / folder / path.name)
-        (scratch / RECORD).replace(out / RECORD)
-    return record
+        self._options["annealing"] = annealing
+
+    def write(self, out: Path, jobs: Jobs = -1, overwrite: bool = False) -> Outcome:
+        """Write each frame as it is done. Frames that an unfinished run has done are kept.
+
+        The same run may be repeated into its own folder. Another run's results need `overwrite`.
+        """
+        model, options, entries = self.model, self._options, self.dataset.entries
+        run = digest(CODE, self.settings, folders_key(model))
+
+        def parse_frame(job: tuple[Entry, str | None]) -> Frame | None:
+            (entry, done), seconds = job, dict[str, float]()
+            with timed(seconds, "total"):
+                with timed(seconds, "read"):
+                    scene = entry.read()
+                    key = digest(run, scene_key(scene))
+                if key == done:
+                    return None
+                parse = model.parse(scene, **options)
+                parse.labels  # noqa: B018
+            objects = {
+                str(n + 1): model.classes.names[c] for n, c in enumerate(parse.object_classes)
+            }
+            record = {"seconds": {"search": 0.0, **parse.seconds, **seconds}, "objects": objects}
+            return Frame(key, record, _files(parse))
+
+        folder = RunFolder(out, self.settings, self.dataset.names, overwrite)
+        done, resumed, failures = folder.done(), 0, dict[int, str]()
+        work = [(entry, done.get(entry.name)) for entry in entries]
+        for index, frame in attempts(parse_frame, work, "Parsing", jobs):
+            if isinstance(frame, Failure):
+                failures[index] = frame.message
+            elif frame:
+                folder.add(entries[index].name, frame)
+            else:
+                resumed += 1
+        failed = {entries[index].name: cause for index, cause in sorted(failures.items())}
+        if len(failed) < len(entries):
+            folder.finish({"evgram": version("evgram"), "classes": model.classes.names}, failed)
+        report(failed, len(entries))
+        return Outcome(resumed, failed)
 
 
-def _earlier_frames(
-    out: Path, settings: dict[str, Any], frames: Sequence[str], overwrite: bool
-) -> set[str]:
-    """The frames of the run that is in `out`. Refuses to let anything else there be replaced."""
-    old: set[str] = set()
-    if (out / RECORD).exists():
-        with reading(out / RECORD, "the record of an earlier run"):
-            record = json.loads((out / RECORD).read_text("utf-8"))
-            old = set(record["frames"])
-            same = old <= set(frames) and all(record.get(k) == v for k, v in settings.items())
-        if not (same or overwrite):
-            raise FileExistsError(
-                f"{out} holds another run. Choose another --out, or add --overwrite."
-            )
-    for folder in (out / name for name in FOLDERS):
-        if folder.exists() and not folder.is_dir():
-            raise FileExistsError(
-                f"{folder} is a file, where a folder is needed. Choose another --out."
-            )
-        for path in (folder / f"{frame}.png" for frame in frames if frame not in old):
-            if path.exists():
-                raise FileExistsError(
-                    f"{path} exists, and evgram did not write it. Choose another --out."
-                )
-    return old
+def _files(parse: Parse) -> dict[str, bytes]:
+    """The PNG for each folder. Workers hand them back, as they may be on other machines."""
+    if (count := len(parse.object_classes)) > MAX_OBJECTS:
+        raise ValueError(f"{parse.scene.name} has {count:,} objects; a file holds {MAX_OBJECTS:,}.")
+    labels = Image.fromarray(parse.labels)
+    labels.putpalette(parse.classes.palette.tobytes())
+    labels.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    objects = parse.paint(parse.segment_objects.astype(np.uint16) + 1)
+    picture = cv2.cvtColor(np.asarray(sheet(parse)), cv2.COLOR_RGB2BGR)
+    return {  # OpenCV writes no palette, but is three times as quick
+        "labels": buffer.getvalue(),
+        "objects": cv2.imencode(".png", objects)[1].tobytes(),
+        "pictures": cv2.imencode(".png", picture)[1].tobytes(),
+    }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +33,7 @@ class Evaluation:
     frames: Sequence[str]
     stretches: Sequence[str]  # of each frame
     counts: Mapping[str, Floats]  # each is (frames, methods, ...)
+    failed: Mapping[str, str] = field(default_factory=dict)  # why a frame is left out
 
     def __add__(self, other: Evaluation) -> Evaluation:
         if (self.classes, self.methods) != (other.classes, other.methods):
@@ -40,6 +41,7 @@ class Evaluation:
         return replace(
             self,
             frames=[*self.frames, *other.frames],
+            failed={**self.failed, **other.failed},
             stretches=[*self.stretches, *other.stretches],
             counts={key: np.concatenate([x, other.counts[key]]) for key, x in self.counts.items()},
         )

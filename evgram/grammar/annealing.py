@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.grammar.costs import ObjectCosts
 from evgram.grammar.graph import Graph
-from evgram.grammar.moves import draw_clusters, local_cost, move_clusters, new_state, object_cost
+from evgram.grammar.moves import (
+    Clusters,
+    draw_clusters,
+    local_cost,
+    move_clusters,
+    new_state,
+    object_cost,
+)
 from evgram.scene import Ints
 
 # Each takes the share of the run that has passed, and the first and last temperatures.
@@ -39,7 +46,7 @@ class Annealing:
     its weight of conflict. `conflict` minimises that weight itself, and suits small scenes only.
     """
 
-    sweeps: int = 40  # each offers every segment one move
+    sweeps: int = 25  # each offers every segment one move
     hot: float = 0.8
     cold: float = 0.05
     schedule: str = "linear"
@@ -83,7 +90,7 @@ class Annealing:
 class Sweep(NamedTuple):
     """Where a chain stands after one sweep, or at its start."""
 
-    move: str  # a key of `BONDS`, or "start"
+    move: str  # a key of `BONDS`, "start" or "expand"
     temperature: float
     energy: float
     labels: Ints  # (nodes,)
@@ -112,24 +119,29 @@ class Chain:
         owner = np.where(things[label], len(things) + np.arange(len(label)), label)
         self.state = new_state(graph, label, owner)
         self.rng = np.random.default_rng(seed)
-        # About the most that the object rules can gain from one move.
+        # Half of what the rules about one object and two neighbours can cost.
         gain = rules.subclass.max() + rules.shape.max() + 2 * rules.relation.max()
-        self._slack = float(2 * gain) if object_rules else 0.0
+        self._slack = float(gain / 2) if object_rules else 0.0
+        self._enclosed = graph.enclosed()
         self._bond = {move: bond(graph.affinity) for move, bond in BONDS.items()}
         self._cut = {move: -np.log1p(-bond) for move, bond in self._bond.items()}
-        self.energy()  # finds every object's root
+        room = len(things) + len(label) + len(graph.target)
+        self._scratch = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
+        if self._slack:
+            self.energy()  # finds every object's root
 
     def sweep(self, move: str, temperature: float) -> None:
         """Draw clusters for one kind of move, and offer each of them a jump."""
         self.jump(self.clusters(move), move, temperature)
 
-    def clusters(self, move: str) -> tuple[Ints, Ints, Ints]:
+    def clusters(self, move: str) -> Clusters:
         return draw_clusters(self.graph, self.state.owner, self._bond[move], self.rng)
 
-    def jump(self, clusters: tuple[Ints, Ints, Ints], move: str, temperature: float) -> None:
-        cut, rules = self._cut[move], (self.rules, self._slack)
+    def jump(self, clusters: Clusters, move: str, temperature: float) -> None:
+        fresh = max(int(self.state.owner.max()), len(self.things)) + 1
+        where = self.graph, self.state, self.things, clusters, self._enclosed, self._cut[move]
         move_clusters(
-            self.graph, self.state, self.things, clusters, cut, temperature, *rules, self.rng
+            *where, float(temperature), self.rules, self._slack, fresh, self.rng, self._scratch
         )
 
     def energy(self) -> float:
@@ -140,26 +152,27 @@ class Chain:
             energy += object_cost(self.graph, self.state, self.rules, everything)
         return energy
 
-    def anneal(
-        self, annealing: Annealing, watch: Watch | None = None
-    ) -> tuple[Ints, Ints, list[float]]:
-        """Run a schedule. Return the best labels and objects that were met, and the energies."""
-        energies, lowest = [], np.inf
-        label, owner = self.state.label, self.state.owner
-        for move, temperature in [("start", annealing.hot), *annealing.steps()]:
-            if move in BONDS:
-                self.sweep(move, temperature)
+    def run(self, annealing: Annealing) -> Iterator[tuple[str, float]]:
+        """Follow a schedule. Yield the move and temperature at the start and after each sweep."""
+        yield "start", annealing.hot
+        for step in annealing.steps():
+            self.sweep(*step)
+            yield step
+
+    def report(self, move: str, temperature: float) -> Sweep:
+        objects = self.graph.components(self.state.owner)
+        return Sweep(move, temperature, self.energy(), self.state.label.copy(), objects)
+
+    def anneal(self, annealing: Annealing, watch: Watch | None = None) -> tuple[Ints, list[float]]:
+        """Run a schedule. Return the best objects that were met, and the energies."""
+        energies, lowest, owner = [], np.inf, self.state.owner.copy()
+        for step in self.run(annealing):
             energies.append(self.energy())
             if watch:
-                objects = self.graph.components(self.state.owner)
-                watch(Sweep(move, temperature, energies[-1], self.state.label.copy(), objects))
-            if energies[-1] < lowest or move == "start":
-                lowest, label, owner = (
-                    energies[-1],
-                    self.state.label.copy(),
-                    self.state.owner.copy(),
-                )
-        return label, self.graph.components(owner), energies
+                watch(self.report(*step))
+            if energies[-1] < lowest:
+                lowest, owner = energies[-1], self.state.owner.copy()
+        return self.graph.components(owner), energies
 
 
 class ConflictChain(Chain):
@@ -184,9 +197,9 @@ class ConflictChain(Chain):
         return self._weight(tuple(numbers.setdefault(owner, len(numbers)) for owner in owners))
 
     def sweep(self, move: str, temperature: float) -> None:
-        cluster, members, bounds = self.clusters(move)
-        for n in range(len(bounds) - 1):
+        clusters = self.clusters(move)
+        for n in range(len(clusters.bounds) - 1):
             before, owner = self.energy(), self.state.owner.copy()
-            self.jump((cluster, members, bounds[n : n + 2]), move, temperature)
+            self.jump(clusters._replace(bounds=clusters.bounds[n : n + 2]), move, temperature)
             if self.energy() > before + temperature * self.rng.exponential():
                 self.state.owner[:] = owner

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
 
 from evgram.belief import Floats, Frame
 from evgram.scene import Ints, Segments
@@ -85,29 +86,30 @@ def measure_edges(segments: Segments) -> tuple[Floats, Floats]:
     return np.column_stack([above / length, gap / depth, colour]), np.column_stack(sums)
 
 
-@njit(cache=True, error_model="numpy")
-def shape(sums: Floats) -> tuple[float, float, float, float, float]:
+# `shape`, `relation` and `code` take one item in the search's kernels, and columns in NumPy.
+
+
+@register_jitable(error_model="numpy")
+def shape(sums: Floats) -> tuple[Any, Any, Any, Any, Any]:
     """The `SHAPE` attributes of a region. Those in metres are NaN without depth."""
-    area = sums[AREA]
-    known = sums[KNOWN] if sums[KNOWN] > area / 4 else np.nan
+    area, enough = sums[AREA], sums[KNOWN] > sums[AREA] / 4
+    known = sums[KNOWN] * enough / enough  # 0 / 0 is NaN
     height = np.sqrt(12 * (sums[VV] / area - (sums[V] / area) ** 2)) * known / sums[SCALE]
     width = np.sqrt(12 * (sums[UU] / area - (sums[U] / area) ** 2)) * known / sums[SCALE]
     return area, 16 * area / sums[PERIMETER] ** 2, height, width, sums[ELEVATION] / known
 
 
-@njit(cache=True, error_model="numpy")
-def relation(sums: Floats, perimeter: float, other_perimeter: float) -> tuple[float, float, float]:
+@register_jitable(error_model="numpy")
+def relation(sums: Floats, perimeter: Any, other_perimeter: Any) -> tuple[Any, Any, Any]:
     """The `RELATION` attributes of two regions, from their shared boundary."""
     enclosure = sums[LENGTH] / perimeter - sums[LENGTH] / other_perimeter
     return sums[ABOVE] / sums[LENGTH], sums[GAP] / sums[KNOWN_LENGTH], enclosure
 
 
-@njit(cache=True)
-def code(cuts: Floats, value: float) -> int:
+@register_jitable
+def code(cuts: Floats, value: Any) -> Any:
     """The interval that a value lies in, or −1 for NaN. A cut belongs to the side nearer 0."""
-    if np.isnan(value):
-        return -1
-    interval = 0
+    interval = -1 * np.isnan(value)
     for cut in cuts:
         interval += value > cut if cut > 0 else value >= cut
     return interval
@@ -119,11 +121,6 @@ def cut_table(attributes: Sequence[Attribute]) -> Floats:
     return np.array([[*a.cuts, *[np.inf] * (width - len(a.cuts))] for a in attributes])
 
 
-@njit(cache=True)
 def codes(cuts: Floats, values: Floats) -> Ints:
     """`code` for values (n, attributes)."""
-    result = np.empty(values.shape, np.int64)
-    for i in range(len(values)):
-        for a in range(len(cuts)):
-            result[i, a] = code(cuts[a], values[i, a])
-    return result
+    return np.column_stack([*map(code, cuts, np.ascontiguousarray(values.T))])

@@ -52,13 +52,14 @@ def describe(
     shares = softmax(-problem.graph.unary, axis=1)
     opinions = [log_contours.get(name, 0 * shares) for name in sources if name in READ_APART]
     own = own_features(segments, opinions)
-    levels = [*graph.parts(objects, rounds=3), objects]
-    near, far = (pool(segments.area, levels[0], x) for x in context.around(segments, shares))
+    levels = [*graph.parts(objects, rounds=3), (objects, graph.coarsen(objects))]
+    parts = levels[0][0]
+    near, far = (pool(segments.area, parts, x) for x in context.around(segments, shares))
     columns = [near]
-    for groups in levels:
-        region = [pool(segments.area, groups, own), _outline(segments, graph, groups, shares)]
-        columns.append(np.hstack(region)[first_of(levels[0], groups)])
-    return levels[0], np.hstack([*columns, far], dtype=np.float32)
+    for groups, coarse in levels:
+        region = [pool(segments.area, groups, own), _outline(segments, coarse, groups, shares)]
+        columns.append(np.hstack(region, dtype=np.float32)[first_of(parts, groups)])
+    return parts, np.hstack([*columns, far], dtype=np.float32)
 
 
 def own_features(segments: Segments, log_contours: Sequence[Floats]) -> Floats:
@@ -82,9 +83,9 @@ def pool(area: Ints, groups: Ints, values: Floats) -> Floats:
         return totals / sum_by(groups, known, count, area)
 
 
-def _outline(segments: Segments, graph: Graph, groups: Ints, shares: Floats) -> Floats:
+def _outline(segments: Segments, coarse: Graph, groups: Ints, shares: Floats) -> Floats:
     """Each group's class shares and shape, and what is below, above and beside it."""
-    coarse, shares = graph.coarsen(groups), pool(segments.area, groups, shares)
+    shares = pool(segments.area, groups, shares)
     shapes, relations = measure_objects(coarse)
     means = coarse.region / coarse.region[:, [AREA]]
     variances = means[:, [UU, VV]] - means[:, [U, V]] ** 2

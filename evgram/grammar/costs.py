@@ -6,6 +6,7 @@ which costs nothing, so that the code −1 finds it.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,10 @@ class ObjectCosts(NamedTuple):
         return np.minimum.reduceat(costs, np.unique(self.parent, return_index=True)[1], axis=-1)
 
 
+@lru_cache(maxsize=4)
 def edge_costs(grammar: Grammar) -> tuple[Floats, Floats]:
-    """For each kind of edge: inside an object (kinds, class), across two (kinds, class, class)."""
+    """For each kind of edge: inside an object (kinds, class), and across two (kinds, class of the
+    second segment, class of the first)."""
     weights, kinds = grammar.weights, edge_codes(np.arange(np.prod(EDGE_KINDS)))
     own, ratio = (look_up(_learned_edges(grammar, kind), kinds) for kind in ("inside", "boundary"))
     # The sources have already judged each class's texture, so keep only what favours a boundary.
@@ -58,9 +61,10 @@ def edge_costs(grammar: Grammar) -> tuple[Floats, Floats]:
     inside = joined + np.diagonal(inside, axis1=1, axis2=2)
     across += boundary + contact + contact.T
     best = np.minimum(inside.min(axis=1), across.min(axis=(1, 2)))
-    return inside - best[:, None], across - best[:, None, None]
+    return inside - best[:, None], np.ascontiguousarray((across - best[:, None, None]).mT)
 
 
+@lru_cache(maxsize=4)
 def object_costs(grammar: Grammar) -> ObjectCosts:
     names, frame, weights = grammar.classes.names, grammar.subclass_frame, grammar.weights
     parent = np.array([c for c, name in enumerate(names) for _ in grammar.subclasses_of(name)])
@@ -89,7 +93,7 @@ def edge_codes(kinds: Ints) -> Ints:
 
 def look_up(table: Floats, observed: Ints) -> Floats:
     """The total cost of observations (n, attributes) in a table (attributes, values, ...)."""
-    return table[np.arange(len(table)), observed].sum(axis=1)
+    return reduce(np.add, (rows[values] for rows, values in zip(table, observed.T, strict=True)))
 
 
 def _cost(rule: Rule) -> Floats:

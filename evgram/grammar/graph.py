@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from evgram.belief import Floats
@@ -27,17 +27,21 @@ from evgram.scene.segments import components, sum_by
 
 
 class Graph(NamedTuple):
-    """Nodes are segments or groups of them. Each edge is listed both ways, sorted by its source."""
+    """Nodes are segments or groups of them. Each edge is listed both ways, sorted by its source.
+
+    An edge between groups stands for all the contacts between their segments.
+    """
 
     start: Ints  # (nodes + 1,) where the edges of each node begin
     source: Ints  # (edges,)
     target: Ints  # (edges,)
-    kind: Ints  # (edges,) the row of `inside` and `across`
+    span: Ints  # (edges + 1,) where the contacts of each edge begin
+    kind: Ints  # (contacts,) the row of `inside` and `across`
     affinity: Floats  # (edges,) 0 to 1: how alike the two sides look, to guide the moves
     boundary: Floats  # (edges, 4) sums, as in `attributes`
     region: Floats  # (nodes, 9) sums, as in `attributes`
     unary: Floats  # (nodes, classes) cost
-    inside: Floats  # (kinds, class) cost of an edge within one object
+    inside: Floats  # (kinds, class) cost of a contact within one object
     across: Floats  # (kinds, class of the target, class of the source) cost between two
 
     @staticmethod
@@ -47,16 +51,17 @@ class Graph(NamedTuple):
         values, sums = measure_edges(segments)
         mirror = [-1 if attribute.signed else 1 for attribute in EDGE]
         source, target = np.vstack([segments.edges, segments.edges[:, ::-1]]).T
-        order = np.lexsort([target, source])
-        values = np.vstack([values, values * mirror])[order]
+        order = np.argsort(source * len(segments) + target)
+        values = np.vstack([values, values * mirror]).take(order, axis=0)
         _, distance, colour = np.nan_to_num(values).T
         return Graph(
             np.searchsorted(source[order], np.arange(len(segments) + 1)),
             source[order],
             target[order],
+            np.arange(len(order) + 1),
             np.ravel_multi_index(tuple(codes(cut_table(EDGE), values).T), EDGE_KINDS, mode="wrap"),
             1 / (1 + (colour / 15) ** 2 + (distance / 0.1) ** 2),
-            np.vstack([sums, sums * [1, -1, 1, -1]])[order],
+            np.vstack([sums, sums * [1, -1, 1, -1]]).take(order, axis=0),
             region_sums(segments),
             np.zeros((len(segments), 0)),
             np.zeros((np.prod(EDGE_KINDS), 0)),
@@ -64,16 +69,26 @@ class Graph(NamedTuple):
         )
 
     def priced(self, unary: Floats, inside: Floats, across: Floats) -> Graph:
-        """The graph with these costs; `across` is (kinds, class of the source, of the target)."""
-        return self._replace(
-            unary=np.ascontiguousarray(unary, float),
-            inside=np.ascontiguousarray(inside),
-            across=np.ascontiguousarray(across.transpose(0, 2, 1)),
-        )
+        """The graph with these costs."""
+        tables = (np.ascontiguousarray(table, float) for table in (unary, inside, across))
+        return self._replace(**dict(zip(("unary", "inside", "across"), tables, strict=True)))
 
     def unpriced(self) -> Graph:
         """The graph with no classes, which is quicker to coarsen."""
         return self.priced(self.unary[:, :0], self.inside[:, :0], self.across[:, :0, :0])
+
+    def contacts(self) -> csr_array:
+        """How many contacts of each kind an edge has: (edges, kinds)."""
+        shape = len(self.source), len(self.inside)
+        return csr_array((np.ones(len(self.kind)), self.kind, self.span), shape)
+
+    def enclosed(self, edges: NDArray[np.bool_] | bool = True) -> Floats:
+        """Each node's cost if these edges are inside its object. It pays for half of each."""
+        halves = np.repeat(np.broadcast_to(edges, self.source.shape) / 2, np.diff(self.span))
+        shape = len(self.unary), len(self.inside)
+        return (
+            self.unary + csr_array((halves, self.kind, self.span[self.start]), shape) @ self.inside
+        )
 
     def components(self, values: Ints) -> Ints:
         """Number the connected runs of nodes that have equal values."""
@@ -82,61 +97,55 @@ class Graph(NamedTuple):
 
     def coarsen(self, groups: Ints) -> Graph:
         """One node for each group, numbered from 0. A labelling of the groups keeps its cost."""
-        count, kinds, classes = int(groups.max()) + 1, *self.inside.shape
+        count, length = int(groups.max()) + 1, self.boundary[:, LENGTH]
         i, j = groups[self.source], groups[self.target]
-        cut = i != j
-        pairs, edge = np.unique(i[cut] * count + j[cut], return_inverse=True)
-        source, target = np.divmod(pairs, count)
-        between = csr_array((np.ones(len(edge)), (edge, self.kind[cut])), (len(pairs), kinds))
-        within = csr_array((np.full((~cut).sum(), 0.5), (i[~cut], self.kind[~cut])), (count, kinds))
-        region = sum_by(groups, self.region, count)
-        region[:, PERIMETER] -= np.bincount(i[~cut], self.boundary[~cut, LENGTH], count)
-        boundary = sum_by(edge, self.boundary[cut], len(pairs))
-        alike = np.bincount(edge, (self.affinity * self.boundary[:, LENGTH])[cut], len(pairs))
-        return Graph(
-            np.searchsorted(source, np.arange(count + 1)),
-            source,
-            target,
-            np.arange(len(pairs)),
-            alike / boundary[:, LENGTH],
-            boundary,
-            region,
-            sum_by(groups, self.unary, count) + within @ self.inside,
-            between @ self.inside,
-            (between @ self.across.reshape(kinds, classes**2)).reshape(
-                len(pairs), classes, classes
-            ),
-        )
+        pairs, inner = i * count + j, i == j
+        cut = np.flatnonzero(~inner)
+        cut = cut[np.argsort(pairs[cut])]
+        first = np.flatnonzero(np.diff(pairs[cut], prepend=-1, append=-1))
+        gather = csr_array((np.ones(len(cut)), cut, first), (len(first) - 1, len(pairs)))
+        source, target = i[cut[first[:-1]]], j[cut[first[:-1]]]
+        region, boundary = sum_by(groups, self.region, count), gather @ self.boundary
+        region[:, PERIMETER] -= np.bincount(i, length * inner, count)
+        span, kind, unary = np.zeros_like(first), self.kind[:0], region[:, :0].copy()
+        if self.unary.size:
+            kept = self.contacts()[cut]
+            span, kind = kept.indptr[first].astype(np.int64), kept.indices.astype(np.int64)
+            unary = sum_by(groups, self.enclosed(inner), count)
+        start = np.searchsorted(source, np.arange(count + 1))
+        affinity = gather @ (self.affinity * length) / boundary[:, LENGTH]
+        edges = source, target, span, kind, affinity, boundary
+        return Graph(start, *edges, region, unary, self.inside, self.across)
 
-    def parts(self, objects: Ints, rounds: int) -> list[Ints]:
-        """Each node's part after each round, in which every part of an object joins its likest."""
-        bare, parts = self.unpriced(), list[Ints]([np.arange(len(objects))])
+    def parts(self, objects: Ints, rounds: int) -> list[tuple[Ints, Graph]]:
+        """Each node's part after each round, in which every part of an object joins its likest;
+        and the graph of those parts."""
+        parts: list[tuple[Ints, Graph]] = [(np.arange(len(objects)), self)]
         for _ in range(rounds):
-            inner = np.flatnonzero(objects[bare.source] == objects[bare.target])
-            inner = inner[np.argsort(bare.source[inner] - bare.affinity[inner] / 2)]
-            best = inner[np.diff(bare.source[inner], prepend=-1) > 0]
+            before, graph = parts[-1]
+            alike = np.where(objects[graph.source] == objects[graph.target], graph.affinity, -1)
+            most = np.zeros(len(objects))
+            np.maximum.at(most, graph.source, alike)
+            best = np.flatnonzero(alike == most[graph.source])
+            best = best[np.diff(graph.source[best], prepend=-1) > 0]
             groups = components(
-                len(objects), np.column_stack([bare.source[best], bare.target[best]])
+                len(most), np.column_stack([graph.source[best], graph.target[best]])
             )
-            bare, objects = bare.coarsen(groups), first_of(groups, objects)
-            parts.append(groups[parts[-1]])
+            parts.append((groups[before], graph.coarsen(groups)))
+            objects = first_of(groups, objects)
         return parts[1:]
 
 
 def first_of(groups: Ints, values: Ints) -> Ints:
-    """The value of each group's first member."""
-    return values[np.unique(groups, return_index=True)[1]]
+    """The value of each group's first member. Groups are numbered from 0."""
+    first = np.full(groups.max() + 1, len(groups))
+    np.minimum.at(first, groups, np.arange(len(groups)))
+    return values[first]
 
 
-@njit(cache=True)
 def measure_objects(graph: Graph) -> tuple[Floats, Floats]:
     """The `SHAPE` of each node (nodes, 5) and the `RELATION` of each edge (edges, 3)."""
-    shapes, relations = np.empty((len(graph.region), 5)), np.empty((len(graph.source), 3))
-    for i, sums in enumerate(graph.region):
-        for a, value in enumerate(shape(sums)):
-            shapes[i, a] = value
-    for e, sums in enumerate(graph.boundary):
-        own, other = graph.region[graph.source[e]], graph.region[graph.target[e]]
-        for a, value in enumerate(relation(sums, own[PERIMETER], other[PERIMETER])):
-            relations[e, a] = value
-    return shapes, relations
+    own, other = (graph.region[end, PERIMETER] for end in (graph.source, graph.target))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        measured = shape(graph.region.T), relation(graph.boundary.T, own, other)
+    return np.column_stack(measured[0]), np.column_stack(measured[1])

@@ -10,10 +10,12 @@ objects part and fuse as they touch. Each thing has an owner of its own, and may
 by a cluster that leaves. No parse graph is out of reach, as a thing can always be peeled.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
@@ -22,7 +24,7 @@ from evgram.grammar.costs import ObjectCosts
 from evgram.grammar.graph import Graph
 from evgram.scene import Ints
 
-NEVER = 40.0  # an event of probability exp(−NEVER) is not worth drawing
+NEVER = 25.0  # an event of probability exp(−NEVER) is not worth drawing
 
 
 class State(NamedTuple):
@@ -38,6 +40,18 @@ class State(NamedTuple):
     touched: Ints  # scratch
 
 
+class Clusters(NamedTuple):
+    cluster: Ints  # of each node
+    members: Ints  # the nodes in order of cluster
+    bounds: Ints  # where each cluster begins
+
+
+def is_compiled() -> bool:
+    """Whether Numba has stored this module's machine code since it was installed or edited."""
+    stored = Path(move_clusters.stats.cache_path or "").glob("moves.move_clusters-*.nbi")
+    return any(path.stat().st_mtime >= Path(__file__).stat().st_mtime for path in stored)
+
+
 def new_state(graph: Graph, label: Ints, owner: Ints) -> State:
     nodes = len(label)
     root, queue, touched = np.zeros((3, nodes), np.int64)
@@ -46,54 +60,68 @@ def new_state(graph: Graph, label: Ints, owner: Ints) -> State:
     return State(*ids, root, *sums, np.zeros(nodes, bool), queue, touched)
 
 
+def draw_clusters(graph: Graph, owner: Ints, bond: Floats, rng: np.random.Generator) -> Clusters:
+    """`bond` is the probability that each edge within an object holds."""
+    cluster, members, bounds = np.full((3, len(owner) + 1), -1)
+    count = _bond(graph.start, graph.target, owner, bond, rng, cluster, members, bounds)
+    return Clusters(cluster, members, bounds[: count + 1])
+
+
 @njit(cache=True)
-def draw_clusters(
-    graph: Graph, owner: Ints, bond: Floats, rng: np.random.Generator
-) -> tuple[Ints, Ints, Ints]:
-    """The cluster of each node, the nodes in order of cluster, and where each cluster begins."""
-    nodes = len(owner)
-    cluster, members = np.full(nodes, -1), np.empty(nodes, np.int64)
-    bounds, count, end = np.zeros(nodes + 1, np.int64), 0, 0
-    for seed in range(nodes):
+def _bond(
+    start: Ints,
+    target: Ints,
+    owner: Ints,
+    bond: Floats,
+    rng: np.random.Generator,
+    cluster: Ints,
+    members: Ints,
+    bounds: Ints,
+) -> int:
+    count = end = bounds[0] = 0
+    for seed in range(len(owner)):
         if cluster[seed] >= 0:
             continue
         cluster[seed], members[end], head, end = count, seed, end, end + 1
         while head < end:
             i, head = members[head], head + 1
-            for e in range(graph.start[i], graph.start[i + 1]):
-                j = graph.target[e]
+            for e in range(start[i], start[i + 1]):
+                j = target[e]
                 if cluster[j] < 0 and owner[j] == owner[i] and rng.random() < bond[e]:
                     cluster[j], members[end], end = count, j, end + 1
         count += 1
         bounds[count] = end
-    return cluster, members, bounds[: count + 1]
+    return count
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def move_clusters(
     graph: Graph,
     state: State,
     things: NDArray[np.bool_],
-    clusters: tuple[Ints, Ints, Ints],
+    clusters: Clusters,
+    enclosed: Floats,
     cut: Floats,
     temperature: float,
     rules: ObjectCosts,
     slack: float,
+    fresh: int,
     rng: np.random.Generator,
+    scratch: tuple[Floats, Ints, Ints],
 ) -> None:
-    """Offer each cluster one jump. `cut` is −log(1 − bond) for each edge.
+    """Offer each cluster one jump.
+
+    `enclosed` is each node's cost deep inside an object, and `cut` is −log(1 − bond) for each edge.
+    No owner is as high as `fresh`. Each `scratch` array has room for all classes, nodes and edges.
 
     The jump is drawn from the other places by their local cost, then accepted by Metropolis-
     Hastings in two stages. The first turns down a jump that is locally worse by more than `slack`,
     before the object `rules` are priced. Any positive slack is exact; 0 turns those rules off.
     """
-    cluster, members, bounds = clusters
+    (cluster, members, bounds), (cost, place, seeds) = clusters, scratch
     label, owner, classes = state.label, state.owner, len(things)
-    start, target, kind = graph.start, graph.target, graph.kind
-    unary, inside, across = graph.unary, graph.inside, graph.across
-    cost, place = np.empty(classes + len(label)), np.empty(classes + len(label), np.int64)
-    seeds = np.empty(len(label) + len(target), np.int64)
-    fresh = max(owner.max(), classes) + 1
+    start, target, span, kind = graph.start, graph.target, graph.span, graph.kind
+    inside, across = graph.inside, graph.across
     for n in range(len(bounds) - 1):
         first, last = bounds[n], bounds[n + 1]
         old_label, old_owner = label[members[first]], owner[members[first]]
@@ -104,28 +132,31 @@ def move_clusters(
         for m in range(first, last):
             i = members[m]
             for c in range(classes):
-                cost[c] += unary[i, c]
+                cost[c] += enclosed[i, c]
             for e in range(start[i], start[i + 1]):
-                j, k = target[e], kind[e]
+                j = target[e]
                 if cluster[j] == cluster[i]:
-                    for c in range(classes):
-                        cost[c] += inside[k, c] / 2
                     continue
                 d = p = label[j]
-                for c in range(classes):
-                    cost[c] += across[k, d, c]
                 if things[d]:
                     p, place[count], cost[count] = classes, j, 0
                     while owner[place[p]] != owner[j]:
                         p += 1
                     count += p == count
                     current = p if owner[j] == old_owner else current
-                cost[p] += inside[k, d] - across[k, d, d] + temperature * cut[e]
+                for contact in range(span[e], span[e + 1]):
+                    k = kind[contact]
+                    for c in range(classes):
+                        cost[c] += across[k, d, c] - inside[k, c] / 2
+                    cost[p] += inside[k, d] - across[k, d, d]
+                cost[p] += temperature * cut[e]
         rival = np.inf
         for p in range(count):
             cost[p] += cost[label[place[p]]] if p >= classes else 0
             rival = min(rival, cost[p]) if p != current else rival
-        if rival - cost[current] - slack > NEVER * temperature:
+        # The first stage's draw comes first, as it mostly refuses even the best of the rivals.
+        draw, lead = rng.random(), rival - cost[current] - slack
+        if lead > NEVER * temperature or draw > count * np.exp(-lead / temperature):
             continue
 
         forward = _log_total(cost, count, current, temperature)
@@ -134,31 +165,30 @@ def move_clusters(
             if p != current and left >= 0 and -cost[p] / temperature - forward > -NEVER:
                 chosen, left = p, left - np.exp(-cost[p] / temperature - forward)
         ratio = forward - _log_total(cost, count, chosen, temperature)
-        early = np.sign(ratio) * max(abs(ratio) - slack / temperature, 0)
-        if early < 0 and rng.random() >= np.exp(early):
+        late = max(min(ratio, slack / temperature), -slack / temperature)
+        if draw >= np.exp(ratio - late):
             continue
         moving = members[first:last]
-        if current >= classes and _cuts_in_two(graph, state, moving):
+        if current >= classes and _cuts_in_two(graph, state, moving, seeds):
             continue
         new_label = label[place[chosen]] if chosen >= classes else chosen
         new_owner = (
-            owner[place[chosen]] if chosen >= classes else fresh if things[chosen] else chosen
+            owner[place[chosen]] if chosen >= classes else fresh + n if things[chosen] else chosen
         )
-        fresh += 1
         if not slack:
             _assign(label, owner, moving, new_label, new_owner)
             continue
 
-        around = _affected(graph, owner, moving, new_owner, seeds)
+        around = _affected(start, target, owner, moving, new_owner, seeds)
         before = object_cost(graph, state, rules, around)
         _assign(label, owner, moving, new_label, new_owner)
-        late = ratio - early - (object_cost(graph, state, rules, around) - before) / temperature
+        late -= (object_cost(graph, state, rules, around) - before) / temperature
         if late < 0 and rng.random() >= np.exp(late):
             _assign(label, owner, moving, old_label, old_owner)
             _flood(graph, state, around)
 
 
-@njit(cache=True, inline="always")
+@register_jitable(error_model="numpy")
 def _log_total(cost: Floats, count: int, skip: int, temperature: float) -> float:
     """log Σ exp(−cost / T) over the first `count` places but one."""
     lowest, total = np.inf, 0.0
@@ -170,73 +200,78 @@ def _log_total(cost: Floats, count: int, skip: int, temperature: float) -> float
     return np.log(total) - lowest / temperature
 
 
-@njit(cache=True, inline="always")
+@register_jitable(error_model="numpy")
 def _assign(label: Ints, owner: Ints, nodes: Ints, new_label: int, new_owner: int) -> None:
     for i in nodes:
         label[i], owner[i] = new_label, new_owner
 
 
-@njit(cache=True)
-def _affected(graph: Graph, owner: Ints, moving: Ints, new_owner: int, out: Ints) -> Ints:
+@register_jitable(error_model="numpy")
+def _affected(
+    start: Ints, target: Ints, owner: Ints, moving: Ints, new_owner: int, out: Ints
+) -> Ints:
     """Nodes that touch every object which the move changes, splits or fuses."""
     count = 0
     for i in moving:
         out[count], count = i, count + 1
-        for j in graph.target[graph.start[i] : graph.start[i + 1]]:
-            if owner[j] == owner[i] or owner[j] == new_owner:
-                out[count], count = j, count + 1
+        for e in range(start[i], start[i + 1]):
+            if owner[target[e]] == owner[i] or owner[target[e]] == new_owner:
+                out[count], count = target[e], count + 1
     return out[:count]
 
 
-@njit(cache=True)
-def _cuts_in_two(graph: Graph, state: State, leaving: Ints) -> bool:
-    """Whether the rest of an object falls apart without these nodes."""
-    rest = state.owner[leaving[0]]
-    for i in leaving:
-        state.owner[i] = -1
-    rim = [j for i in leaving for j in graph.target[graph.start[i] : graph.start[i + 1]]]
-    rim = [j for j in rim if state.owner[j] == rest]
-    _flood(graph, state, np.array(rim))
-    apart = False
-    for j in rim:
-        apart |= state.root[j] != state.root[rim[0]]
-    for i in leaving:
-        state.owner[i] = rest
+@register_jitable(error_model="numpy")
+def _cuts_in_two(graph: Graph, state: State, leaving: Ints, scratch: Ints) -> bool:
+    """Whether the rest of a thing falls apart without these nodes."""
+    label, owner, root = state.label, state.owner, state.root
+    rest, one, apart = owner[leaving[0]], -1, False
+    around = _affected(graph.start, graph.target, owner, leaving, rest, scratch)
+    _assign(label, owner, leaving, label[leaving[0]], ~rest)
+    _flood(graph, state, around)
+    for j in around:
+        if owner[j] == rest:
+            apart, one = apart or 0 <= one != root[j], root[j]
+    _assign(label, owner, leaving, label[leaving[0]], rest)
     _flood(graph, state, leaving)
     return apart
 
 
-@njit(cache=True)
-def _flood(graph: Graph, state: State, seeds: Ints) -> Ints:
-    """Find the root and the sums of each object that holds a seed. Return their nodes, in order."""
-    queue, seen, end = state.queue, state.seen, 0
+@register_jitable(error_model="numpy")
+def _flood(graph: Graph, state: State, seeds: Ints) -> int:
+    """Find the root and the sums of each object that holds a seed.
+
+    Their nodes are left in the queue, object by object. Returns how many they are.
+    """
+    queue, seen, owner, region, end = state.queue, state.seen, state.owner, state.region, 0
     for root in seeds:
         if seen[root]:
             continue
         seen[root], queue[end], head, end = True, root, end, end + 1
-        state.region[root] = 0
+        for s in range(region.shape[1]):
+            region[root, s] = 0
         while head < end:
             i, head = queue[head], head + 1
             state.root[i] = root
-            for s in range(graph.region.shape[1]):
-                state.region[root, s] += graph.region[i, s]
+            for s in range(region.shape[1]):
+                region[root, s] += graph.region[i, s]
             for e in range(graph.start[i], graph.start[i + 1]):
                 j = graph.target[e]
-                if state.owner[j] == state.owner[i]:
-                    state.region[root, PERIMETER] -= graph.boundary[e, LENGTH]
+                if owner[j] == owner[i]:
+                    region[root, PERIMETER] -= graph.boundary[e, LENGTH]
                     if not seen[j]:
                         seen[j], queue[end], end = True, j, end + 1
-    for i in queue[:end]:
-        seen[i] = False
-    return queue[:end]
+    for n in range(end):
+        seen[queue[n]] = False
+    return end
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def object_cost(graph: Graph, state: State, rules: ObjectCosts, seeds: Ints) -> float:
     """The cost of the shapes and relations of the objects that hold the seeds."""
-    nodes, root, shared, done = _flood(graph, state, seeds), state.root, state.shared, state.seen
-    total, count = 0.0, 0
-    for n, i in enumerate(nodes):
+    size, nodes, root = _flood(graph, state, seeds), state.queue, state.root
+    shared, done, total, count = state.shared, state.seen, 0.0, 0
+    for n in range(size):
+        i = nodes[n]
         for e in range(graph.start[i], graph.start[i + 1]):
             other = root[graph.target[e]]
             if other != root[i] and not done[other]:
@@ -244,32 +279,33 @@ def object_cost(graph: Graph, state: State, rules: ObjectCosts, seeds: Ints) -> 
                 count += shared[other, LENGTH] == 0
                 for s in range(shared.shape[1]):
                     shared[other, s] += graph.boundary[e, s]
-        if n + 1 < len(nodes) and root[nodes[n + 1]] == root[i]:
+        if n + 1 < size and root[nodes[n + 1]] == root[i]:
             continue
         own, c = state.region[root[i]], state.label[i]  # this was the object's last node
         total += _shape_cost(rules, own, c)
-        for other in state.touched[:count]:
+        for t in range(count):
+            other = state.touched[t]
             observed = relation(shared[other], own[PERIMETER], state.region[other, PERIMETER])
-            for a, value in enumerate(observed):
-                total += rules.relation[
-                    a, code(rules.relation_cuts[a], value), c, state.label[other]
-                ]
-            shared[other] = 0
+            for a in range(len(observed)):
+                value = code(rules.relation_cuts[a], observed[a])
+                total += rules.relation[a, value, c, state.label[other]]
+            for s in range(shared.shape[1]):
+                shared[other, s] = 0
         done[root[i]], count = True, 0
-    for i in nodes:
-        done[i] = False
+    for n in range(size):
+        done[nodes[n]] = False
     return total
 
 
-@njit(cache=True)
+@register_jitable(error_model="numpy")
 def _shape_cost(rules: ObjectCosts, sums: Floats, label: int) -> float:
     """The cost of a shape under the subclass that suits it best."""
     best, observed = np.inf, shape(sums)
     for z in range(len(rules.parent)):
         if rules.parent[z] == label:
             cost = rules.subclass[z]
-            for a, value in enumerate(observed):
-                cost += rules.shape[a, code(rules.shape_cuts[a], value), z]
+            for a in range(len(observed)):
+                cost += rules.shape[a, code(rules.shape_cuts[a], observed[a]), z]
             best = min(best, cost)
     return best
 
@@ -281,8 +317,8 @@ def local_cost(graph: Graph, label: Ints, owner: Ints) -> float:
     for i in range(len(label)):
         total += graph.unary[i, label[i]]
     for e in range(len(graph.source)):
-        i, j, k = graph.source[e], graph.target[e], graph.kind[e]
-        if i < j:
-            joined = owner[i] == owner[j]
+        i, j = graph.source[e], graph.target[e]
+        for contact in range(graph.span[e], graph.span[e + 1] if i < j else 0):
+            k, joined = graph.kind[contact], owner[i] == owner[j]
             total += graph.inside[k, label[i]] if joined else graph.across[k, label[j], label[i]]
     return total

@@ -147,8 +147,9 @@ class ParseGraph:
     @cached_property
     def pair_costs(self) -> Floats:
         """The boundary and the relation of each pair: (pairs, class of i, class of j)."""
-        rules = self.problem.rules
-        boundary = self.graph.across[self._forward].transpose(0, 2, 1)
+        rules, across = self.problem.rules, self.graph.across
+        boundary = self.graph.contacts()[self._forward] @ across.reshape(len(across), -1)
+        boundary = boundary.reshape(-1, *across.shape[1:]).mT
         return boundary + look_up(rules.relation, codes(rules.relation_cuts, self.relations))
 
     def subclasses(self, classes: Ints) -> list[str]:

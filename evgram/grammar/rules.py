@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, get_args
 
 from evgram.belief import Frame, Mass
@@ -70,6 +71,9 @@ class Grammar:
     learned: tuple[Rule, ...] = ()
     written: tuple[Rule, ...] = ()  # these count in full, whatever the weights
     weights: Weights = field(default_factory=Weights)
+
+    def __hash__(self) -> int:  # quick, so that tables of costs can be kept by their grammar
+        return hash((len(self.learned), len(self.written), self.weights, self.learned[:1]))
 
     def subclasses_of(self, name: str) -> tuple[str, ...]:
         """The alternatives of a class. A class that has none is its own subclass."""
@@ -144,16 +148,7 @@ class Grammar:
     def stochastic(self, add_one: bool = False) -> Grammar:
         """The same counts as probabilities: by maximum likelihood (Eq. 10 and 11), or with one
         added to each. What was never seen keeps `TRACE`, so that some parse is always possible."""
-
-        def bayesian(rule: Rule) -> Rule:
-            frame = rule.mass.frame  # the contour is (n + 1) / (N + 1), and m(Ω) is 1 / (N + 1)
-            counts = rule.mass.contour() - (0 if add_one else rule.mass[frame]) + TRACE
-            shares = (counts / counts.sum()).tolist()
-            return replace(
-                rule, mass=Mass.from_bits(frame, {1 << i: p for i, p in enumerate(shares)})
-            )
-
-        return replace(self, learned=tuple(map(bayesian, self.learned)))
+        return _stochastic(self, add_one)
 
     def rules(self, kind: Kind | None = None, *about: str) -> list[Rule]:
         """The rules, or those of one kind, or those that are also given all of these classes."""
@@ -181,3 +176,14 @@ class Grammar:
             f"Grammar({len(self.classes)} classes, {len(self.subclass_frame)} subclasses, "
             f"{len(self.learned)} learned and {len(self.written)} written rules)"
         )
+
+
+@lru_cache(maxsize=2)
+def _stochastic(grammar: Grammar, add_one: bool) -> Grammar:
+    def bayesian(rule: Rule) -> Rule:
+        frame = rule.mass.frame  # the contour is (n + 1) / (N + 1), and m(Ω) is 1 / (N + 1)
+        counts = rule.mass.contour() - (0 if add_one else rule.mass[frame]) + TRACE
+        shares = (counts / counts.sum()).tolist()
+        return replace(rule, mass=Mass.from_bits(frame, {1 << i: p for i, p in enumerate(shares)}))
+
+    return replace(grammar, learned=tuple(map(bayesian, grammar.learned)))

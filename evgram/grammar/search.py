@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from evgram.grammar.annealing import Annealing, Chain, ConflictChain, Sweep, Watch
+from evgram.grammar.expansion import expand
 from evgram.grammar.graph import first_of
 from evgram.grammar.parse_graph import MAX_EXACT_SEGMENTS, ParseGraph, Problem
 from evgram.scene import Ints
@@ -12,18 +13,32 @@ from evgram.scene import Ints
 FEW_SEGMENTS = 200  # up to this many, every rule is priced at every move of a segment
 
 
-def propose(
-    problem: Problem, annealing: Annealing, watch: Watch | None = None
-) -> tuple[Ints, Ints, list[float]]:
+def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Chain:
     """Anneal under the segment rules alone, from each segment's own best class.
 
-    Returns each segment's class and object, and the energy after each sweep. Things that touch
-    are not told apart.
+    Things that touch are not told apart.
     """
     label = problem.graph.unary.argmin(axis=1)
     stuff = np.zeros(len(problem.frame), bool)
     chain = Chain(problem.graph, stuff, problem.rules, label, annealing.seed, object_rules=False)
-    return chain.anneal(annealing, watch)
+    for step in chain.run(annealing):
+        if watch:
+            watch(chain.report(*step))
+    return chain
+
+
+def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Ints:
+    """Each segment's class after `propose` and then graph cuts, which move large regions."""
+    chain, graph = propose(problem, annealing, watch), problem.graph
+    tables, diagonal = graph.across.copy(), np.arange(len(problem.frame))
+    tables[:, diagonal, diagonal] = graph.inside
+    once = graph.source < graph.target
+    edges = np.column_stack([graph.target[once], graph.source[once]])
+    costs = graph.unary, edges, tables, graph.kind[once], np.ones(len(edges))
+    chain.state.label[:] = chain.state.owner[:] = expand(chain.state.label, *costs)
+    if watch:
+        watch(chain.report("expand", 0.0))
+    return chain.state.label
 
 
 def search(
@@ -35,9 +50,9 @@ def search(
     """The best parse graph that annealing finds, and the criterion after each of the last sweeps.
 
     Shapes and relations cost a pass over each object that a move changes. So in a large scene the
-    segment rules settle first; then parts of about 13 segments move under all the rules, in a run
-    a quarter as long. `f` is the focal limit of the criterion `conflict`. `watch` is shown each
-    segment's class and object after every sweep of both runs.
+    segment rules settle first; then parts of about 13 segments move under all the rules, starting
+    half as hot. `f` is the focal limit of the criterion `conflict`. `watch` is shown each segment's
+    class and object after every sweep of both runs.
     """
     annealing = annealing or Annealing()
     graph = problem.graph
@@ -56,10 +71,10 @@ def search(
         chain: Chain = ConflictChain(graph, problem.rules, weight, annealing.seed)
     else:
         if len(parts) > FEW_SEGMENTS:
-            label, objects, _ = propose(problem, annealing, watch)
-            parts = graph.parts(objects, rounds=2)[-1]
-            graph, label = graph.coarsen(parts), first_of(parts, label)
-            annealing = replace(annealing, sweeps=max(1, annealing.sweeps // 4))
+            label = settle(problem, annealing, watch)
+            parts, graph = graph.parts(label, rounds=2)[-1]
+            label = first_of(parts, label)
+            annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)
         things = problem.grammar.classes.things
         chain = Chain(graph, things, problem.rules, label, annealing.seed)
 
@@ -67,5 +82,5 @@ def search(
         if watch:
             watch(sweep._replace(labels=sweep.labels[parts], objects=sweep.objects[parts]))
 
-    _, objects, energies = chain.anneal(annealing, by_segment if watch else None)
+    objects, energies = chain.anneal(annealing, by_segment if watch else None)
     return ParseGraph(problem, objects[parts]), energies

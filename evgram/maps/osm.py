@@ -6,13 +6,15 @@ import io
 import tempfile
 import warnings
 from functools import lru_cache
+from importlib.metadata import version
 from pathlib import Path
 from xml.etree import ElementTree as ET
 
+import pyproj
 import shapely
 
 from evgram.files import reading
-from evgram.maps import streetmap, tags
+from evgram.maps import tags
 from evgram.maps.grid import Grid
 from evgram.maps.streetmap import StreetMap
 from evgram.stages import cached
@@ -51,7 +53,7 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it is over {MAX_BYTES:,} bytes. Cut out the area that you need.")
 
 
-@cached(streetmap, tags, shapely)
+@cached("osm", shapely.__version__, pyproj.__version__, version("osmnx"))
 def unpack(content: bytes, suffix: str) -> tuple[StreetMap, int]:
     """The map in a file's bytes, and how many features were left out for lack of their parts."""
     if suffix in (".bz2", ".gz"):

@@ -141,9 +141,12 @@ class Plan:
         walls = self.walls.copy()
         if endless:
             walls[:, 4:] = -np.inf, np.inf
-        return _cast(
-            walls, np.ascontiguousarray(rays, float), float(height), np.ascontiguousarray(shifts)
-        )
+        order = np.argsort(rays[:, 0])
+        depths = np.full((len(shifts), len(rays)), REACH)
+        slopes, rises = np.ascontiguousarray(rays[order].T, float)
+        _cast(walls, slopes, rises, float(height), np.ascontiguousarray(shifts), depths)
+        depths = np.where(depths < REACH, depths, np.inf).astype(np.float32)
+        return depths.take(np.argsort(order), axis=1)
 
 
 def _axes(yaw: float) -> Floats:
@@ -163,15 +166,17 @@ def _remap(raster: NDArray, points: Floats, shifts: Floats, method: int, outside
 
 
 @njit(cache=True, error_model="numpy")
-def _cast(walls: Floats, rays: Floats, height: float, shifts: Floats) -> Floats:
-    depths = np.full((len(shifts), len(rays)), np.inf, np.float32)
-    order = np.argsort(rays[:, 0])
-    slopes, rises = rays[order, 0], rays[order, 1]
-    for s, (x, z, turn) in enumerate(shifts):
-        cos, sin, nearest = np.cos(turn), np.sin(turn), np.full(len(rays), REACH)
-        for ax, az, bx, bz, base, top in walls:
-            x0, z0 = (ax - x) * cos + (az - z) * sin, (az - z) * cos - (ax - x) * sin
-            x1, z1 = (bx - x) * cos + (bz - z) * sin, (bz - z) * cos - (bx - x) * sin
+def _cast(
+    walls: Floats, slopes: Floats, rises: Floats, height: float, shifts: Floats, depths: Floats
+) -> None:
+    """Lower `depths` (shifts, rays) to the walls. The rays are in order of slope."""
+    for s in range(len(shifts)):
+        x, z, cos, sin = shifts[s, 0], shifts[s, 1], np.cos(shifts[s, 2]), np.sin(shifts[s, 2])
+        nearest = depths[s]
+        for w in range(len(walls)):
+            ax, az, bx, bz = walls[w, 0] - x, walls[w, 1] - z, walls[w, 2] - x, walls[w, 3] - z
+            x0, z0 = ax * cos + az * sin, az * cos - ax * sin
+            x1, z1 = bx * cos + bz * sin, bz * cos - bx * sin
             if z0 > z1:
                 x0, z0, x1, z1 = x1, z1, x0, z0
             if z1 <= NEAR:
@@ -179,14 +184,10 @@ def _cast(walls: Floats, rays: Floats, height: float, shifts: Floats) -> Floats:
             if z0 < NEAR:  # clip the wall at the near plane
                 x0, z0 = x0 + (x1 - x0) * (NEAR - z0) / (z1 - z0), NEAR
             first = np.searchsorted(slopes, min(x0 / z0, x1 / z1))
-            last = np.searchsorted(slopes, max(x0 / z0, x1 / z1), "right")
-            dx, dz = x1 - x0, z1 - z0
+            last = np.searchsorted(slopes, np.nextafter(max(x0 / z0, x1 / z1), np.inf))
+            dx, dz, base, top = x1 - x0, z1 - z0, walls[w, 4], walls[w, 5]
             for i in range(np.uint64(first), np.uint64(last)):
                 depth = (z0 * dx - x0 * dz) / (dx - slopes[i] * dz)
                 up = height + rises[i] * depth
                 hit = (depth < nearest[i]) & (depth > 0) & (up >= base) & (up <= top)
                 nearest[i] = depth if hit else nearest[i]
-        for i in range(len(rays)):
-            if nearest[i] < REACH:
-                depths[s, order[i]] = nearest[i]
-    return depths

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # which loads `optimize` on first use
 from scipy.special import log_softmax, softmax
 
 from evgram.belief import Floats
@@ -79,7 +79,7 @@ class MaxEntropy:
 
         weights = np.zeros(observed.shape)
         if solver == "lbfgs":
-            best = minimize(
+            best = scipy.optimize.minimize(
                 loss,
                 weights.ravel(),
                 jac=True,

@@ -14,7 +14,6 @@ from evgram.grammar import ParseGraph
 from evgram.grammar.attributes import RELATION, SHAPE, codes
 from evgram.parse import Parse
 from evgram.scene import Ints
-from evgram.scene.scene import resample
 
 if TYPE_CHECKING:
     from evgram.viz import Picture
@@ -89,7 +88,7 @@ def segment_at(parse: Parse, row: int, column: int) -> int:
     rows, columns = parse.scene.shape
     if not (0 <= row < rows and 0 <= column < columns):
         raise ValueError(f"Row {row}, column {column} is outside {rows} rows, {columns} columns.")
-    return int(resample(parse.segments.ids, (rows, columns))[row, column])
+    return parse.segment_at(row, column)
 
 
 def _shapes(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from evgram import stages
 from evgram.baselines.zhou import product
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
@@ -18,6 +17,7 @@ from evgram.experiments.metrics import iou, mean
 from evgram.maps import prior
 from evgram.maps.prior import MaxEntropy, Solver
 from evgram.model import SHIPPED, Model
+from evgram.parallel import Jobs, each
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
@@ -35,7 +35,7 @@ class Prior:
     names: Sequence[str]
 
     @classmethod
-    def fit(cls, dataset: Dataset, solver: Solver = "lbfgs", jobs: int = 1) -> Prior:
+    def fit(cls, dataset: Dataset, solver: Solver = "lbfgs", jobs: Jobs = 1) -> Prior:
         """From labelled frames with maps."""
         if (classes := dataset.classes) is None or not len(dataset):
             raise ValueError(f"{dataset.name} has no labels to train on.")
@@ -48,7 +48,7 @@ class Prior:
             shares = counts[rows] / counts[rows].sum(axis=1, keepdims=True)
             return prior.features(scene, segments)[rows], shares
 
-        features, shares = zip(*stages.each(sample, dataset.entries, None, jobs), strict=True)
+        features, shares = zip(*each(sample, dataset.entries, None, jobs), strict=True)
         return cls(MaxEntropy.fit(np.vstack(features), np.vstack(shares), solver), classes.names)
 
     @classmethod

@@ -26,7 +26,7 @@ def find_disparity(scene: Scene) -> Floats | None:
     return np.where(sixteenths >= 0, sixteenths / 16, np.nan).astype(np.float32)
 
 
-@cached(cv2)
+@cached("stereo")
 def _match(left: NDArray[np.uint8], right: NDArray[np.uint8], reach: int) -> NDArray[np.int16]:
     """Semi-global matching. The disparity is in sixteenths of a pixel, negative where unknown."""
     block = 5

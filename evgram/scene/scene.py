@@ -151,9 +151,14 @@ class Scene:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
+def nearest(old: int, new: int) -> NDArray[np.intp]:
+    """For each pixel along a side that is scaled to a new length, the nearest of the old."""
+    return (2 * np.arange(new) + 1) * old // (2 * new)
+
+
 def resample(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    """Scale an array to (rows, columns), taking the nearest pixel."""
-    rows, columns = (
-        (2 * np.arange(n) + 1) * array.shape[i] // (2 * n) for i, n in enumerate(shape)
-    )
-    return array[rows][:, columns]
+    """Scale an array to (rows, columns), taking the nearest pixel. At its own size, it is as is."""
+    for axis in (0, 1) if shape[0] < len(array) else (1, 0):  # rows are the quicker to copy
+        if shape[axis] != array.shape[axis]:
+            array = array.take(nearest(array.shape[axis], shape[axis]), axis)
+    return array

@@ -28,7 +28,8 @@ from evgram.stages import cached, timed
 Ints = NDArray[np.integer[Any]]
 
 SEGMENT_PIXELS = 1242 * 375 / 9000
-MAX_PIXELS = 750_000  # a larger image is scaled down to this before it is parsed
+MAX_PIXELS = 750_000  # a larger image is scaled down to this, unless more segments are asked for
+MAX_SEGMENTS = 250_000
 FARTHEST = 150.0  # metres: stereo cannot tell larger depths apart
 
 
@@ -37,10 +38,10 @@ def to_lab(image: NDArray[np.uint8]) -> Floats:
     return np.asarray(cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab), np.float32)
 
 
-@cached(skimage, cv2)
+@cached("segments")
 def _slic(image: NDArray[np.uint8], count: int) -> Ints:
     lab = to_lab(image)
-    return skimage.segmentation.slic(
+    ids = skimage.segmentation.slic(
         lab,
         count,
         compactness=8 / max(float(np.ptp(lab)), 1),  # slic scales its input to [0, 1]
@@ -48,7 +49,8 @@ def _slic(image: NDArray[np.uint8], count: int) -> Ints:
         max_num_iter=3,
         min_size_factor=0.3,
         start_label=0,
-    ).astype(np.int32)
+    )
+    return ids.astype(np.min_scalar_type(ids.max()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,12 +63,21 @@ class Segments:
     unscaled: Scene | None = None  # the scene as it was given, since `scene` may be scaled down
 
     @classmethod
-    def of(cls, scene: Scene, seconds: dict[str, float] | None = None) -> Segments:
-        """Cut a scene with SLIC, into about 9000 segments at KITTI's size."""
+    def of(
+        cls, scene: Scene, seconds: dict[str, float] | None = None, count: int | None = None
+    ) -> Segments:
+        """Cut a scene with SLIC, into about `count` segments; by default, 9000 at KITTI's size."""
         seconds = {} if seconds is None else seconds
+        most = min(MAX_SEGMENTS, int(np.prod(scene.shape)) // 4)
+        if count is not None and not 1 <= count <= most:
+            raise ValueError(f"{scene.name} can be cut into 1 to {most:,} segments, not {count:,}.")
         with timed(seconds, "segments"):
-            given, scene = scene, scene.shrunk(MAX_PIXELS)
-            ids = _slic(scene.image, round(np.prod(scene.shape) / SEGMENT_PIXELS))
+            given, scene = (
+                scene,
+                scene.shrunk(max(MAX_PIXELS, round((count or 0) * SEGMENT_PIXELS))),
+            )
+            count = count or round(np.prod(scene.shape) / SEGMENT_PIXELS)
+            ids = _slic(scene.image, count).astype(np.intp)
         with timed(seconds, "stereo"):
             return cls(scene, ids, find_disparity(scene), given)
 

@@ -10,13 +10,14 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from evgram.stages import recall, version
+from evgram.stages import recall
 
 TILE, OVERLAP = 36, 4  # patches: attention costs the square of a tile's area
 MEAN, SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB, as DINOv2 was trained
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 # Half precision doubles the speed on processors that have it, and is slow on the rest.
 HALF = DEVICE.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+_CODE = str(torch.__version__), transformers.__version__, DEVICE.type, HALF
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Backbone:
 
     def tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:
         """Three layers' features on a grid that spans the image: (rows, columns, features)."""
-        return recall(lambda: self._tokens(image), _CODE, self.fingerprint, image)
+        return recall("dinov2", lambda: self._tokens(image), _CODE, self.fingerprint, image)
 
     @torch.inference_mode()
     def _tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:
@@ -77,6 +78,3 @@ def _tiles(length: int) -> list[tuple[int, NDArray[np.float64]]]:
     ramp = np.minimum(np.arange(width), np.arange(width)[::-1]) + 0.5
     cover = np.bincount((starts[:, None] + np.arange(width)).ravel(), np.tile(ramp, count))
     return [(int(start), ramp / cover[start : start + width]) for start in starts]
-
-
-_CODE = version(Backbone, cv2)

@@ -1,6 +1,5 @@
 """From descriptors to one feature vector a segment, through a vocabulary that k-means learns."""
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,7 +40,7 @@ def describe(name: str, segments: Segments) -> Floats:
     return grid[v, u]
 
 
-@cached(texture, to_lab, cv2)
+@cached("words")
 def _quantise(name: str, image: NDArray[np.uint8], vocabulary: Floats) -> Ints:
     """The nearest word at each point of a descriptor's grid: (rows, columns, 1)."""
     grid = DENSE[name](to_lab(image))

@@ -58,6 +58,17 @@ class Frequency:
         return Consonant(classes.frame, np.broadcast_to(contour, (len(segments), len(classes))))
 
 
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """A source that repeats what another said of the same segments."""
+
+    name: str
+    said: Batch
+
+    def evidence(self, segments: Segments, classes: Classes) -> Batch:
+        return self.said
+
+
 def gather(sources: Iterable[Source], segments: Segments, classes: Classes) -> dict[str, Batch]:
     """The evidence of each source, by its name."""
     gathered = {}

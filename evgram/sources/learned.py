@@ -1,10 +1,8 @@
 """Sources that are trained: features, one-against-all SVMs, and evidential calibration."""
 
 from dataclasses import dataclass, field
-from itertools import repeat
 
 import numpy as np
-from scipy.special import expit
 
 from evgram.belief import Floats, OneAgainstAll
 from evgram.scene import Classes, Segments
@@ -27,10 +25,16 @@ class Learned:
 
     def judge(self, features: Floats, classes: Classes) -> OneAgainstAll:
         """The evidence in features (items, features). A row with NaN is vacuous."""
-        scores = (features @ self.svm[:-1] + self.svm[-1]).T
-        known = np.isfinite(scores[0])[:, None]
+        scores = features @ self.svm[:-1] + self.svm[-1]
+        known = np.isfinite(scores[:, :1])
+        # `np.interp` for each class, with no search, as the steps are even.
+        steps = ((np.where(known, scores, 0) - SCORES[0]) / (SCORES[1] - SCORES[0])).clip(
+            0, len(SCORES) - 1
+        )
+        below = np.minimum(steps.astype(np.intp), len(SCORES) - 2)
+        cells, rest = below + len(SCORES) * np.arange(len(classes)), steps - below
         yes, no = (
-            np.where(known, expit(list(map(np.interp, scores, repeat(SCORES), side))).T, 0)
+            known / (1 + np.exp(-side.take(cells) * (1 - rest) - side.take(cells + 1) * rest))
             for side in self.calibration
         )
         return OneAgainstAll(classes.frame, yes, np.minimum(no, 1 - yes))

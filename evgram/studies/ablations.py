@@ -10,10 +10,10 @@ from evgram.experiments.report import Report
 from evgram.grammar import Annealing
 from evgram.grammar.annealing import SCHEDULES
 from evgram.model import Model
+from evgram.parallel import Jobs
 from evgram.studies.benchmark import ALONE, OURS
 from evgram.studies.criteria import compare_criteria
-from evgram.studies.folds import Fold, Folds
-from evgram.studies.keys import recall
+from evgram.studies.folds import Fold, Folds, remember
 
 LIMITS, SWEEPS = (2, 3, 5, 10, 30), (5, 10, 20, 160)
 RULES = {
@@ -26,7 +26,7 @@ RULES = {
 
 
 def ablate(
-    dataset: Dataset, sources: str = "paper", step: int = 8, jobs: int = -1, progress: bool = True
+    dataset: Dataset, sources: str = "paper", step: int = 8, jobs: Jobs = -1, progress: bool = True
 ) -> Report:
     """One change at a time, with no retraining, on every `step`th frame of the three folds.
 
@@ -45,7 +45,7 @@ def ablate(
         tables = (compare_criteria(f.model, f.test[::step], jobs, progress) for f in folds.folds)
         return pd.concat(tables, ignore_index=True)
 
-    crops = recall(on_crops, folds.key, "crops", step)
+    crops = remember(on_crops, folds.key, "crops", step)
     table = found.table().T
     shown = table.filter(["mean IoU", "mean class accuracy", "PQ of car", "milliseconds"])
     change = gains[gains.measure == "mean IoU"].set_index("method")[["value", "low", "high"]]

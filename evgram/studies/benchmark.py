@@ -6,6 +6,7 @@ from evgram.datasets import Dataset
 from evgram.experiments import Variant
 from evgram.experiments.report import Report, judge, readable
 from evgram.model import Method
+from evgram.parallel import Jobs
 from evgram.studies.folds import Fold, Folds
 
 OURS: Method = "evidential"
@@ -14,7 +15,7 @@ BASELINES: tuple[Method, ...] = "local", "crf", "stochastic", "stacked"
 
 
 def cross_validate(
-    dataset: Dataset, sources: str = "paper", step: int = 1, jobs: int = -1, progress: bool = True
+    dataset: Dataset, sources: str = "paper", step: int = 1, jobs: Jobs = -1, progress: bool = True
 ) -> Report:
     """Every method on the same sources, each tuned on the folds that it is trained on.
 

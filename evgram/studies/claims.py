@@ -13,6 +13,7 @@ from evgram.experiments.report import Report, judge, readable
 from evgram.grammar import Grammar
 from evgram.grammar.counting import learn
 from evgram.model import Model
+from evgram.parallel import Jobs
 from evgram.scene import Scene
 from evgram.studies.benchmark import ALONE, OURS
 from evgram.studies.folds import Fold, Folds
@@ -25,7 +26,7 @@ COARSE, FINE = ("unizg", "vegetation"), ("tree", "grass")  # a shipped model's c
 
 
 def check_claims(
-    dataset: Dataset, sources: str = "paper", step: int = 6, jobs: int = -1, progress: bool = True
+    dataset: Dataset, sources: str = "paper", step: int = 6, jobs: Jobs = -1, progress: bool = True
 ) -> Report:
     """On every `step`th frame of the three folds. Refinement is tried where tree and grass are
     labelled, on all the frames with stereo."""

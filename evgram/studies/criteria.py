@@ -11,16 +11,16 @@ from evgram.datasets import Dataset
 from evgram.grammar import Annealing, Problem, search
 from evgram.grammar.graph import Graph
 from evgram.model import Model
+from evgram.parallel import Jobs, runner
 from evgram.scene import Scene, Segments
 from evgram.scene.segments import MAX_PIXELS, sum_by
-from evgram.stages import runner
 
 SIDE = 32  # pixels
 CRITERIA: tuple[Any, ...] = "bound", "conflict"
 
 
 def compare_criteria(
-    model: Model, dataset: Dataset, jobs: int = -1, progress: bool = True
+    model: Model, dataset: Dataset, jobs: Jobs = -1, progress: bool = True
 ) -> pd.DataFrame:
     """A row for each frame. The criterion `conflict` is too costly for whole ones."""
     each = runner(jobs, progress)
@@ -36,7 +36,7 @@ def _compare(model: Model, scene: Scene) -> dict[str, Any]:
     window = max(windows, key=lambda w: len(np.unique(parse.labels[w])))
     crop = Scene("crop", scene.image[window])
     kept, ids = np.unique(parse.segments.ids[window], return_inverse=True)
-    (parts,) = Graph.of(Segments(crop, ids)).parts(np.zeros(len(kept), int), rounds=1)
+    ((parts, _),) = Graph.of(Segments(crop, ids)).parts(np.zeros(len(kept), int), rounds=1)
     count = parts.max() + 1
     pooled = sum_by(parts, np.log(parse.fused.contour()[kept]), count)
     problem = Problem(

@@ -6,18 +6,29 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any, TypeVar
 
-from evgram import stages
+import sklearn
+
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
+from evgram.experiments.keys import readable
 from evgram.grammar.classifier import CLASSIFIER
 from evgram.model import SHIPPED, Model
+from evgram.parallel import Jobs, runner
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
-from evgram.studies.keys import key_of, recall
+from evgram.stages import recall
 from evgram.training import Trained, train
 from evgram.training.tuning import tuned
 
+T = TypeVar("T")
+
 MIN_FRAMES = 5  # so that any two folds have enough to train on
+
+
+def remember(compute: Callable[[], T], *key: Any) -> T:
+    """A whole step of an experiment. It outlasts the many entries that its frames leave."""
+    return recall("experiments", compute, sklearn.__version__, *key, shelf="experiments")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +48,18 @@ class Folds:
 
     folds: list[Fold]
     key: str
-    jobs: int
+    jobs: Jobs
     progress: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, sources: str, jobs: int, progress: bool) -> Folds:
-        if dataset.classes is None:
-            raise ValueError(f"{dataset.name} has no labels to experiment on.")
+    def of(cls, dataset: Dataset, sources: str, jobs: Jobs, progress: bool) -> Folds:
+        dataset, frames = readable(dataset, jobs, progress)
         if len(dataset) < MIN_FRAMES:
             raise ValueError(f"{dataset.name} has {len(dataset)} frames; folds need {MIN_FRAMES}.")
         backbone = load_backbone(BACKBONE).fingerprint if sources == DEEP else None
-        key = f"{key_of(dataset, stages.runner(jobs, progress))} {sources} {backbone}"
+        key = f"{frames} {sources} {backbone}"
         folds = [
-            Fold(*recall(partial(_train, rest, sources, jobs, progress), key, k), test)
+            Fold(*remember(partial(_train, rest, sources, jobs, progress), key, k), test)
             for k, (rest, test) in enumerate(dataset.splits())
         ]
         return cls(folds, key, jobs, progress)
@@ -69,14 +79,14 @@ class Folds:
             ways, test = variants(fold), fold.test.subset(frames)
             if frames:
                 run = partial(compare, ways, test, self.jobs, self.progress)
-                parts.append(recall(run, self.key, list(ways), test.names, shipped))
+                parts.append(remember(run, self.key, list(ways), test.names, shipped))
         return reduce(operator.add, parts)
 
 
-def _train(dataset: Dataset, sources: str, jobs: int, progress: bool) -> tuple[Trained, Model]:
+def _train(dataset: Dataset, sources: str, jobs: Jobs, progress: bool) -> tuple[Trained, Model]:
     trained = train(dataset, sources, jobs, progress)
     if trained.model.classifier is None:
         return trained, trained.model
     held_out = [model.without(CLASSIFIER) for model in trained.held_out]
-    alone = tuned(trained.model, dataset, held_out, stages.runner(jobs, progress))
+    alone = tuned(trained.model, dataset, held_out, runner(jobs, progress))
     return trained, alone.without(CLASSIFIER)

@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from evgram import stages
 from evgram.baselines import Hierarchy, Integrations
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Comparison
+from evgram.experiments.keys import readable
 from evgram.grammar.classifier import CLASSIFIER
 from evgram.maps import faults, prior
 from evgram.maps.prior import MaxEntropy
 from evgram.model import Model
+from evgram.parallel import Jobs, runner
 from evgram.scene import Scene, Segments
 from evgram.scene.scene import resample
 from evgram.sources.map import MAP
-from evgram.studies.keys import key_of, recall
+from evgram.studies.folds import remember
 from evgram.studies.map_results import OURS, SOUND, MapStudy, Results
 from evgram.training import train
 from evgram.training.sources import truth
@@ -45,15 +46,17 @@ def study_maps(
     elsewhere: Dataset,
     zhou: bool = True,
     fault_step: int = 1,
-    jobs: int = -1,
+    jobs: Jobs = -1,
     progress: bool = True,
 ) -> MapStudy:
     """Train, then score `test` with the map and without, and under each of `FAULTS`.
 
     `elsewhere` lends the maps of another town. Faults are tried on every `fault_step`th frame.
     """
-    each = stages.runner(jobs, progress)
-    keys = {dataset: key_of(dataset, each) for dataset in {training, test, elsewhere}}
+    each = runner(jobs, progress)
+    read = {dataset: readable(dataset, jobs, progress) for dataset in {training, test, elsewhere}}
+    keys = [read[dataset][1] for dataset in (training, test, elsewhere)]
+    training, test, elsewhere = (read[dataset][0] for dataset in (training, test, elsewhere))
 
     def fit() -> tuple[Model, Integrations | None, dict[str, MaxEntropy]]:
         trained = train(training, "default", jobs, progress, baselines=False)
@@ -61,7 +64,7 @@ def study_maps(
             return trained.model, None, {}
         return trained.model, *fit_integrations(training, trained.held_out, trained.shares, each)
 
-    model, integrations, priors = recall(fit, "maps", keys[training], zhou)
+    model, integrations, priors = remember(fit, "maps", keys[0], zhou)
 
     def score(job: tuple[int, Entry]) -> tuple[Results, dict[str, float]]:
         rng, scene = np.random.default_rng(job[0]), job[1].read()
@@ -72,15 +75,15 @@ def study_maps(
         results = (x for v in (views, blind) if v for x in _compare(model, integrations, v))
         return dict(results), _distances(priors, scene, model) if priors else {}
 
-    key = keys[training], keys[test], keys[elsewhere], zhou, fault_step
-    scored = recall(lambda: list(each(score, list(enumerate(test.entries)), "Scoring")), *key)
+    key = keys, zhou, fault_step
+    scored = remember(lambda: list(each(score, list(enumerate(test.entries)), "Scoring")), *key)
     results, distances = zip(*scored, strict=True)
     frames = dict(zip(test.names, results, strict=True))
     return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names))
 
 
 def study_folds(
-    dataset: Dataset, fault_step: int = 6, jobs: int = -1, progress: bool = True
+    dataset: Dataset, fault_step: int = 6, jobs: Jobs = -1, progress: bool = True
 ) -> MapStudy:
     """Our source alone, on each fold in turn. The other folds train it, and lend the wrong maps."""
     frames: dict[str, Results] = {}

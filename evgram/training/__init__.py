@@ -3,21 +3,25 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evgram import stages
+import sklearn
+
 from evgram.baselines.stacked import READS
 from evgram.belief import Floats, Mass
 from evgram.datasets import Dataset
+from evgram.experiments.keys import readable
 from evgram.grammar import Grammar, Rule
 from evgram.grammar.classifier import CLASSIFIER
 from evgram.grammar.counting import Observations, learn
 from evgram.model import Model
+from evgram.parallel import Each, Jobs, runner
 from evgram.sources import SOURCE_SETS, Discount
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
 from evgram.sources.map import MAP
+from evgram.stages import digest
 from evgram.training.map import fit_map
 from evgram.training.objects import fit_classifiers, study_proposals
 from evgram.training.sources import UNSEEN_SHARE, fit_sources
-from evgram.training.stacked import fit_stacked, hierarchies
+from evgram.training.stacked import MAX_FRAMES, fit_stacked, hierarchies
 from evgram.training.tuning import tune, tuned
 
 MIN_FRAMES = 3  # one for each fold
@@ -34,7 +38,7 @@ class Trained:
 def train(
     dataset: Dataset,
     sources: str,
-    jobs: int,
+    jobs: Jobs,
     progress: bool,
     backbone: str | Path | None = None,
     baselines: bool = True,
@@ -47,7 +51,9 @@ def train(
         raise ValueError(f"Unknown set of sources {sources!r}. Choose from {list(SOURCE_SETS)}.")
     if backbone and sources != DEEP:
         raise ValueError(f"A backbone is for the sources 'deep', not {sources!r}.")
-    each = stages.runner(jobs, progress)
+    weights = load_backbone(backbone or BACKBONE).fingerprint if sources == DEEP else None
+    dataset, frames = readable(dataset, jobs, progress)
+    each = runner(jobs, progress, digest(frames, sources, weights, sklearn.__version__, baselines))
     unmapped = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
     base = _train_parser(unmapped, sources, each, backbone or BACKBONE)
     if baselines:
@@ -60,9 +66,7 @@ def train(
     return replace(base, model=model)
 
 
-def _train_parser(
-    dataset: Dataset, sources: str, each: stages.Each, backbone: str | Path
-) -> Trained:
+def _train_parser(dataset: Dataset, sources: str, each: Each, backbone: str | Path) -> Trained:
     """The sources, the rules and the object classifier."""
     if (classes := dataset.classes) is None:
         raise ValueError(f"{dataset.name} has no labels to train on.")
@@ -70,7 +74,6 @@ def _train_parser(
         raise ValueError(f"{dataset.name}: training needs {MIN_FRAMES} frames, not {len(dataset)}.")
     deep = None
     if sources == DEEP:
-        load_backbone(backbone)  # says what is missing, before torch is imported
         from evgram.training.deep import fit_deep
 
         deep = fit_deep(dataset, len(classes), backbone, each)
@@ -105,11 +108,13 @@ def _against_unseen(grammar: Grammar, shares: Floats) -> Grammar:
     return replace(grammar, learned=(*grammar.learned, rule))
 
 
-def _with_baselines(base: Trained, dataset: Dataset, each: stages.Each) -> Model:
+def _with_baselines(base: Trained, dataset: Dataset, each: Each) -> Model:
     """The model with its stacked machine, and with every method tuned."""
     reads = (*READS, DEEP) if DEEP in base.model.source_names else READS
-    frames = hierarchies(dataset, base.held_out, base.shares, each, reads)
-    stacked = replace(fit_stacked(frames, dataset.folds(), len(base.shares), each), sources=reads)
+    step = -(-len(dataset) // MAX_FRAMES)
+    frames = hierarchies(dataset, base.held_out, base.shares, each, reads, step)
+    stacked = fit_stacked(frames, dataset.folds()[::step], len(base.shares), each)
+    stacked = replace(stacked, sources=reads)
     del frames
     best = tune(dataset, base.held_out, each)
     grammar = replace(base.model.grammar, weights=best["evidential"])

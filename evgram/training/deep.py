@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
+from evgram.parallel import Each
 from evgram.scene import VOID, Ints
 from evgram.scene.scene import resample
 from evgram.scene.segments import MAX_PIXELS
 from evgram.sources.backbone import DEVICE, HALF
 from evgram.sources.decoder import CELLS, Decoder, cell_pixels
 from evgram.sources.deep import Deep, load_backbone, locate
-from evgram.stages import Each, cached
+from evgram.stages import cached
 
 MAX_FRAMES = 400  # their features stay in memory: 2.8 MB each at KITTI's size
 UNITS, STEPS, WINDOWS, SIDE, RATE = 96, 2400, 32, 8, 0.002  # a step sees windows of SIDE² patches
@@ -64,7 +65,7 @@ def _windows(frames: Sequence[Frame], classes: int, count: int, side: int) -> In
     return rng.permutation(np.vstack(windows))
 
 
-@cached(Decoder, torch)
+@cached("training", str(torch.__version__), DEVICE.type, HALF)
 def _fit(frames: Sequence[Frame], classes: int, steps: int) -> tuple[dict[str, Floats], Floats]:
     """A decoder's layers, and each class's share of the cells that it saw."""
     side = min(SIDE, *(n for tokens, *_ in frames for n in tokens.shape[:2]))

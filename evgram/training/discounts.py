@@ -8,10 +8,10 @@ from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.tally import Scored, Truth
 from evgram.model import Model
+from evgram.parallel import Each
 from evgram.scene import Ints, Segments
 from evgram.sources import Discount, Source
 from evgram.sources.fusion import FREQUENCY_WEIGHT, gather
-from evgram.stages import Each
 
 FITTED_RELIABILITY = 0.999
 SEGMENTS = 150_000  # at most, over all frames

@@ -10,11 +10,11 @@ from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.maps import faults
 from evgram.model import Model
+from evgram.parallel import Each
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources.fusion import FREQUENCY_WEIGHT
 from evgram.sources.map import MapSource, Sighting, added, inputs, trust
 from evgram.sources.perceptron import Perceptrons, standardise
-from evgram.stages import Each
 from evgram.training.networks import draw, moments, pick
 from evgram.training.sources import truth
 
@@ -31,10 +31,15 @@ def fit_map(dataset: Dataset, held_out: Sequence[Model], shares: Floats, each: E
     folds, count = dataset.folds(), min(SAMPLES // len(dataset) // 2 + 1, MAX_SAMPLES_A_VIEW)
     strangers = np.random.default_rng(0).permutation(len(dataset))
     jobs = [
-        (entry, dataset.entries[strangers[i]], held_out[folds[i]], i, shares, count)
+        (entry, dataset.entries[strangers[i]], folds[i], i)
         for i, entry in enumerate(dataset.entries)
     ]
-    frames = list(each(lambda job: _views(*job), jobs, "Map features"))
+
+    def study(job: tuple[Entry, Entry, int, int]) -> list[Table]:
+        entry, stranger, fold, seed = job
+        return _views(entry, stranger, held_out[fold], seed, shares, count)
+
+    frames = list(each(study, jobs, "Map features"))
     views = [(view, fold) for frame, fold in zip(frames, folds, strict=True) for view in frame]
     if len({fold for view, fold in views if len(view["class"])}) < 2:
         return MapSource()

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import sklearn
 from sklearn.neural_network import MLPClassifier
 
 from evgram.belief import Floats
+from evgram.parallel import Each
 from evgram.scene import Ints
 from evgram.sources.perceptron import Perceptrons, standardise
-from evgram.stages import Each, cached
 
 PENALTY = 1.0
 MAX_PASSES = 20
@@ -61,7 +60,6 @@ def draw(
     return np.divmod(cells, len(shares))
 
 
-@cached(sklearn, standardise)
 def _network(
     features: Floats,
     mean: Floats,

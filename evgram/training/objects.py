@@ -2,27 +2,22 @@
 
 from collections.abc import Sequence
 
-import cv2
-import joblib
 import numpy as np
-import skimage
 
-import evgram
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.grammar.classifier import ObjectClassifier, describe
 from evgram.grammar.counting import Observations, observe
 from evgram.model import Model
+from evgram.parallel import Each
 from evgram.scene import Ints, Scene, Segments
 from evgram.scene.segments import sum_by
-from evgram.stages import Each, recall, version
 from evgram.training.networks import draw, fit_networks, pick
 from evgram.training.sources import truth
 
 SAMPLES = 150_000
 MAX_SAMPLES_A_FRAME = 1500
 UNITS, STEPS = 128, 2400
-_CODE = version(evgram, cv2, skimage)
 
 
 def study_proposals(
@@ -36,17 +31,11 @@ def study_proposals(
     views = [(i, False) for i in range(len(dataset))]
     views += [(i, True) for i in range(0, len(dataset), 2) if sources]
     folds, count = dataset.folds(), min(SAMPLES // len(views) + 1, MAX_SAMPLES_A_FRAME)
-    keys = [joblib.hash([_CODE, model, sources, shares, count]) for model in held_out]  # slow
-    jobs = [
-        (dataset.entries[i], held_out[folds[i]], keys[folds[i]], i, fault) for i, fault in views
-    ]
+    jobs = [(dataset.entries[i], folds[i], i, fault) for i, fault in views]
 
-    def study(job: tuple[Entry, Model, str, int, bool]) -> tuple[Observations, Floats, Ints]:
-        entry, model, key, *view = job
-        scene = entry.read()
-        return recall(
-            lambda: _study(scene, model, *job[3:], sources, shares, count), key, scene, view
-        )
+    def study(job: tuple[Entry, int, int, bool]) -> tuple[Observations, Floats, Ints]:
+        entry, fold, seed, fault = job
+        return _study(entry.read(), held_out[fold], seed, fault, sources, shares, count)
 
     seen, features, y = zip(*each(study, jobs, "Proposed objects"), strict=True)
     fold = np.repeat([folds[i] for i, _ in views], list(map(len, y)))

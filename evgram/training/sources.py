@@ -4,19 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cv2
 import numpy as np
-import skimage
-import sklearn
 from scipy.special import logit
 from sklearn.cluster import KMeans
 
-import evgram
 from evgram.belief import Floats
 from evgram.belief.calibration import calibrate
 from evgram.datasets import Dataset
 from evgram.grammar.counting import Observations, majority, observe, true_objects
 from evgram.grammar.graph import Graph
+from evgram.parallel import Each
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Source
 from evgram.sources.deep import DEEP, Deep
@@ -24,7 +21,6 @@ from evgram.sources.features import WORDS, describe, encode
 from evgram.sources.fusion import FREQUENCY_WEIGHT, Frequency
 from evgram.sources.ground import UNTRAINED
 from evgram.sources.learned import SCORES, Learned
-from evgram.stages import Each, cached
 from evgram.training.discounts import fit_discounts
 from evgram.training.svm import fit_svms
 
@@ -59,7 +55,9 @@ def fit_sources(
     folds, learned = dataset.folds(), [name for name in names if name not in (*UNTRAINED, DEEP)]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
     described = list(each(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies"))
-    vocabularies = {name: _vocabulary(name, described) for name in learned}
+    samples = [(name, [one[name] for one in described if name in one]) for name in learned]
+    words = each(lambda job: _vocabulary(*job), samples, "Words")
+    vocabularies = dict(zip(learned, words, strict=True))
 
     sources = {name: UNTRAINED[name] for name in names if name in UNTRAINED}
     held_out = [dict(sources) for _ in range(folds.max() + 1)]
@@ -114,11 +112,10 @@ def _descriptors(scene: Scene, classes: Classes) -> dict[str, Floats]:
     return {name: describe(name, segments)[picked] for name in WORDS}
 
 
-@cached(describe, sklearn)  # threaded k-means varies in its last bits, which would miss later keys
-def _vocabulary(name: str, described: Sequence[dict[str, Floats]]) -> Floats:
+def _vocabulary(name: str, described: Sequence[Floats]) -> Floats:
     if name not in WORDS:
         return np.zeros((0, 0), np.float32)
-    values = np.vstack([one[name] for one in described]).astype(np.float32)
+    values = np.vstack(described).astype(np.float32)
     known = np.unique(values[np.isfinite(values).all(axis=1)], axis=0)
     if not len(known):  # no frame has this sensor
         return np.zeros((1, values.shape[1]), np.float32)
@@ -126,7 +123,6 @@ def _vocabulary(name: str, described: Sequence[dict[str, Floats]]) -> Floats:
     return KMeans(words, max_iter=30, random_state=0).fit(known).cluster_centers_
 
 
-@cached(evgram, cv2, skimage)
 def _sample(
     classes: Classes,
     vocabularies: dict[str, Floats],
@@ -155,7 +151,6 @@ def _sample(
     return table, observe(graph, true_objects(segments, graph, label, classes), counts)
 
 
-@cached(fit_svms, calibrate, Learned)
 def _fit(
     features: Floats, y: Ints, weight: Floats, frames: Ints, folds: Ints, classes: int
 ) -> tuple[Floats, Floats]:

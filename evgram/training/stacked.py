@@ -8,15 +8,16 @@ from evgram.baselines.stacked import LEVELS, READS, Hierarchy, StackedMachine
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.model import Model
+from evgram.parallel import Each
 from evgram.scene import Ints, Segments
 from evgram.scene.segments import sum_by
 from evgram.sources.fusion import discounted, gather
-from evgram.stages import Each
 from evgram.training.networks import draw, fit_networks, pick
 from evgram.training.sources import truth
 
 SAMPLES, MAX_SAMPLES_A_FRAME = 80_000, 1500
 UNITS, STEPS = 96, 900
+MAX_FRAMES = 400  # their hierarchies stay in memory
 
 Labelled = tuple[Hierarchy, list[tuple[Ints, Ints]]]  # and for each level, some regions and classes
 
@@ -27,11 +28,13 @@ def hierarchies(
     shares: Floats,
     each: Each,
     sources: Sequence[str] = READS,
+    step: int = 1,
 ) -> list[Labelled]:
-    count = min(SAMPLES // len(dataset) + 1, MAX_SAMPLES_A_FRAME)
+    """Of every `step`th frame."""
+    count = min(SAMPLES * step // len(dataset) + 1, MAX_SAMPLES_A_FRAME)
 
-    def study(job: tuple[int, Entry, Model]) -> Labelled:
-        (seed, entry, model), classes = job, len(shares)
+    def study(job: tuple[int, Entry]) -> Labelled:
+        (seed, entry), model, classes = job, held_out[folds[job[0]]], len(shares)
         segments, rng = Segments.of(entry.read()), np.random.default_rng(seed)
         opinions = discounted(gather(model.sources, segments, model.classes), model.discounts)
         hierarchy = Hierarchy.of(segments, opinions, classes, sources)
@@ -40,8 +43,7 @@ def hierarchies(
         return hierarchy, [draw(level, shares, count, rng) for level in sums]
 
     folds = dataset.folds()
-    jobs = [(i, entry, held_out[folds[i]]) for i, entry in enumerate(dataset.entries)]
-    return list(each(study, jobs, "Hierarchies"))
+    return list(each(study, [*enumerate(dataset.entries)][::step], "Hierarchies"))
 
 
 def fit_stacked(

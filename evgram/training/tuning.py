@@ -14,10 +14,10 @@ from evgram.grammar import Problem, Weights
 from evgram.grammar.classifier import CLASSIFIER, PROPOSAL_ANNEALING
 from evgram.grammar.search import propose
 from evgram.model import Model
+from evgram.parallel import Each
 from evgram.scene import Segments
 from evgram.scene.segments import sum_by
 from evgram.sources.fusion import fuse
-from evgram.stages import Each
 from evgram.training.sources import truth
 
 FRAMES = 60
@@ -41,8 +41,7 @@ def tune(
 ) -> dict[str, Any]:
     """The best of each method's grid, on models that never saw the frame."""
     frames = list(zip(dataset.entries, dataset.folds(), strict=True))[:: -(-len(dataset) // FRAMES)]
-    jobs = [(entry, held_out[fold], grids) for entry, fold in frames]
-    tried = list(each(lambda job: _try(*job), jobs, "Tuning"))
+    tried = list(each(lambda job: _try(job[0], held_out[job[1]], grids), frames, "Tuning"))
     scores = {method: mean(iou(np.sum([one[method] for one in tried], axis=0))) for method in grids}
     return {method: grid[int(scores[method].argmax())] for method, grid in grids.items()}
 
@@ -65,6 +64,6 @@ def _try(entry: Entry, model: Model, grids: Mapping[str, Sequence[Any]]) -> dict
         else:
             grammar = model.grammar.stochastic() if method == "stochastic" else model.grammar
             problems = (Problem(replace(grammar, weights=w), segments, fused) for w in grid)
-            found = [propose(problem, PROPOSAL_ANNEALING)[0] for problem in problems]
+            found = [propose(problem, PROPOSAL_ANNEALING).state.label for problem in problems]
         matrices[method] = np.array([sum_by(x, counts, len(model.classes)).T for x in found])
     return matrices

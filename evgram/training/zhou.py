@@ -17,9 +17,9 @@ from evgram.experiments.metrics import iou
 from evgram.maps import prior
 from evgram.maps.prior import MaxEntropy
 from evgram.model import Model
+from evgram.parallel import Each
 from evgram.scene import Segments
 from evgram.scene.segments import sum_by
-from evgram.stages import Each
 from evgram.training.networks import draw
 from evgram.training.sources import truth
 from evgram.training.stacked import fit_stacked, hierarchies
@@ -34,8 +34,8 @@ def fit_integrations(
     """The integrations, and the prior as each solver fits it. The first uses that of L-BFGS."""
     folds, classes = dataset.folds(), len(shares)
 
-    def study(job: tuple[int, Entry, Model]) -> dict[str, Any]:
-        seed, entry, model = job
+    def study(job: tuple[int, Entry]) -> dict[str, Any]:
+        (seed, entry), model = job, held_out[folds[job[0]]]
         segments, rng = Segments.of(scene := entry.read()), np.random.default_rng(seed)
         counts, contour = (
             truth(segments, model.classes),
@@ -50,8 +50,7 @@ def fit_integrations(
             "some": (some, counts[some], parser[some]),
         }
 
-    jobs = [(i, entry, held_out[folds[i]]) for i, entry in enumerate(dataset.entries)]
-    frames = list(each(study, jobs, "Map priors"))
+    frames = list(each(study, [*enumerate(dataset.entries)], "Map priors"))
     features = np.vstack([frame["features"][frame["some"][0]] for frame in frames])
     counts, parser = (np.vstack([frame["some"][n] for frame in frames]) for n in (1, 2))
     fold = np.repeat(folds, [len(frame["some"][0]) for frame in frames])

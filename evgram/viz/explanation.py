@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from evgram.belief.views import alone
+from evgram.pictures import tint
 from evgram.viz.charts import tidy_axes
-from evgram.viz.palette import BAD, GOOD, add_key, class_colours, outline, thin, tint
+from evgram.viz.palette import BAD, GOOD, add_key, class_colours, outline, thin
 from evgram.viz.picture import Picture
 from evgram.viz.stacks import draw_stacks
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from matplotlib.collections import LineCollection
 
+from evgram.pictures import tint
 from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
-from evgram.viz.palette import class_colours, outline, thin, tint
+from evgram.viz.palette import class_colours, outline, thin
 from evgram.viz.picture import Chart, Picture
 from evgram.viz.plots import panels
 

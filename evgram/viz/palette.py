@@ -9,13 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
+from evgram.pictures import Pixels, borders
 from evgram.scene import VOID, Classes, Ints
 
 GOOD, BAD, BETWEEN = "#2a9d3f", "#d7263d", "#f0b400"
 CHANGES = {"corrected": GOOD, "spoiled": BAD, "still wrong": BETWEEN}
 HEAT = "magma"  # for a value from 0 to 1
-
-Pixels = NDArray[np.uint8]
 
 
 def rgb(*colours: Any) -> Pixels:
@@ -32,18 +31,10 @@ def thin(picture: NDArray[Any], pixels: int = 1400) -> NDArray[Any]:
     return picture[::step, ::step]
 
 
-def tint(image: Pixels, colours: Pixels) -> Pixels:
-    """Colours (rows, columns, 3), with a quarter of the image showing through."""
-    return colours - colours // 4 + image // 4
-
-
 def outline(picture: Pixels, regions: Ints, colour: Any = "white") -> Pixels:
     """A copy with a line between regions."""
-    edge = np.zeros(regions.shape, bool)
-    edge[1:] = regions[1:] != regions[:-1]
-    edge[:, 1:] |= regions[:, 1:] != regions[:, :-1]
     picture = picture.copy()
-    picture[edge] = rgb(colour)
+    picture[borders(regions)] = rgb(colour)
     return picture
 
 

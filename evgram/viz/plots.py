@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import hsv_to_rgb
@@ -13,9 +12,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
-from evgram.scene import Classes, Ints
+from evgram.pictures import views
+from evgram.scene import Classes
 from evgram.sources.fusion import FREQUENCY
-from evgram.viz.palette import HEAT, add_key, class_colours, outline, thin, tint
+from evgram.viz.palette import HEAT, add_key, class_colours, outline, thin
 from evgram.viz.picture import Picture
 
 if TYPE_CHECKING:
@@ -26,22 +26,13 @@ WIDTH = 12.5  # inches
 
 def plot_parse(parse: Parse) -> Picture:
     """The image, the labels before and after the grammar, objects, ignorance and conflict."""
-    image, things = thin(parse.scene.image), parse.classes.things[parse.object_classes]
-    titles = [
-        parse.scene.name,
-        f"Objects: {things.sum()} things in colour, {(~things).sum()} regions of stuff",
-        "Local fusion: each segment by itself",
-        "Labels of the parse",
-        "Ignorance: the evidence fits more than one class",
-        "Conflict: the sources speak against the label",
-    ]
-    figure, axes = panels(titles, parse.scene.shape, parse.classes)
-    next(axes).imshow(image)
-    next(axes).imshow(_objects(image, thin(parse.objects) - 1, things))
-    for labels in parse.local_labels, parse.labels:
-        next(axes).imshow(tint(image, parse.classes.palette[thin(labels)]))
-    for ax, values in zip(axes, (parse.ignorance, parse.conflict), strict=True):
-        heat(ax, values)
+    found = views(parse, thin(parse.scene.image).shape[:2])
+    figure, axes = panels(list(found), parse.scene.shape, parse.classes)
+    for ax, view in zip(axes, found.values(), strict=True):
+        if view.ndim == 3:
+            ax.imshow(view)
+        else:
+            heat(ax, view)
     return figure
 
 
@@ -112,14 +103,3 @@ def panels(
     if classes:
         add_key(figure, class_colours(classes))
     return figure, iter(axes)
-
-
-def _objects(image: NDArray[np.uint8], objects: Ints, things: NDArray[np.bool_]) -> Floats:
-    """Each thing in a colour of its own on the grey image, and every object outlined."""
-    hues = np.cumsum(things) * 0.618 % 1
-    colours = hsv_to_rgb(np.column_stack([hues, 0.85 * things, np.ones(len(hues))]))
-    grey = image.mean(axis=2, keepdims=True) / 255
-    picture = colours[objects] * np.where(things[objects, None], 0.55 + 0.45 * grey, 0.7 * grey)
-    ids = objects.astype(np.float32)
-    picture[cv2.dilate(ids, np.ones((2, 2))) != ids] = 1
-    return picture

@@ -16,9 +16,10 @@ from matplotlib.ticker import FormatStrFormatter
 from evgram.grammar import Annealing, search
 from evgram.grammar.annealing import BONDS, SCHEDULES, Sweep
 from evgram.parse import Parse
+from evgram.pictures import tint
 from evgram.viz import Picture
 from evgram.viz.charts import tidy_axes
-from evgram.viz.palette import add_key, class_colours, outline, thin, tint
+from evgram.viz.palette import add_key, class_colours, outline, thin
 from evgram.widgets.live import CONTROL, Live, image_panel
 
 MAX_RUNS, MAX_SWEEPS = 5, 400

@@ -5,11 +5,12 @@ import numpy as np
 from matplotlib.ticker import FormatStrFormatter
 
 from evgram.parse import Parse
+from evgram.pictures import tint
 from evgram.probes import FocalLimit
 from evgram.scene.segments import sum_by
 from evgram.viz import Picture
 from evgram.viz.charts import tidy_axes
-from evgram.viz.palette import BAD, add_key, class_colours, outline, rgb, thin, tint
+from evgram.viz.palette import BAD, add_key, class_colours, outline, rgb, thin
 from evgram.viz.stacks import draw_stacks
 from evgram.widgets.live import CONTROL, Live, image_panel
 

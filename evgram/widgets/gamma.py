@@ -6,12 +6,13 @@ import ipywidgets as widgets
 import pandas as pd
 
 from evgram.model import Model
+from evgram.pictures import tint
 from evgram.probes import Prior, PriorMix
 from evgram.probes.prior import GAMMAS
 from evgram.scene import Scene
 from evgram.viz import Picture
 from evgram.viz.charts import tidy_axes
-from evgram.viz.palette import BETWEEN, CHANGES, add_key, changes, class_colours, thin, tint
+from evgram.viz.palette import BETWEEN, CHANGES, add_key, changes, class_colours, thin
 from evgram.widgets.live import Live, image_panel
 
 SIDE = 640  # pixels of a panel, at most

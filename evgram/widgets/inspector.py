@@ -33,6 +33,7 @@ class Inspector(Live):
         self.changed = widgets.Label()
         super().__init__(list(self.switches.values()), [self.changed])
         segments = Segments.of(scene)
+        model = model.having_heard(segments, {})
         self._parse = lru_cache(8)(lambda off: model.without(*off).parse_segments(segments))
         self._whole: Parse = self._parse(())
         self._pixel = pixel or _in_doubt(self._whole)

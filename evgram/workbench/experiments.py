@@ -19,6 +19,7 @@ from evgram.experiments import Report
 from evgram.experiments.scores import BOOTSTRAP_SEED
 from evgram.files import staged
 from evgram.grammar import Annealing
+from evgram.parallel import Jobs
 from evgram.workbench.bench import AUTO, REAL, Noted, is_synthetic, resolve
 
 SIZES = "recorded", "quick", "full"
@@ -65,7 +66,7 @@ class Experiments(Noted):
     data: str = AUTO
     size: str = SIZES[0]
     out: str | Path | None = None
-    jobs: int = -1
+    jobs: Jobs = -1
 
     def __post_init__(self) -> None:
         if self.size not in SIZES:

@@ -17,6 +17,7 @@ from traitlets.config import Config
 from evgram import datasets
 from evgram.files import reading, staged
 from evgram.notebook_files import read, shipped, tags
+from evgram.parallel import Jobs
 from evgram.workbench.bench import AUTO, resolve
 from evgram.workbench.experiments import Experiments, provenance
 
@@ -34,7 +35,7 @@ def reproduce(
     size: str = "quick",
     data: str = AUTO,
     notebooks: Sequence[Path] | None = None,
-    jobs: int = -1,
+    jobs: Jobs = -1,
 ) -> Iterator[tuple[Path, float | None]]:
     """Run each notebook, and yield its executed copy and its seconds: None if it was done already.
 

@@ -149,7 +149,7 @@ def _read_map(street: Street) -> StreetMap:
         return read_osm(path)
 
 
-@cached(Town, Renderer, Scene, np)
+@cached("street")
 def _render(street: Street, frame: int) -> Scene:
     town, renderer = _build(street.seed)
     rng = np.random.default_rng([street.seed, 3, frame])

@@ -1,0 +1,135 @@
+"""The folder that a run writes. It can be killed at any point, and started again.
+
+While frames are missing, the folder also holds a journal of JSON lines. A run's settings and
+frames come first, which marks their files as ours. Each frame follows, once its files are whole.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evgram.files import reading, scratch_folder
+
+FOLDERS = "labels", "objects", "pictures"
+RECORD, UNFINISHED = "run.json", ".unfinished"
+
+
+class Frame(NamedTuple):
+    key: str  # of all that it was made from
+    record: Mapping[str, Any]  # its part of `run.json`
+    files: Mapping[str, bytes]  # by folder
+
+
+class RunFolder:
+    """Refuses at once a folder that it may not use, but changes nothing until a frame is added."""
+
+    def __init__(
+        self, out: Path, settings: Mapping[str, Any], frames: Sequence[str], overwrite: bool
+    ) -> None:
+        self.out, self.settings, self.frames, self._overwrite = out, settings, frames, overwrite
+        self._journal, self._begun = out / UNFINISHED / "journal", False
+        with scratch_folder(out / RECORD):  # fails if it cannot be written
+            self._to_replace()
+
+    @staticmethod
+    def awaits(out: Path, settings: Mapping[str, Any]) -> bool:
+        """Whether a run with these settings is unfinished there."""
+        first = next((line for _, line in _lines(out / UNFINISHED / "journal")), {})
+        return first.get("settings") == settings
+
+    def done(self) -> dict[str, str]:
+        """The key of each frame that an unfinished run has written, and whose files are there."""
+        return {
+            line["frame"]: line["key"]
+            for _, line in _lines(self._journal)
+            if "frame" in line and all(path.exists() for path in self._paths(line["frame"]))
+        }
+
+    def add(self, name: str, frame: Frame) -> None:
+        if not self._begun:
+            self._begin()
+        for path in self._paths(name):
+            self._write(path, iter([frame.files[path.parent.name]]))
+        self._log({"frame": name, "key": frame.key, "record": frame.record})
+
+    def finish(self, about: Mapping[str, Any], failed: Mapping[str, str]) -> None:
+        """Write `run.json`, a frame at a time. With `failed` frames, the run stays unfinished."""
+        places = {line["frame"]: at for at, line in _lines(self._journal) if "frame" in line}
+        head = json.dumps({**about, **self.settings, "failed": failed, "frames": {}}, indent=1)
+
+        def text() -> Iterator[bytes]:
+            yield head.removesuffix("}\n}").encode()
+            with self._journal.open("rb") as journal:
+                for n, name in enumerate(name for name in self.frames if name not in failed):
+                    journal.seek(places[name])
+                    record = json.dumps(json.loads(journal.readline())["record"])
+                    yield f"{',' * (n > 0)}\n  {json.dumps(name)}: {record}".encode()
+            yield b"\n }\n}\n"
+
+        self._write(self.out / RECORD, text())
+        if not failed:
+            shutil.rmtree(self._journal.parent)
+
+    def _begin(self) -> None:
+        if (old := self._to_replace()) is not None:
+            for path in [*(p for name in old for p in self._paths(name)), self.out / RECORD]:
+                path.unlink(missing_ok=True)
+            self._journal.unlink(missing_ok=True)
+        for folder in *FOLDERS, UNFINISHED:
+            (self.out / folder).mkdir(parents=True, exist_ok=True)
+        self._log({"settings": self.settings, "frames": self.frames})
+        self._begun = True
+
+    def _paths(self, frame: str) -> list[Path]:
+        return [self.out / folder / f"{frame}.png" for folder in FOLDERS]
+
+    def _write(self, path: Path, chunks: Iterator[bytes]) -> None:
+        scratch = self._journal.with_name("part")
+        with scratch.open("wb") as file:
+            file.writelines(chunks)
+        scratch.replace(path)
+
+    def _log(self, line: Mapping[str, Any]) -> None:
+        with self._journal.open("ab") as file:  # a break comes first, to end a line that was cut
+            file.write(b"\n" + json.dumps(line).encode())
+
+    def _to_replace(self) -> set[str] | None:
+        """The frames of another run that is here. Refuses to let anything else be replaced."""
+        runs = [line for _, line in _lines(self._journal) if "settings" in line]
+        if (self.out / RECORD).exists():
+            with reading(self.out / RECORD, "the record of an earlier run"):
+                text = (self.out / RECORD).read_bytes()
+                record = json.loads(text, object_hook=lambda x: None if "seconds" in x else x)
+                settings = {key: record.get(key) for key in self.settings}
+                names = [*record["frames"], *record.get("failed", ())]
+            runs.append({"settings": settings, "frames": names})
+        old = {name for run in runs for name in run["frames"] if Path(name).name == name}
+        same = old <= set(self.frames) and all(run["settings"] == self.settings for run in runs)
+        if not (same or self._overwrite):
+            raise FileExistsError(
+                f"{self.out} holds another run. Choose another --out, or add --overwrite."
+            )
+        for folder in (self.out / name for name in FOLDERS):
+            if folder.exists() and not folder.is_dir():
+                raise FileExistsError(
+                    f"{folder} is a file, where a folder is needed. Choose another --out."
+                )
+        for path in (p for name in self.frames if name not in old for p in self._paths(name)):
+            if path.exists():
+                raise FileExistsError(
+                    f"{path} exists, and evgram did not write it. Choose another --out."
+                )
+        return None if same else old
+
+
+def _lines(journal: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each whole line, and where it starts."""
+    with suppress(FileNotFoundError, NotADirectoryError), journal.open("rb") as file:
+        for text in file:
+            try:
+                yield file.tell() - len(text), json.loads(text)
+            except json.JSONDecodeError:
+                continue

@@ -1,0 +1,82 @@
+"""Keys to the content of frames and models, by which a run knows the work that it has done."""
+
+import uuid
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import shapely
+
+from evgram.datasets import Dataset, Entry
+from evgram.maps import StreetMap
+from evgram.model import Model
+from evgram.parallel import Failure, Jobs, attempts
+from evgram.scene import Scene
+from evgram.sources import Detector, Segmenter, Source
+from evgram.stages import digest
+
+
+def scene_key(scene: Scene) -> str:
+    return digest(replace(scene, map=None), _map_key(scene.map))
+
+
+@lru_cache(maxsize=4)
+def _map_key(of: StreetMap | None) -> str:
+    if of is None:
+        return ""
+    return digest(b"".join(shapely.to_wkb(of.shapes)), of.grid, of.layers, of.kinds, of.heights)
+
+
+def unique_key() -> str:
+    """For work that runs the user's own code, of which nothing can be known."""
+    return uuid.uuid4().hex
+
+
+def model_key(model: Model) -> str:
+    """A source that reads a folder counts by its settings. `folders_key` is for its files."""
+    readers = [source for source in model.sources if _folder(source)]
+    try:
+        rest = model.without(*(source.name for source in readers)).fingerprint()
+    except TypeError:
+        return unique_key()
+    return digest(rest, [vars(source) for source in readers])
+
+
+def folders_key(model: Model) -> str:
+    folders = filter(None, map(_folder, model.sources))
+    paths = sorted(path for folder in folders for path in folder.rglob("*") if path.is_file())
+    return digest([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths])
+
+
+def _folder(source: Source) -> Path | None:
+    kinds = {Segmenter: "scores", Detector: "detections"}
+    given = getattr(source, kinds.get(type(source), ""), None)
+    return given if isinstance(given, Path) else None
+
+
+def readable(dataset: Dataset, jobs: Jobs, progress: bool) -> tuple[Dataset, str]:
+    """The frames that can be read and have labels, and a key to them. The others are reported."""
+
+    def key(entry: Entry) -> str:
+        if (scene := entry.read()).labels is None:
+            raise ValueError(f"Frame {scene.name} has no labels.")
+        return digest(entry.name, entry.group, entry.stereo, entry.stretch, scene_key(scene))
+
+    if dataset.classes is None:
+        raise ValueError(f"{dataset.name} has no labels.")
+    found = dict(attempts(key, dataset.entries, "Reading" if progress else None, jobs))
+    failed = {i: one for i, one in sorted(found.items()) if isinstance(one, Failure)}
+    report({dataset.entries[i].name: one.message for i, one in failed.items()}, len(dataset))
+    kept = [i for i in range(len(dataset)) if i not in failed]
+    sound = replace(dataset.subset(kept), name=dataset.name)
+    return sound, digest(dataset.classes.members, [found[i] for i in kept])
+
+
+def report(failed: Mapping[str, str], frames: int) -> None:
+    """Warn of each frame that failed, with its cause. If all of them did, that is an error."""
+    if failed and len(failed) == frames:
+        raise ValueError(next(iter(failed.values())))
+    for name, cause in failed.items():
+        warnings.warn(f"Frame {name} is left out: {cause}", stacklevel=3)
