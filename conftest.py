@@ -8,10 +8,11 @@ import pytest
 
 DATA = os.environ.get("EVGRAM_DATA") and Path(os.environ["EVGRAM_DATA"]).resolve()
 DEEP = find_spec("torch") and find_spec("transformers")
+DASK = find_spec("distributed")
 BROWSER = find_spec("playwright") and shutil.which("chromium")
 NEED_TORCH = "evgram/sources/backbone.py", "evgram/sources/decoder.py", "evgram/training/deep.py"
 
-collect_ignore = [] if DEEP else list(NEED_TORCH)
+collect_ignore = ([] if DEEP else list(NEED_TORCH)) + ([] if DASK else ["evgram/cluster.py"])
 
 
 def pytest_addoption(parser):
@@ -21,6 +22,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_data: needs KITTI under EVGRAM_DATA")
     config.addinivalue_line("markers", "deep: needs the extra `deep`, and downloads DINOv2")
+    config.addinivalue_line("markers", "dask: needs the extra `dask`")
     config.addinivalue_line("markers", "browser: needs the extra `dev`, and chromium on the PATH")
     cache = os.environ["EVGRAM_CACHE"] = tempfile.mkdtemp(prefix="evgram-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
@@ -33,6 +35,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs real data: set EVGRAM_DATA as data/README.md describes")
     if item.get_closest_marker("deep") and not DEEP:
         pytest.skip('needs the extra: pip install ".[deep]"')
+    if item.get_closest_marker("dask") and not DASK:
+        pytest.skip('needs the extra: pip install ".[dask]"')
     if item.get_closest_marker("browser") and not BROWSER:
         pytest.skip('needs chromium on the PATH, and the extra: pip install ".[dev]"')
 

@@ -23,6 +23,7 @@ dependencies:
   - platformdirs>=4.0
   - py-opencv>=4.10
   - pyproj>=3.6
+  - psutil>=5.9
   - pytest>=8.0
   - pyyaml>=6.0
   - scikit-image>=0.24

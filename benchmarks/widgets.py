@@ -1,4 +1,4 @@
-"""The widgets' redraws on real frames, in units of the yardstick Y. Needs EVGRAM_DATA.
+"""The widgets' redraws on real frames, in units of the yardstick Y.
 
 A redraw runs from a control's new value to the encoded picture. The browser's part is not timed.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from skimage.segmentation import slic
+from measure import Target, yardstick
 
 import evgram as eg
 from evgram.grammar import Annealing
@@ -34,9 +34,9 @@ def gaps(annealer: eg.widgets.Annealer, annealing: Annealing) -> list[float]:
     return np.diff(shown).tolist()
 
 
-def main() -> None:
+def measure() -> tuple[pd.DataFrame, list[Target]]:
     model, scenes = eg.Model.load("unizg"), list(eg.datasets.load("unizg:test")[3::15])
-    y = min(timeit.repeat(partial(slic, scenes[0].image, 9000), number=1, repeat=7))
+    y = yardstick()
     rows = []
     for scene in scenes:
         parse, gamma = model.parse(scene), eg.widgets.GammaSlider(scene, model)
@@ -46,7 +46,7 @@ def main() -> None:
             "pose noise": drag(gamma.noise, range(1, 21, 2)),
             "f": drag(eg.widgets.FocalSlider(parse).f, range(4, 61, 4)),
             "annealing, between pictures": [
-                gap for n in (40, 400) for gap in gaps(eg.widgets.Annealer(parse), Annealing(n))
+                gap for n in (25, 400) for gap in gaps(eg.widgets.Annealer(parse), Annealing(n))
             ],
             "fusion": drag(mixer.sliders["first source"][1], np.arange(0.1, 1, 0.1)),
             "inspector, a click": timings(partial(inspector.select, 200), range(0, 1200, 200)),
@@ -55,9 +55,6 @@ def main() -> None:
         rows += [(name, seconds / y) for name, times in found.items() for seconds in times]
     ratios = pd.DataFrame(rows, columns=["redraw", "Y"]).groupby("redraw", sort=False)["Y"]
     table = ratios.describe(percentiles=[0.5, 0.95])[["count", "50%", "95%", "max"]]
-    print(f"Y = {y:.3f} s; {len(scenes)} frames")
-    print(table.assign(target=pd.Series(TARGETS)).round(2).to_string(na_rep="-"))
-
-
-if __name__ == "__main__":
-    main()
+    return table, [
+        Target(f"Redraw: {k} (Y), slowest", table["max"][k], v) for k, v in TARGETS.items()
+    ]

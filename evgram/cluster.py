@@ -55,8 +55,8 @@ def connect(address: str) -> Iterator[Cluster]:
         client = distributed.Client(address, set_as_default=False, timeout=CONNECTING)
     except (OSError, ValueError) as error:
         raise ConnectionError(f"No Dask scheduler answers at {address!r}: {error}") from error
-    with client, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # training's samples must travel
+    warnings.filterwarnings("ignore", "Sending large graph")  # training's samples must travel
+    with client:
         try:
             client.wait_for_workers(1, WAITING)
         except TimeoutError:

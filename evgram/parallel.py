@@ -7,6 +7,7 @@ import itertools
 import os
 import pickle
 import platform
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -166,6 +167,8 @@ def _elsewhere(
 def _workers(jobs: Jobs, tasks: int) -> Iterator[dict[str, Any]]:
     """The settings of `joblib.Parallel`."""
     if isinstance(jobs, int):
+        # joblib renews a worker whose memory has grown, as after loading torch. Nothing is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while")
         yield {"n_jobs": min(joblib.effective_n_jobs(jobs), tasks)}
         return
     from evgram.cluster import connect

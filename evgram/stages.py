@@ -71,7 +71,11 @@ def cached(stage: str, *uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]
     """`recall` a function's results by its arguments, its module's source, and what it `uses`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        code = digest(function.__qualname__, Path(inspect.getfile(function)).read_bytes(), uses)
+        code = digest(
+            function.__qualname__,
+            Path(inspect.getfile(inspect.unwrap(function))).read_bytes(),
+            uses,
+        )
 
         @functools.wraps(function)
         def remembering(*args: P.args, **kwargs: P.kwargs) -> T:

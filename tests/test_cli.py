@@ -56,7 +56,7 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
     [
         ("parse nowhere.png", "'nowhere.png' is no file"),
         ("parse notes.txt", "notes.txt: cannot be read as an image"),
-        ("parse broken --out a/b --jobs 2", "z.png: cannot be read as an image"),
+        ("parse broken --out a/b --jobs 2", "y.png: cannot be read as an image"),
         ("parse empty", "empty: no images"),
         ("parse unizg:test", "set EVGRAM_DATA"),
         ("parse unizg:val", "unizg:test"),
@@ -73,6 +73,8 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
         ("parse photos --out truth --overwrite", "evgram did not write it"),
         ("parse --method magic", "'magic'"),
         ("parse --jobs 0", "--jobs"),
+        ("parse --jobs 2 --dask there", "not allowed with"),
+        ("parse photos --segments 99999", "1 to 11,250 segments"),
         ("parse --seed -1", "seed"),
         ("parse --colour", "--colour"),
         ("train photos --out a/model.npz", "no labels"),
@@ -88,8 +90,9 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, mo
         Path(name).mkdir(parents=True)
     Path("notes.txt").write_text("text")
     Path("truth/labels/straße 1.png").write_text("a user's own")
-    Image.new("RGB", (64, 64)).save("broken/a.png")
-    Path("broken/z.png").write_bytes(Path("broken/a.png").read_bytes()[:50])
+    Image.new("RGB", (64, 64)).save("broken/z.png")
+    for name in "yz":
+        Path(f"broken/{name}.png").write_bytes(Path("broken/z.png").read_bytes()[:50])
     before = contents()
     try:
         status = main(command.split())

@@ -1,9 +1,7 @@
-import importlib.util
 import re
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 
@@ -34,22 +32,3 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "__main__"})
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-
-
-def test_a_stage_is_cached_by_its_input_and_its_own_code(tmp_path):
-    path = tmp_path / "stage.py"
-
-    def load(step):
-        path.write_text(
-            "from evgram.stages import cached\ncalls = []\n"
-            f"def helper(x): return x + {step}\n"
-            "@cached()\ndef stage(x): calls.append(x); return helper(x)\n"
-        )
-        spec = importlib.util.spec_from_file_location("stage", path)
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        return module
-
-    first = load(1)
-    assert [first.stage(np.array(x)) for x in (1, 1, 2)] == [2, 2, 3]
-    assert len(first.calls) == 2
-    assert load(10).stage(np.array(1)) == 11

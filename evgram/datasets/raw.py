@@ -1,5 +1,6 @@
 """KITTI raw: calibration, and drives with stereo, Velodyne scans and GPS."""
 
+import time
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -89,15 +90,16 @@ def read_mounting(day: Path, camera: Camera) -> Camera:
     return replace(camera, offset=(ahead, left), pan=pan)
 
 
-def locate(scene: Scene, folder: Path, frame: int) -> Scene:
+def locate(scene: Scene, folder: Path, frame: int, loaded: int) -> Scene:
     """A scene with the pose of this frame of a drive, and the drive's map, as far as they exist.
 
-    The map is `osm/<drive>.osm`, plain or packed, beside the folder `kitti`.
+    The map is `osm/<drive>.osm`, plain or packed, beside the folder `kitti`. The track is read
+    once for each time at which a dataset was `loaded`.
     """
     record = folder / "oxts" / "data" / f"{frame:010}.txt"
     if not record.exists() or scene.camera is None:
         return scene
-    track = _track(folder, record.parent.stat().st_mtime_ns)
+    track = _track(folder, loaded)
     name, camera = folder.name.removesuffix("_sync"), scene.camera
     if (folder.parent / "calib_imu_to_velo.txt").exists():
         camera = read_mounting(folder.parent, camera)
@@ -110,8 +112,8 @@ def locate(scene: Scene, folder: Path, frame: int) -> Scene:
     )
 
 
-@lru_cache(maxsize=4)
-def _track(folder: Path, changed: int) -> Track:
+@lru_cache(maxsize=16)
+def _track(folder: Path, loaded: int) -> Track:
     return read_track(folder)
 
 
@@ -119,15 +121,15 @@ def drive(folder: Path) -> Dataset:
     """The frames in a `<date>_drive_<number>_sync` folder. A missing sensor is left out."""
     images = list_frames(folder / "image_02" / "data")
     rights = list_images(folder / "image_03" / "data")
-    name = folder.name.removesuffix("_sync")
+    name, loaded = folder.name.removesuffix("_sync"), time.time_ns()
     entries = (
-        Entry(frame, partial(_read, folder, path, rights.get(frame)), name)
+        Entry(frame, partial(_read, folder, path, rights.get(frame), loaded), name)
         for frame, path in images.items()
     )
     return Dataset(f"raw:{name}", tuple(entries), licence=LICENCE)
 
 
-def _read(folder: Path, left: Path, right: Path | None) -> Scene:
+def _read(folder: Path, left: Path, right: Path | None, loaded: int) -> Scene:
     lidar = None
     if (scan := folder / "velodyne_points" / "data" / f"{left.stem}.bin").exists():
         transform = read_camera_from_velodyne(folder.parent)
@@ -139,4 +141,4 @@ def _read(folder: Path, left: Path, right: Path | None) -> Scene:
         right=read_photograph(right) if right else None,
         lidar=lidar,
     )
-    return locate(scene, folder, int(left.stem)) if left.stem.isdecimal() else scene
+    return locate(scene, folder, int(left.stem), loaded) if left.stem.isdecimal() else scene

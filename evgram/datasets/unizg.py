@@ -1,5 +1,6 @@
 """The University of Zagreb's labels and disparity for frames of KITTI odometry."""
 
+import time
 from functools import partial
 from pathlib import Path
 
@@ -46,16 +47,16 @@ _DRIVES = {
 
 def unizg(root: Path, split: str) -> Dataset:
     """The split `train` or `test` of `kitti_semseg_unizg`. A stretch is 100 frames, or 10 s."""
-    images = list_frames(root / split / "rgb")
+    images, read = list_frames(root / split / "rgb"), partial(_read, loaded=time.time_ns())
     entries = (
-        Entry(name, partial(_read, path), _FOLDS.get(name[:2], name[:2]), stretch=name[:-2])
+        Entry(name, partial(read, path), _FOLDS.get(name[:2], name[:2]), stretch=name[:-2])
         for name, path in images.items()
     )
     credit = f"{LICENCE} Labels and disparity by Krešo, Čaušević, Krapac and Šegvić."
     return Dataset(f"unizg:{split}", tuple(entries), UNIZG, "unizg", credit)
 
 
-def _read(path: Path) -> Scene:
+def _read(path: Path, loaded: int) -> Scene:
     image = read_photograph(path)
     truth, depth = (path.parents[1] / folder / f"{path.stem}.png" for folder in ("labels", "depth"))
     labels = None
@@ -71,4 +72,5 @@ def _read(path: Path) -> Scene:
     if sequence not in _DRIVES or not frame.isdecimal():
         return scene
     name, start = _DRIVES[sequence]
-    return locate(scene, path.parents[3] / "raw" / name[:10] / f"{name}_sync", start + int(frame))
+    folder = path.parents[3] / "raw" / name[:10] / f"{name}_sync"
+    return locate(scene, folder, start + int(frame), loaded)

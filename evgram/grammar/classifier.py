@@ -51,7 +51,7 @@ def describe(
     segments, graph = problem.segments, problem.graph.unpriced()
     shares = softmax(-problem.graph.unary, axis=1)
     opinions = [log_contours.get(name, 0 * shares) for name in sources if name in READ_APART]
-    own = own_features(segments, opinions)
+    own = own_features(segments, opinions).astype(np.float32)
     levels = [*graph.parts(objects, rounds=3), (objects, graph.coarsen(objects))]
     parts = levels[0][0]
     near, far = (pool(segments.area, parts, x) for x in context.around(segments, shares))
@@ -77,10 +77,14 @@ def own_features(segments: Segments, log_contours: Sequence[Floats]) -> Floats:
 
 def pool(area: Ints, groups: Ints, values: Floats) -> Floats:
     """The mean of the segments' known values over each group's pixels."""
-    known, count = np.isfinite(values), int(groups.max()) + 1
-    totals = sum_by(groups, np.where(known, values, 0), count, area)
+    count, weights = int(groups.max()) + 1, area / np.bincount(groups, area)[groups]
+    means = sum_by(groups, values, count, weights)
+    gappy = np.flatnonzero(~np.isfinite(means).all(axis=0))
+    known = np.isfinite(some := values.take(gappy, axis=1))
+    totals = sum_by(groups, np.where(known, some, 0), count, area)
     with np.errstate(invalid="ignore"):
-        return totals / sum_by(groups, known, count, area)
+        means[:, gappy] = totals / sum_by(groups, known.astype(totals.dtype), count, area)
+    return means
 
 
 def _outline(segments: Segments, coarse: Graph, groups: Ints, shares: Floats) -> Floats:

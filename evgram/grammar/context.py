@@ -17,17 +17,27 @@ def around(segments: Segments, shares: Floats) -> tuple[Floats, Floats]:
     """All of it, given each segment's class shares: what is near, and what is far."""
     near = nearby_classes(segments, shares), same_spot(segments, shares), relief(segments)
     far = whole_lines(segments, shares), down_the_street(segments, shares)
-    return np.hstack(near), np.hstack(far)
+    return np.hstack(near, dtype=np.float32), np.hstack(far, dtype=np.float32)
 
 
 def _at(segments: Segments, grid: NDArray, du: Floats | float, dv: Floats | float) -> NDArray:
     """The values of a grid at an offset, in pixels, from each segment's centre."""
-    u, v = np.nan_to_num([segments.centre[:, 0] + du, segments.centre[:, 1] + dv]) // STRIDE
-    return grid[v.clip(0, grid.shape[0] - 1).astype(int), u.clip(0, grid.shape[1] - 1).astype(int)]
+    v, u = (
+        np.fmin(np.fmax((centre + offset) / STRIDE, 0), size - 1).astype(np.intp)  # NaN is 0
+        for centre, offset, size in zip(segments.centre.T[::-1], (dv, du), grid.shape, strict=False)
+    )
+    return grid.reshape(-1, *grid.shape[2:]).take(v * grid.shape[1] + u, axis=0)
 
 
 def _grid(segments: Segments, values: Floats) -> Floats:
-    return values.astype(np.float32)[segments.ids[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]]
+    return values.astype(np.float32).take(
+        segments.ids[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE], 0
+    )
+
+
+def _blur(grid: Floats, window: tuple[int, int]) -> Floats:
+    parts = np.array_split(grid, -(-grid.shape[2] // 128), axis=2)  # OpenCV's limit on channels
+    return np.dstack([cv2.blur(part, window) for part in parts])
 
 
 def _inward(segments: Segments) -> Floats:
@@ -39,7 +49,7 @@ def nearby_classes(segments: Segments, shares: Floats) -> Floats:
     """The class shares (segments, classes) here, above, below and to each side, near and far."""
     grid, inward, columns = _grid(segments, shares), _inward(segments), []
     for side, reach in [(5, 20), (15, 60)]:
-        blurred = cv2.blur(grid, (side, side))
+        blurred = _blur(grid, (side, side))
         sideways = 1.5 * reach * inward
         offsets: list[tuple[Floats | float, float]] = [
             (0.0, 0.0),
@@ -72,7 +82,7 @@ def relief(segments: Segments) -> Floats:
 def same_spot(segments: Segments, shares: Floats) -> Floats:
     """What stands on the same spot of ground: how full each band of height is, and its classes."""
     known = np.isfinite(segments.scale)
-    result = np.full((len(segments), 2, len(BANDS) + 1 + shares.shape[1]), np.nan)
+    result = np.full((len(segments), 2, len(BANDS) + 1 + shares.shape[1]), np.nan, np.float32)
     area, elevation = segments.area[known], segments.elevation[known]
     # The plan has cells 10 pixels wide and 6% deep, as stereo errs in proportion to depth.
     size = segments.scene.shape[1] // 10 + 1, 80
@@ -97,13 +107,15 @@ def whole_lines(segments: Segments, shares: Floats) -> Floats:
     grid = _grid(segments, shares)[::2, ::2]
     rows, columns = grid.shape[:2]
     u, v = np.minimum(segments.centre // (2 * STRIDE), (columns - 1, rows - 1)).astype(int).T
-    down = np.cumulative_sum(cv2.blur(grid, (3, 1)), axis=0, include_initial=True)
-    along = np.cumulative_sum(cv2.blur(grid, (1, 3)), axis=1, include_initial=True)
+    down = np.cumulative_sum(_blur(grid, (3, 1)), axis=0, include_initial=True)
+    along = np.cumulative_sum(_blur(grid, (1, 3)), axis=1, include_initial=True)
     left = u < columns // 2
     spans = [(down[v + 1, u], v + 1), (down[-1, u] - down[v, u], rows - v)]
     for start, end in (u + left, np.where(left, 0, columns)), (u + ~left, columns // 2):
         spans.append((along[v, start] - along[v, end], start - end))
-    return np.sqrt(np.abs(np.hstack([total / count[:, None] for total, count in spans])))
+    return np.sqrt(
+        np.abs(np.hstack([total / np.float32(count)[:, None] for total, count in spans]))
+    )
 
 
 def down_the_street(segments: Segments, shares: Floats) -> Floats:
@@ -111,7 +123,7 @@ def down_the_street(segments: Segments, shares: Floats) -> Floats:
 
     A straight street's verges run to the vanishing point, and on flat ground the row is a scale.
     """
-    camera, grid = segments.scene.camera, cv2.blur(_grid(segments, shares), (3, 3))
+    camera, grid = segments.scene.camera, _blur(_grid(segments, shares), (3, 3))
     vanishing = camera.centre if camera else np.divide(segments.scene.shape[::-1], 2)
     du, dv = (segments.centre - vanishing).T
     scale = np.maximum(dv, 8) / (camera.height if camera else 1.65)  # pixels a metre
@@ -121,4 +133,4 @@ def down_the_street(segments: Segments, shares: Floats) -> Floats:
     ]
     seen += [_at(segments, grid, metres * scale * np.sign(du), 0) for metres in (-1.5, 1.5)]
     place = np.arcsinh(np.abs(du) / scale / 2), np.arcsinh(dv / 20), np.arctan2(dv, np.abs(du))
-    return np.column_stack([np.sqrt(np.abs(np.hstack(seen))), *place])
+    return np.hstack([np.sqrt(np.abs(np.hstack(seen))), np.transpose(place)], dtype=np.float32)

@@ -102,7 +102,7 @@ class Graph(NamedTuple):
         pairs, inner = i * count + j, i == j
         cut = np.flatnonzero(~inner)
         cut = cut[np.argsort(pairs[cut])]
-        first = np.flatnonzero(np.diff(pairs[cut], prepend=-1, append=-1))
+        first = np.flatnonzero(np.diff(pairs[cut], prepend=-1, append=count**2))
         gather = csr_array((np.ones(len(cut)), cut, first), (len(first) - 1, len(pairs)))
         source, target = i[cut[first[:-1]]], j[cut[first[:-1]]]
         region, boundary = sum_by(groups, self.region, count), gather @ self.boundary

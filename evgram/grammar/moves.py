@@ -62,7 +62,7 @@ def new_state(graph: Graph, label: Ints, owner: Ints) -> State:
 
 def draw_clusters(graph: Graph, owner: Ints, bond: Floats, rng: np.random.Generator) -> Clusters:
     """`bond` is the probability that each edge within an object holds."""
-    cluster, members, bounds = np.full((3, len(owner) + 1), -1)
+    cluster, members, bounds = np.zeros((3, len(owner) + 1), np.int64)
     count = _bond(graph.start, graph.target, owner, bond, rng, cluster, members, bounds)
     return Clusters(cluster, members, bounds[: count + 1])
 
@@ -78,19 +78,28 @@ def _bond(
     members: Ints,
     bounds: Ints,
 ) -> int:
-    count = end = bounds[0] = 0
-    for seed in range(len(owner)):
-        if cluster[seed] >= 0:
-            continue
-        cluster[seed], members[end], head, end = count, seed, end, end + 1
-        while head < end:
-            i, head = members[head], head + 1
-            for e in range(start[i], start[i + 1]):
-                j = target[e]
-                if cluster[j] < 0 and owner[j] == owner[i] and rng.random() < bond[e]:
-                    cluster[j], members[end], end = count, j, end + 1
-        count += 1
-        bounds[count] = end
+    """Join the ends of the edges that hold, then sort the nodes by cluster. Returns the count."""
+    nodes, count = len(owner), 0
+    for i in range(nodes):
+        cluster[i] = root = i  # for now, an earlier node of its cluster
+        for e in range(start[i], start[i + 1]):
+            j = target[e]
+            if j < i and owner[j] == owner[i] and rng.random() < bond[e]:
+                while cluster[j] != j:
+                    cluster[j] = cluster[cluster[j]]
+                    j = cluster[j]
+                root, other = min(root, j), max(root, j)
+                cluster[other] = root
+    for i in range(nodes):
+        first = cluster[i] == i
+        cluster[i] = count if first else cluster[cluster[i]]
+        bounds[cluster[i]] += 1
+        count += first
+    for n in range(count):
+        bounds[n + 1] += bounds[n]
+    for i in range(nodes):
+        bounds[cluster[i]] -= 1
+        members[bounds[cluster[i]]] = i
     return count
 
 
@@ -236,7 +245,7 @@ def _cuts_in_two(graph: Graph, state: State, leaving: Ints, scratch: Ints) -> bo
     return apart
 
 
-@register_jitable(error_model="numpy")
+@njit(cache=True, error_model="numpy")
 def _flood(graph: Graph, state: State, seeds: Ints) -> int:
     """Find the root and the sums of each object that holds a seed.
 

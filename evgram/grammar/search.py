@@ -1,5 +1,6 @@
 """The search for the best parse graph: first over segments, then over parts of objects."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from evgram.grammar.parse_graph import MAX_EXACT_SEGMENTS, ParseGraph, Problem
 from evgram.scene import Ints
 
 FEW_SEGMENTS = 200  # up to this many, every rule is priced at every move of a segment
+MAX_PARTS = 1200  # about: pricing the objects takes time by their square. A round joins 3.6 to one
 
 
 def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Chain:
@@ -72,7 +74,9 @@ def search(
     else:
         if len(parts) > FEW_SEGMENTS:
             label = settle(problem, annealing, watch)
-            parts, graph = graph.parts(label, rounds=2)[-1]
+            parts, graph = graph.parts(
+                label, max(2, math.ceil(math.log(len(parts) / MAX_PARTS, 3.6)))
+            )[-1]
             label = first_of(parts, label)
             annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)
         things = problem.grammar.classes.things

@@ -1,7 +1,7 @@
 """A map by its bounding box, from an Overpass server. Nothing else in evgram sends a position.
 
 OSMnx's own download retries a busy server without end, and takes a failed query for an empty one.
-So the request is made here, and OSMnx reads the reply.
+So the request is made here.
 """
 
 import hashlib

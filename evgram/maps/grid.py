@@ -23,6 +23,15 @@ class Grid:
     def at(cls, *, latitude: float, longitude: float) -> Grid:
         return cls((32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6))
 
+    @classmethod
+    def amid(cls, *, latitude: Floats, longitude: Floats) -> Grid:
+        """The zone at the middle of these places, or any zone if there are none."""
+        if not len(latitude):
+            return cls.at(latitude=0, longitude=0)
+        west, east = longitude.min(), longitude.max()
+        middle = (west + east) / 2 if east - west < 180 else east  # across the date line
+        return cls.at(latitude=(latitude.min() + latitude.max()) / 2, longitude=middle)
+
     def to_plane(self, *, latitude: Any, longitude: Any) -> Floats:
         """Degrees of WGS 84 to (..., 2)."""
         return np.stack(_projection(self.epsg)(longitude, latitude), axis=-1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -32,20 +32,25 @@ class StreetMap:
     @classmethod
     def from_features(cls, features: Any, grid: Grid | None = None) -> StreetMap:
         """From the GeoDataFrame that OSMnx's `features_from_bbox` or its like returns."""
-        features = features.to_crs(4326)
-        if grid is None:
-            west, south, east, north = features.total_bounds if len(features) else [0] * 4
-            west, east = (west, east) if east - west < 180 else (east, east)  # across the date line
-            grid = Grid.at(latitude=(south + north) / 2, longitude=(west + east) / 2)
-        rows = []
-        shapes = shapely.make_valid(features.geometry.to_crs(grid.epsg).to_numpy())
+        longitude, latitude = shapely.get_coordinates(features.geometry.to_crs(4326).to_numpy()).T
+        grid = grid or Grid.amid(latitude=latitude, longitude=longitude)
         columns, values = features.columns.to_numpy(), features.to_numpy()
-        for shape, row, known in zip(shapes, values, features.notna().to_numpy(), strict=True):
-            tags = {k: v for k, v in zip(columns[known], row[known], strict=True) if type(v) is str}
-            for area, *rest in _areas(shape, tags):
-                parts = shapely.get_parts(shapely.get_parts(area))
-                rows += [(part, *rest) for part in parts if part.area > 0]
-        return cls.of(grid, rows)
+        tags = [
+            {k: v for k, v in zip(columns[known], row[known], strict=True) if type(v) is str}
+            for row, known in zip(values, features.notna().to_numpy(), strict=True)
+        ]
+        return cls.from_shapes(grid, features.geometry.to_crs(grid.epsg).to_numpy(), tags)
+
+    @classmethod
+    def from_shapes(cls, grid: Grid, shapes: Sequence[Any], tags: Sequence[osm.Tags]) -> StreetMap:
+        """From Shapely geometries on the grid, and the OpenStreetMap tags of each."""
+        valid = shapely.make_valid(np.array(shapes, object))
+        features = zip(valid, shapely.area(valid) > 0, tags, strict=True)
+        whole = cls.of(grid, [area for feature in features for area in _areas(*feature)])
+        for _ in range(2):  # a collection may hold multipolygons
+            parts, rows = shapely.get_parts(whole.shapes, return_index=True)
+            whole = replace(whole[rows], shapes=parts)
+        return whole[shapely.area(whole.shapes) > 0]
 
     @classmethod
     def of(cls, grid: Grid, rows: list[tuple[Any, ...]]) -> StreetMap:
@@ -85,16 +90,16 @@ def _unpack(grid: Grid, packed: Any, *arrays: Any) -> StreetMap:
     )
 
 
-def _areas(shape: Any, tags: osm.Tags) -> Iterator[tuple[Any, str, str, tuple[float, float]]]:
-    """What one feature covers. Lines and points are widened."""
+def _areas(shape: Any, solid: bool, tags: osm.Tags) -> Iterator[tuple[Any, ...]]:
+    """What one feature covers, as rows of `of`. Lines and points are widened."""
 
     def wide(metres: float) -> Any:
-        return shape if shape.area else shape.buffer(metres / 2, quad_segs=3)
+        return shape if solid else shape.buffer(metres / 2, quad_segs=3)
 
     flat = 0.0, 0.0
     if osm.is_hidden(tags):
         return
-    if osm.is_set(tags, "building") and shape.area:
+    if osm.is_set(tags, "building") and solid:
         yield shape, "building", tags["building"], osm.heights(tags)
         return
     if "highway" in tags and shape.length and (width := osm.width(tags)) > 0:
@@ -107,5 +112,5 @@ def _areas(shape: Any, tags: osm.Tags) -> Iterator[tuple[Any, str, str, tuple[fl
         yield wide(3), "rail", tags["railway"], flat
     if green := [tags[key] for key, kinds in osm.GREEN.items() if tags.get(key) in kinds]:
         yield wide(1.5 if green[0] == "hedge" else 6), "vegetation", green[0], flat
-    elif "landuse" in tags and shape.area:
+    elif "landuse" in tags and solid:
         yield shape, "land use", tags["landuse"], flat

@@ -34,7 +34,7 @@ def metres(text: str | None) -> float:
     >>> [round(metres(text), 4) for text in ["30'", "12 m", "11'4\\"", "0,8", "tall"]]
     [9.144, 12.0, 3.4544, 0.8, nan]
     """
-    if not (found := _LENGTH.fullmatch((text or "").strip().lower().replace(",", "."))):
+    if not (text and (found := _LENGTH.fullmatch(text.strip().lower().replace(",", ".")))):
         return math.nan
     number, unit, inches = found.groups()
     if unit in ("ft", "feet", "'"):
@@ -44,6 +44,17 @@ def metres(text: str | None) -> float:
 
 def _first(*lengths: float) -> float:
     return next((length for length in lengths if length > 0), math.nan)
+
+
+def is_of_use(tags: Tags) -> bool:
+    return not tags.keys().isdisjoint(KEYS)
+
+
+def is_area(tags: Tags) -> bool:
+    """Whether a closed way is a surface. A road, a railway or a row of trees is just a loop."""
+    loop = "highway" in tags or "railway" in tags or tags.get("natural") == "tree_row"
+    surface = not tags.keys().isdisjoint(["area", "amenity", "building", "landuse", "leisure"])
+    return tags.get("area") != "no" and (surface or not loop)
 
 
 def is_set(tags: Tags, key: str) -> bool:

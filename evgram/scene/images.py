@@ -1,6 +1,7 @@
 """Reading photographs, label maps and disparity maps."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +15,12 @@ from evgram.scene.segments import Ints
 def read_photograph(path: Path) -> NDArray[np.uint8]:
     """RGB, (rows, columns, 3), turned upright by its EXIF tag."""
     with reading(path, "an image"), Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
+        ImageOps.exif_transpose(image := cast(Image.Image, file), in_place=True)
         if image.mode == "F":
             raise ValueError("its pixels are floating-point; save it with 8 or 16 bits.")
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return np.array(image.convert("RGB"))
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def read_indices(path: Path) -> Ints:

@@ -239,5 +239,6 @@ def sum_by(
 ) -> Floats:
     """Add up the rows of `values` (n, columns) that share a group: (count, columns)."""
     rows = np.arange(len(groups) + 1)
-    weights = np.ones(len(groups)) if weights is None else weights.astype(float)
+    kind = np.float32 if values.dtype == np.float32 else float  # spares a copy of the values
+    weights = np.ones(len(groups), kind) if weights is None else weights.astype(kind)
     return csr_array((weights, groups, rows), (len(groups), count)).T @ values

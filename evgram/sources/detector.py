@@ -58,13 +58,14 @@ class Detection:
             return segments.mean(self.mask[..., None].astype(np.float32))[:, 0]
         zoom = segments.original.shape[1] / segments.scene.shape[1]
         low, high = np.reshape(self.box, (2, 2))
-        offset = ((segments.centre + 0.5) * zoom - (low + high) / 2) / np.maximum(high - low, 1) * 2
-        cover = np.maximum(1 - (offset**4).sum(axis=1), 0)
+        middles, halves = (low + high) / 2, np.maximum(high - low, 1) / 2
+        u, v = (((segments.centre[:, i] + 0.5) * zoom - middles[i]) / halves[i] for i in (0, 1))
+        cover = np.maximum(1 - np.square(u * u) - np.square(v * v), 0)
         depth = segments.points[:, 2]
         if not len(middle := depth[(cover > 0.8) & np.isfinite(depth)]):
             return cover
         behind = np.nan_to_num(depth - np.median(middle)) / (2.5 + 0.1 * np.median(middle))
-        return cover * np.exp(-(behind**4))
+        return cover * np.exp(-np.square(behind * behind))
 
 
 Detections = Iterable[Detection | Mapping[str, Any]]

@@ -1,14 +1,13 @@
 """From descriptors to one feature vector a segment, through a vocabulary that k-means learns."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numba import njit
 
 from evgram.belief import Floats
 from evgram.scene import Ints, Segments
 from evgram.scene.scene import resample
-from evgram.scene.segments import to_lab
 from evgram.sources import geometry, texture
-from evgram.stages import cached
+from evgram.stages import recall
 
 DENSE = {"gabor": texture.gabor, "sift": texture.colour_sift}
 BY_SEGMENT = {"position": geometry.position, "geometry": geometry.geometry}
@@ -24,11 +23,15 @@ def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
     if name == "lbp":
         return bag_of_words(texture.lbp(segments.lab), texture.LBP_WORDS, segments)
     if name in DENSE:
-        words = _quantise(name, segments.scene.image, vocabulary)
+        key = name, segments.scene.image, vocabulary
+        words = recall("words", lambda: _quantise(DENSE[name](segments.lab), vocabulary), *key)
         return bag_of_words(words, len(vocabulary), segments)
-    closeness = _closeness(BY_SEGMENT[name](segments), vocabulary)
-    weights = np.exp(np.maximum(closeness - closeness.max(axis=1, keepdims=True), -60) / 2)
-    return weights / np.linalg.norm(weights, axis=1, keepdims=True)
+    weights = _closeness(BY_SEGMENT[name](segments), _lifted(vocabulary))
+    weights -= weights.max(axis=1, keepdims=True)
+    weights /= 2
+    np.exp(np.maximum(weights, -30, out=weights), out=weights)
+    weights /= np.sqrt(np.vecdot(weights, weights))[:, None]
+    return weights
 
 
 def describe(name: str, segments: Segments) -> Floats:
@@ -40,21 +43,20 @@ def describe(name: str, segments: Segments) -> Floats:
     return grid[v, u]
 
 
-@cached("words")
-def _quantise(name: str, image: NDArray[np.uint8], vocabulary: Floats) -> Ints:
+def _quantise(grid: Floats, vocabulary: Floats) -> Ints:
     """The nearest word at each point of a descriptor's grid: (rows, columns, 1)."""
-    grid = DENSE[name](to_lab(image))
-    # A row at a time, the distances stay in the processor's cache.
-    return np.array([_closeness(row, vocabulary).argmax(axis=1) for row in grid], np.int16)[
-        ..., None
-    ]
+    lifted = _lifted(vocabulary)  # a row at a time, the distances stay in the processor's cache
+    return np.array([_closeness(row, lifted).argmax(axis=1) for row in grid], np.int16)[..., None]
 
 
-def _closeness(descriptors: Floats, vocabulary: Floats) -> Floats:
+def _lifted(vocabulary: Floats) -> Floats:
+    """The words as columns, each above −½ its squared length."""
+    return np.vstack([vocabulary.T, (vocabulary**2).sum(axis=1) / -2], dtype=np.float32)
+
+
+def _closeness(descriptors: Floats, lifted: Floats) -> Floats:
     """−½ the squared distance to each word, up to a constant for each descriptor."""
-    closeness = descriptors.astype(np.float32, copy=False) @ vocabulary.T
-    closeness -= (vocabulary**2).sum(axis=1) / 2
-    return closeness
+    return np.hstack([descriptors, np.ones((len(descriptors), 1))], dtype=np.float32) @ lifted
 
 
 def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
@@ -62,13 +64,38 @@ def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
 
     They are square-rooted, so that a dot product is the Hellinger kernel: (segments, 2 × size).
     """
-    cells = resample(segments.ids, words.shape[:2])[..., None].astype(np.int64) * size + words
-    counts = np.bincount(cells.ravel(), minlength=len(segments) * size).reshape(-1, size)
-    own, around = counts.astype(np.float32), segments.neighbourhood
-    ring = around @ own
-    own += ring
-    features = np.empty((len(segments), 2, size), np.float32)
-    for scale, bag in enumerate([own, around @ (around @ (around @ ring))]):
-        bag /= bag.sum(axis=1, keepdims=True) + 1e-6
-        np.sqrt(bag, out=features[:, scale])
-    return features.reshape(len(segments), -1)
+    cells = resample(segments.ids, words.shape[:2])[..., None].astype(np.intp) * size + words
+    bag, spare = np.zeros((2, len(segments), size), np.float32)
+    np.add.at(bag.reshape(-1), cells.ravel(), np.float32(1))
+    features, around = np.empty((len(segments), 2 * size), np.float32), segments.neighbourhood
+    for ring in range(4):
+        _average(around.indptr, around.indices, bag, spare)
+        if not ring:
+            _root(np.add(bag, spare, out=bag), features, 0)
+        bag, spare = spare, bag
+    _root(bag, features, size)
+    return features
+
+
+@njit(cache=True)
+def _average(start: Ints, members: Ints, bags: Floats, out: Floats) -> None:
+    """`neighbourhood @ bags`, three times as fast as SciPy's product."""
+    for i in range(len(bags)):
+        share = np.float32(1 / (start[i + 1] - start[i]))
+        for w in range(bags.shape[1]):
+            out[i, w] = 0
+        for n in range(start[i], start[i + 1]):
+            bag, mean = bags[members[n]], out[i]
+            for w in range(len(bag)):
+                mean[w] += share * bag[w]
+
+
+@njit(cache=True, fastmath=True)
+def _root(bags: Floats, out: Floats, column: int) -> None:
+    """Write the square roots of each bag's shares, from this column on."""
+    for i in range(len(bags)):
+        bag, roots, total = bags[i], out[i, column:], np.float32(1e-6)
+        for w in range(len(bag)):
+            total += bag[w]
+        for w in range(len(bag)):
+            roots[w] = np.sqrt(bag[w] / total)

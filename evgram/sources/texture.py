@@ -81,7 +81,8 @@ def _sift(channel: Floats, grid: tuple[int, int], bins: int, cells: list[int]) -
         [padded[2 + v : 2 + v + grid[1], 2 + u : 2 + u + grid[0]] for v in cells for u in cells]
     )
     energy = np.einsum("ijk,ijk->ij", descriptor, descriptor)[..., None]
-    return descriptor / np.sqrt(energy + 0.2 * descriptor.shape[2])  # flat patches stay small
+    descriptor /= np.sqrt(energy + 0.2 * descriptor.shape[2])  # flat patches stay small
+    return descriptor
 
 
 def _spread(lab: Floats) -> Floats:

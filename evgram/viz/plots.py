@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from evgram.parse import Parse
 
 WIDTH = 12.5  # inches
+STRIPES = 48  # pixels, after which a segment's stripes repeat
 
 
 def plot_parse(parse: Parse) -> Picture:
@@ -41,14 +42,20 @@ def plot_sources(parse: Parse) -> Picture:
     contours = {name: batch.contour() for name, batch in parse.sources.items() if name != FREQUENCY}
     contours["all fused"] = parse.fused.contour()
     figure, axes = panels(list(contours), parse.scene.shape, parse.classes)
-    ids = parse.segments.ids
-    stripe = (np.indices(ids.shape).sum(axis=0)[..., None] % 48 + 0.5) / 48
+    ids = thin(parse.segments.ids)
+    stripes = ids * STRIPES + np.indices(ids.shape).sum(axis=0) % STRIPES
     for ax, contour in zip(axes, contours.values(), strict=True):
         relative = contour / contour.max(axis=1, keepdims=True)
         vacuous = relative.min(axis=1, keepdims=True)
-        shown = np.cumsum(relative >= (1 + vacuous) / 2, axis=1)
-        colour = parse.classes.palette[((shown / shown[:, -1:])[ids] < stripe).sum(axis=2)] / 255
-        ax.imshow((colour + (1 - colour) * vacuous[ids]).clip(0, 1))
+        shown = relative >= (1 + vacuous) / 2
+        turns = ((np.arange(STRIPES) + 0.5) / STRIPES * shown.sum(axis=1, keepdims=True)).astype(
+            int
+        )
+        colour = parse.classes.palette[
+            np.take_along_axis(np.argsort(~shown, stable=True), turns, 1)
+        ]
+        colour = colour + (255 - colour) * vacuous[..., None].astype(np.float32)
+        ax.imshow(colour.astype(np.uint8).reshape(-1, 3).take(stripes, axis=0))
     return figure
 
 

@@ -171,7 +171,7 @@ class Annealer(Live):
         )
         most = max(run.settings.sweeps for run in self.runs)
         curves = zip(*(run.curves() for run in self.runs), strict=True)
-        lengths = most, most // 4 + 1, most + most // 4 + 2
+        lengths = most + 1, most, 2 * most + 2
         for ax, length, drawn in zip(self._charts, lengths, curves, strict=True):
             ax.set_xlim(0, length)
             if values := [value for curve in drawn for value in curve]:

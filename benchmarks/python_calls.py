@@ -1,0 +1,197 @@
+"""Each feature through Python. Every case has a process of its own, so its first call is cold."""
+
+import gc
+import io
+import json
+import os
+import re
+import sys
+import timeit
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import inputs
+import numpy as np
+import pandas as pd
+from measure import Target, memory_yardstick, run, scratch, yardstick
+
+import evgram as eg
+from evgram.experiments import evaluate
+from evgram.maps import osm, project, read_osm, read_track
+from evgram.scene import Pose, Scene
+from evgram.sources import Detection, Detector, Segmenter
+
+Call = Callable[[], Any]
+PHOTOS = {"0.12 MP": (400, 300), "1.2 MP": (1264, 948), "12 MP": (4000, 3000)}
+
+
+def parsing(scene: Scene, model: eg.Model | str = "unizg", **settings: Any) -> Call:
+    model = eg.Model.load(model) if isinstance(model, str) else model
+    return lambda: model.parse(scene, **settings).labels
+
+
+def whole_frame() -> Call:
+    """No frame has both a stereo pair and a map, so a raw one borrows a pose."""
+    model, drive, mapped = eg.Model.load("unizg"), eg.datasets.load(inputs.RAW), inputs.frame()
+    return lambda: model.parse(replace(drive[1], pose=mapped.pose, map=mapped.map)).labels
+
+
+def trained(classes: int) -> Path:
+    """Where the case that fits a model leaves it, for the cases after it."""
+    return Path(os.environ["BENCHMARK_MODELS"], f"{classes}.npz")
+
+
+def fitting(classes: int) -> Call:
+    dataset = inputs.relabelled(classes)
+    return lambda: eg.Model.fit(dataset, jobs=1, progress=False).save(trained(classes))
+
+
+def after_parse(use: Callable[[Any], Any], scene: Callable[[], Scene]) -> Call:
+    parse = eg.Model.load("unizg").parse(scene())
+    return lambda: use(replace(parse))  # a copy has none of the maps that were painted
+
+
+def rendered(figure: Any) -> None:
+    figure.savefig(io.BytesIO(), format="jpeg")
+
+
+def own_segmenter(labels: int) -> Call:
+    model, rng = eg.Model.load("unizg"), np.random.default_rng(0)
+    meanings = {f"label {n}": model.classes.names[n % 11] for n in range(labels)}
+    source = Segmenter(rng.normal(size=(labels, 93, 306)).astype("f4"), [*meanings], meanings)
+    return parsing(inputs.frame(), model.with_source(source))
+
+
+def own_detector(boxes: int) -> Call:
+    corners = np.random.default_rng(0).uniform(0, [1100, 300], (boxes, 2))
+    found = [Detection("car", 0.5, [*corner, *(corner + 60)]) for corner in corners]
+    return parsing(inputs.frame(), eg.Model.load("unizg").with_source(Detector(found)))
+
+
+def tracking(name: str, fixes: int) -> Call:
+    path = inputs.write_track(Path(name), fixes)
+    return lambda: read_track(path)[fixes // 2]
+
+
+def reading_map(buildings: int) -> Call:
+    path = inputs.write_map(Path("town.osm"), buildings)
+    return lambda: (osm._read.cache_clear(), read_osm(path))
+
+
+def in_town(buildings: int, use: Callable[[Scene], Call]) -> Call:
+    town = read_osm(inputs.write_map(Path("town.osm"), buildings))
+    return use(replace(inputs.frame(), pose=Pose(*inputs.PLACE, 0), map=town))
+
+
+def classifying(items: int) -> Call:
+    rng = np.random.default_rng(0)
+    y = rng.integers(10, size=items)
+    x = rng.normal(size=(items, 20)) + 2 * np.eye(20)[y]
+    return lambda: eg.EvidentialClassifier().fit(x, y).predict_mass(x)
+
+
+def _cases() -> dict[str, Callable[[], Call]]:
+    frame, photo = inputs.frame, inputs.photograph
+    cases: dict[str, Callable[[], Call]] = {"parse: stereo pair, LiDAR and map": whole_frame}
+    for method in "evidential", "stochastic", "crf", "stacked", "local":
+        cases[f"parse: {method}"] = lambda m=method: parsing(frame(), method=m)
+    if find_spec("torch"):
+        cases["parse: deep"] = lambda: parsing(frame(), "unizg-deep")
+    for name, size in (PHOTOS | {"2048 × 1024": (2048, 1024)}).items():
+        cases[f"parse: {name}"] = lambda size=size: parsing(photo(*size), "kitti2015")
+    for n in 1_000, 9_000, 10_000, 90_000:  # each of 49 pixels, which SLIC's grid gives exactly
+        size = round(7 * (3 * n) ** 0.5), round(7 * (n / 3) ** 0.5)
+        cases[f"parse: {n:,} segments"] = lambda n=n, size=size: parsing(photo(*size), segments=n)
+    for n in 1_000, 100_000:
+        cases[f"parse: KITTI, {n:,} segments"] = lambda n=n: parsing(frame(), segments=n)
+    for n in 3, 15, 150:
+        cases[f"fit: 6 frames, {n} classes"] = partial(fitting, n)
+        cases[f"load: {n} classes"] = lambda n=n: partial(eg.Model.load, trained(n))
+        cases[f"parse: {n} classes"] = lambda n=n: parsing(frame(), str(trained(n)))
+    cases["parse: a segmenter of 150 labels"] = partial(own_segmenter, 150)
+    cases["parse: 300 detections"] = partial(own_detector, 300)
+    uses = {
+        "display": lambda parse: parse._repr_jpeg_(),
+        "plot": lambda parse: rendered(parse.plot()),
+        "plot_sources": lambda parse: rendered(parse.plot_sources()),
+        "table": lambda parse: parse.table(),
+        "belief": lambda parse: parse.belief(),
+        "sure_labels": lambda parse: parse.sure_labels(),
+        "explain": lambda parse: eg.probes.explain(parse, 200, 600)._repr_jpeg_(),
+    }
+    for name, use in uses.items():
+        cases[f"{name}: KITTI"] = partial(after_parse, use, frame)
+        cases[f"{name}: 12 MP"] = partial(after_parse, use, partial(photo, 4000, 3000))
+    for n in 5_000, 50_000:
+        cases[f"read_track: CSV, {n:,} fixes"] = partial(tracking, "track.csv", n)
+        cases[f"read_track: GPX, {n:,} fixes"] = partial(tracking, "track.gpx", n)
+    for n in 10_000, 100_000:
+        cases[f"read_osm: {n:,} buildings"] = partial(reading_map, n)
+        cases[f"parse: {n:,} buildings"] = partial(in_town, n, parsing)
+    cases["project: 100,000 buildings"] = partial(
+        in_town, 100_000, lambda s: partial(project, s.map, s.pose, s.camera, s.shape)
+    )
+    cases["plot_plan: 100,000 buildings"] = partial(
+        in_town, 100_000, lambda scene: lambda: rendered(eg.viz.plot_plan(scene))
+    )
+    for n in 4, 40:
+        cases[f"evaluate: {n} frames"] = lambda n=n: partial(
+            evaluate, eg.Model.load("unizg"), eg.datasets.load("unizg:test")[:n], jobs=1
+        )
+    for n in 2_000, 20_000:
+        cases[f"EvidentialClassifier: {n:,} items"] = partial(classifying, n)
+    return cases
+
+
+TENFOLD = {
+    "segments": [
+        ("parse: 1,000 segments", "parse: 10,000 segments"),
+        ("parse: 9,000 segments", "parse: 90,000 segments"),
+    ],
+    "pixels": [("parse: 0.12 MP", "parse: 1.2 MP"), ("parse: 1.2 MP", "parse: 12 MP")],
+    "map": [(f"{c}: 10,000 buildings", f"{c}: 100,000 buildings") for c in ("read_osm", "parse")],
+    "track": [
+        (f"read_track: {k}, 5,000 fixes", f"read_track: {k}, 50,000 fixes") for k in ("CSV", "GPX")
+    ],
+}
+
+
+def time_case(name: str) -> dict[str, float]:
+    """The first call; a later one with an empty cache of stages; and one that finds its stages."""
+    call = _cases()[name]()
+
+    def once(cache: str) -> float:
+        os.environ["EVGRAM_CACHE"] = cache
+        return timeit.timeit(call, "gc.enable()", number=1, globals={"gc": gc})
+
+    cold = once("cold")
+    warm = min(once(f"warm-{n}") for n in range(1 if cold > 4 else 5))
+    return {"cold": cold, "warm": warm, "cached": once("cold")}
+
+
+def measure(pattern: str = "") -> tuple[pd.DataFrame, list[Target]]:
+    rows = {}
+    with scratch() as models:
+        os.environ.setdefault("BENCHMARK_MODELS", str(models))
+        for name in (name for name in _cases() if re.search(pattern, name)):
+            y, ran = yardstick(), run([sys.executable, __file__, name])
+            rows[name] = {f"{key} (Y)": x / y for key, x in json.loads(ran.output).items()}
+            rows[name]["memory (M)"] = ran.memory / memory_yardstick()
+            print(name, {k: round(v, 2) for k, v in rows[name].items()}, file=sys.stderr)
+    table = pd.DataFrame(rows).T
+    if pattern:
+        return table, []
+    targets = [Target("A whole frame (Y)", table["warm (Y)"].iloc[0], 2.5)]
+    for name, pairs in TENFOLD.items():
+        worst = pd.DataFrame([table.loc[b] / table.loc[a] for a, b in pairs]).max()
+        targets.append(Target(f"Ten times the {name}: time", worst["warm (Y)"], 12))
+        targets.append(Target(f"Ten times the {name}: memory", worst["memory (M)"], 10))
+    return table, targets
+
+
+if __name__ == "__main__":
+    print(json.dumps(time_case(sys.argv[1])))
