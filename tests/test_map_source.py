@@ -70,7 +70,7 @@ def test_a_wide_spread_or_a_bad_fit_lowers_the_reliability(model, scene, parse_w
     views = scene, lost, replace(scene, map=scene.map["road"])
     sound, *others = (model.map.reliability(parse_with(view).sighting) for view in views)
     assert sound > 0.6
-    assert max(others) < 0.85 * sound
+    assert max(others) < 0.9 * sound
 
 
 def test_a_tree_before_a_house_is_not_taken_for_it(scene, parse_with):

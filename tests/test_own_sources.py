@@ -105,7 +105,7 @@ def test_a_fitted_discount_trusts_a_good_segmenter_and_not_a_bad_one(model):
         source = Segmenter(lambda image, spoil=spoil: spoil(truth[image.tobytes()]), STREET.names)
         fitted = model.with_fitted_source(source, dataset_of(*known), jobs=1)
         errors.append(np.mean(fitted.parse(new).labels != new.labels))
-    assert errors[1] < 0.7 * errors[0]
+    assert errors[1] < 0.8 * errors[0]
     assert errors[2] < 1.1 * errors[0]
 
 

@@ -44,6 +44,8 @@ def blocks(rows: int) -> Iterator[slice]:
 
 def standardise(features: Floats, mean: Floats, spread: Floats) -> Floats:
     """In standard deviations from the mean, which also stands in for what is unknown."""
-    x = np.clip((features - mean) / spread, -5, 5)
+    x = features - mean
+    x /= spread
+    np.clip(x, -5, 5, out=x)
     x[np.isnan(x)] = 0
     return x
