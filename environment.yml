@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python>=3.11
   - cloudpickle>=3.0
+  - filelock>=3.16
   - folium>=0.17
   - ipyevents>=2.0.2
   - ipywidgets>=8.1

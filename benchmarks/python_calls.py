@@ -161,7 +161,10 @@ TENFOLD = {
 
 
 def time_case(name: str) -> dict[str, float]:
-    """The first call; a later one with an empty cache of stages; and one that finds its stages."""
+    """The first call; a later one with an empty cache of stages; and one that finds its stages.
+
+    A call of over 20 seconds is not repeated warm.
+    """
     call = _cases()[name]()
 
     def once(cache: str) -> float:
@@ -169,7 +172,7 @@ def time_case(name: str) -> dict[str, float]:
         return timeit.timeit(call, "gc.enable()", number=1, globals={"gc": gc})
 
     cold = once("cold")
-    warm = min(once(f"warm-{n}") for n in range(1 if cold > 4 else 5))
+    warm = min((once(f"warm-{n}") for n in range(min(5, int(20 / cold)))), default=np.nan)
     return {"cold": cold, "warm": warm, "cached": once("cold")}
 
 

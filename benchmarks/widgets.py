@@ -46,7 +46,7 @@ def measure() -> tuple[pd.DataFrame, list[Target]]:
             "pose noise": drag(gamma.noise, range(1, 21, 2)),
             "f": drag(eg.widgets.FocalSlider(parse).f, range(4, 61, 4)),
             "annealing, between pictures": [
-                gap for n in (25, 400) for gap in gaps(eg.widgets.Annealer(parse), Annealing(n))
+                gap for n in (40, 400) for gap in gaps(eg.widgets.Annealer(parse), Annealing(n))
             ],
             "fusion": drag(mixer.sliders["first source"][1], np.arange(0.1, 1, 0.1)),
             "inspector, a click": timings(partial(inspector.select, 200), range(0, 1200, 200)),

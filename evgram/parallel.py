@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -21,12 +22,14 @@ import joblib
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from evgram import stages
+from evgram.startup import start_lightly
 
 T = TypeVar("T")
 Jobs = int | str  # so many processes, −1 for one a core, or the address of a Dask scheduler
 Each = Callable[[Callable[[Any], Any], Sequence[Any], str], Iterator[Any]]  # from `runner`
 
 HOPELESS = 10  # a run stops if this many items fail in the same words before any succeeds
+_IN_TASK = ContextVar("in a task", default=False)
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,11 @@ def runner(jobs: Jobs, progress: bool, key: str | None = None) -> Each:
     return run
 
 
+def task_threads() -> AbstractContextManager[Any]:
+    """Within a task, one thread for every library. Enter it again after loading another."""
+    return threadpool_limits(1 if _IN_TASK.get() else None)
+
+
 def one_thread() -> AbstractContextManager[Any]:
     """For linear algebra. On a frame's small matrices, more threads are also slower."""
     return _libraries().limit(limits=1, user_api="blas")
@@ -110,7 +118,7 @@ def _finishing(
     if jobs == 0:
         raise ValueError("jobs is 1 or more, -1 for one a core, or a Dask scheduler's address.")
     stages.cache_limit()  # a bad setting is refused once, and not for each item
-    here = isinstance(jobs, int) and min(joblib.effective_n_jobs(jobs), len(items)) <= 1
+    here = not isinstance(jobs, str) and min(joblib.effective_n_jobs(jobs), len(items)) <= 1
     results = _here(function, items) if here else _elsewhere(function, items, jobs)
     if title and len(items) > 1:
         from tqdm.auto import tqdm
@@ -119,11 +127,18 @@ def _finishing(
     return results
 
 
+def _call(function: Callable[[Any], T], item: Any) -> T:
+    before = _IN_TASK.set(True)
+    try:
+        with task_threads():
+            return function(item)
+    finally:
+        _IN_TASK.reset(before)
+
+
 def _here(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[tuple[int, T]]:
     for index, item in enumerate(items):
-        with threadpool_limits(1):
-            result = function(item)
-        yield index, result
+        yield index, _call(function, item)
 
 
 class _Work(NamedTuple):
@@ -166,10 +181,10 @@ def _elsewhere(
 @contextmanager
 def _workers(jobs: Jobs, tasks: int) -> Iterator[dict[str, Any]]:
     """The settings of `joblib.Parallel`."""
-    if isinstance(jobs, int):
+    if not isinstance(jobs, str):
         # joblib renews a worker whose memory has grown, as after loading torch. Nothing is lost.
         warnings.filterwarnings("ignore", "A worker stopped while")
-        yield {"n_jobs": min(joblib.effective_n_jobs(jobs), tasks)}
+        yield {"n_jobs": min(joblib.effective_n_jobs(jobs), tasks), "initializer": start_lightly}
         return
     from evgram.cluster import connect
 
@@ -188,9 +203,7 @@ def _do(task: tuple[_Work, int, Any]) -> tuple[int, Any]:
         cv2.setNumThreads(1)
         if work.host == platform.node():  # a worker is reused, and outlives the caller's settings
             os.environ.update(work.cache)
-    function = _unpickle(work.function)
-    with threadpool_limits(1):
-        return index, function(item)
+    return index, _call(_unpickle(work.function), item)
 
 
 _unpickle = lru_cache(maxsize=1)(pickle.loads)

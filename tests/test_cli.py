@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +104,18 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, mo
     assert status
     assert message in line
     assert contents() == before
+
+
+def test_help_loads_no_numpy():
+    code = "import sys, evgram.cli; evgram.cli._parser(); sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_only_the_first_run_says_that_it_compiles(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "compiled"))
+    command = [sys.executable, "-m", "evgram", "parse", "photos"]
+    said = [subprocess.check_output(command, text=True) for _ in range(2)]
+    assert ["Compiling" in text for text in said] == [True, False]
 
 
 def test_train_then_evaluate(capsys, hasty):

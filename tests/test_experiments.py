@@ -153,7 +153,7 @@ def test_the_experiments_share_their_folds_and_rerun_from_the_cache(hasty, monke
 
     ablations = studies.ablate(dataset_of(*scenes), jobs=1)
     change = ablations["gains"].query("measure == 'pixel accuracy'").set_index("method").value
-    assert {"without lbp", "no shape rules", "f = 2", "100 sweeps"} <= {*change.index}
+    assert {"without lbp", "no shape rules", "f = 2", "160 sweeps"} <= {*change.index}
     assert change["without objects"] != 0 != change["no rules"]
     assert (ablations["criteria"]["bound − W, of the bound's parse"] > -0.5).all()
     verdicts = studies.check_claims(dataset_of(*scenes), jobs=1)["verdicts"].set_index("method")

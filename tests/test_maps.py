@@ -118,6 +118,28 @@ def test_layers_and_widths(read):
     assert shapely.equals(pickle.loads(pickle.dumps(found)).shapes, found.shapes).all()
 
 
+def test_a_ring_of_open_ways_is_a_building_and_a_closed_road_is_a_loop(read):
+    ring, road = square(20), {"highway": "service"}
+    relation = """<relation id="1"><member type="way" ref="1" role="outer"/>
+        <member type="way" ref="2" role="outer"/><tag k="type" v="multipolygon"/>
+        <tag k="building" v="yes"/></relation>"""
+    ways = (square(30, 100), road), (square(30, 200), road | {"area": "yes"})
+    found = read(osm((ring[:3], {}), (ring[:1:-1], {}), *ways, extra=relation))
+    assert shapely.area(found.shapes) == pytest.approx([400, 4 * 30 * 3.5, 900], rel=0.01)
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize("drive", ["2011_09_30_drive_0018", "2011_09_30_drive_0033"])
+def test_a_real_map_has_the_areas_that_osmnx_finds(data, drive):
+    import osmnx
+
+    path = data / "osm" / f"{drive}.osm.bz2"
+    ours, theirs = maps.read_osm(path, True), StreetMap.from_features(osmnx.features_from_xml(path))
+    for layer in "building", "road", "sidewalk", "rail":
+        a, b = (shapely.union_all(one[layer].shapes) for one in (ours, theirs))
+        assert shapely.symmetric_difference(a, b).area < 0.01 * b.area
+
+
 def test_packed_files_and_missing_parts(read):
     broken = """<relation id="1"><member type="way" ref="77" role="outer"/>
         <tag k="type" v="multipolygon"/><tag k="building" v="yes"/></relation><node id="500"/>"""
@@ -135,6 +157,7 @@ def test_packed_files_and_missing_parts(read):
     [
         ("a.osm", b"<osm><node", "unclosed"),
         ("a.osm", b"<gpx/>", "not <osm>"),
+        ("a.osm", b'<osm><node id="1" lat="91" lon="8"/></osm>', "latitude is past"),
         ("a.osm.pbf", b"\0", "convert it"),
         ("a.osm.gz", b"<osm/>", "gzip"),
         ("a.osm", osm(extra="<remark>runtime error: out of memory</remark>"), "out of memory"),

@@ -11,7 +11,7 @@ from scenes import dataset_of, small
 import evgram as eg
 from evgram.datasets.classes import STREET
 from evgram.experiments import evaluate
-from evgram.grammar import Annealing
+from evgram.grammar import Annealing, context
 from evgram.model import SHIPPED
 from evgram.scene import VOID, Class, Scene
 
@@ -230,3 +230,17 @@ def test_accuracy_on_the_unizg_test_set():
     )
     assert table.evidential["errors found by ignorance (AUROC)"] > 80
     assert table.evidential["errors found by conflict (AUROC)"] > 60
+
+
+@pytest.mark.parametrize("count", [300, 20_000])
+def test_the_count_of_segments_can_be_chosen(model, street, count):
+    parse = model.parse(street, segments=count)
+    assert 0.7 * count < len(parse.segments) < 1.3 * count
+    assert np.mean(parse.labels == street.labels) > 0.6
+
+
+def test_the_context_of_150_classes_is_that_of_each_alone(parse):
+    shares = np.random.default_rng(0).random((len(parse.segments), 150))
+    many, few = (context.nearby_classes(parse.segments, x) for x in (shares, shares[:, -2:]))
+    assert np.allclose(many.reshape(-1, 150)[:, -2:], few.reshape(-1, 2), atol=1e-5)
+    assert all(len(part) == len(shares) for part in context.around(parse.segments, shares))

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from exact import assert_masses, brute_force, connected_partitions, random_masses
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_flow
 from scipy.special import softmax
 
 from evgram import Mass, MassBatch, TotalConflictError
@@ -14,6 +16,7 @@ from evgram.belief import Consonant
 from evgram.grammar import Annealing, Grammar, ParseGraph, Problem, Weights, parse_graph, search
 from evgram.grammar.annealing import BONDS, SCHEDULES, Chain, ConflictChain
 from evgram.grammar.graph import first_of
+from evgram.grammar.moves import local_cost
 from evgram.grammar.rules import MEASURED
 from evgram.scene import Camera, Class, Classes, Scene, Segments
 
@@ -180,6 +183,34 @@ def test_the_chain_and_the_parse_graph_agree_on_a_larger_scene():
         assert chain.energy() == pytest.approx(
             ParseGraph(problem, objects).energy(first_of(objects, chain.state.label))
         )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_graph_cuts_only_lower_the_energy_and_coarsening_keeps_it(seed):
+    problem, sweeps = random_problem(np.arange(300).reshape(15, 20), seed, strength=0.9), []
+    search(problem, Annealing(sweeps=4, hot=2, cold=2), watch=sweeps.append)
+    (before, cut), graph = sweeps[1:3], problem.graph
+    assert cut.move == "expand"
+    assert cut.energy < before.energy
+    for parts, coarse in graph.parts(before.labels, 2):
+        labels = first_of(parts, before.labels)
+        assert local_cost(coarse, labels, labels) == pytest.approx(before.energy)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_search_finds_the_least_potts_energy_of_two_classes(seed):
+    """That is a minimum cut, which SciPy finds in whole numbers."""
+    rng, stuff = np.random.default_rng(seed), Classes(CLASSES.members[::2])
+    segments = random_problem(np.arange(300).reshape(15, 20), 0).segments
+    costs = rng.integers(20, size=(300, 2))
+    costs -= costs.min(axis=1, keepdims=True)
+    grammar = Grammar(stuff, weights=Weights(boundary_cost=0.4, composition=1))
+    problem = Problem(grammar, segments, Consonant(stuff.frame, np.exp(-costs / 10)))
+    room = np.zeros((302, 302), np.int32)
+    room[*segments.edges.T] = room.T[*segments.edges.T] = 4
+    room[300, :300], room[:300, 301] = costs.T
+    least = maximum_flow(csr_array(room), 300, 301).flow_value / 10
+    assert min(search(problem)[1]) == pytest.approx(least)
 
 
 def test_a_search_is_repeatable_and_its_seed_matters():

@@ -99,6 +99,6 @@ def test_watching_a_search_does_not_change_it(parse):
     sweeps = []
     graph, energies = search(parse.graph.problem, Annealing(), watch=sweeps.append)
     assert (graph.objects == parse.graph.objects).all()
-    assert [n for n, sweep in enumerate(sweeps) if sweep.move == "start"] == [0, 27]
-    assert [sweep.energy for sweep in sweeps[27:]] == energies
-    assert (min(sweeps[27:], key=lambda sweep: sweep.energy).objects == graph.objects).all()
+    assert [n for n, sweep in enumerate(sweeps) if sweep.move == "start"] == [0, 12]
+    assert [sweep.energy for sweep in sweeps[12:]] == energies
+    assert (min(sweeps[12:], key=lambda sweep: sweep.energy).objects == graph.objects).all()

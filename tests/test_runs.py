@@ -123,6 +123,19 @@ def test_a_killed_run_resumes_in_its_folder(capsys):
     assert results("evgram-out") == results("evgram-out-2")
 
 
+def test_a_run_that_is_going_on_keeps_its_folder_to_itself(capsys):
+    process = start("--jobs", "1")
+    process.suspend()
+    try:
+        assert main(["parse", "drive", "--out", "evgram-out", "--overwrite"]) == 1
+        assert "Another run is writing" in capsys.readouterr().err
+        assert main(["parse", "drive", "--jobs", "1"]) == 0
+    finally:
+        process.resume()
+    assert process.wait(60) == 0
+    assert results("evgram-out") == results("evgram-out-2")
+
+
 def test_a_worker_that_is_killed_mid_run_loses_nothing(jobs, request):
     process = start(*option(jobs))
     if isinstance(jobs, int):

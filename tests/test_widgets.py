@@ -103,7 +103,7 @@ def test_the_annealer_runs_stops_scrubs_and_compares(parse):
     widget, settings = Annealer(parse), Annealing(8, 2, 0.1, "geometric", 1, 0, 1, seed=3)
     before, run = widget.redraws, widget.run(settings)
     assert run.energy == min(search(parse.graph.problem, settings)[1])
-    assert widget.redraws - before > len(run.sweeps) == 19
+    assert widget.redraws - before > len(run.sweeps) == 13
     assert widget.settings["schedule"].value == "geometric"
     assert moves(widget, widget.sweep, 1)
     assert moves(widget, widget.shown, widget.runs[0])

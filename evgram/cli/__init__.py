@@ -1,7 +1,7 @@
 """The `evgram` command: its arguments, and its errors."""
 
 import argparse
-import gc
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,6 +21,7 @@ from evgram.cli.commands import (
     reproduce,
     train,
 )
+from evgram.startup import start_lightly
 
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 SOURCES = "paper", "default", "deep"
@@ -134,6 +135,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown and args.run is not lab:
         parser.error(f"unrecognised arguments: {' '.join(unknown)}")
     args.jupyter = unknown
+    # A lost scheduler gets our one line, and not Dask's tracebacks too.
+    logging.getLogger("distributed.client").disabled = isinstance(vars(args).get("jobs"), str)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(message)
@@ -147,11 +150,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def program() -> NoReturn:
-    """`main` as a process, spared the garbage collections that slow its imports and its exit."""
-    gc.set_threshold(100_000)
-    status = main()
-    gc.freeze()
-    sys.exit(status)
+    """`main`, as a process of its own."""
+    start_lightly()
+    sys.exit(main())
 
 
 def _say(message: object) -> None:

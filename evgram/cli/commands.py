@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import logging
 import os
 import subprocess
@@ -33,14 +32,12 @@ EXPERIMENTS = {
 def parse(args: argparse.Namespace) -> None:
     """Label scenes, and write labels, objects and pictures to a folder."""
     from evgram.experiments import Run
-    from evgram.experiments.folder import RunFolder
     from evgram.grammar import Annealing
 
     annealing = Annealing(seed=args.seed)
     dataset, model = _open(args)
     run = Run(model, dataset, args.method, annealing, args.segments)
-    out = args.out or _fresh_folder(lambda path: RunFolder.awaits(path, run.settings))
-    resumed, failed = run.write(out, args.jobs, args.overwrite)
+    out, resumed, failed = run.write(args.out, args.jobs, args.overwrite)
     if resumed:
         print(f"Resumed: {resumed} of the frames were done already.")
     first = next(name for name in dataset.names if name not in failed)
@@ -70,9 +67,11 @@ def evaluate(args: argparse.Namespace) -> None:
 def experiment(args: argparse.Namespace) -> None:
     """Train on two folds and score the third, three times, and write tables of the results."""
     from evgram import studies
+    from evgram.experiments.folder import default_folders
 
     dataset, step = eg.datasets.load(args.input), {"step": args.step} if args.step else {}
-    with _tables(args.out or _fresh_folder(), args.overwrite) as write:
+    out = args.out or next(path for path in default_folders() if not path.exists())
+    with _tables(out, args.overwrite) as write:
         _announce_compiling()
         run = getattr(studies, EXPERIMENTS[args.name])
         print(report := run(dataset, args.sources, jobs=args.jobs, **step))
@@ -175,11 +174,6 @@ def lab(args: argparse.Namespace) -> int:
             return server.wait()
         except KeyboardInterrupt:  # Jupyter gets it too, and asks whether to stop
             continue
-
-
-def _fresh_folder(resumes: Callable[[Path], bool] = lambda _: False) -> Path:
-    names = (f"evgram-out-{n}" if n > 1 else "evgram-out" for n in itertools.count(1))
-    return next(path for path in map(Path, names) if not path.exists() or resumes(path))
 
 
 @contextmanager

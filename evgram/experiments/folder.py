@@ -4,14 +4,16 @@ While frames are missing, the folder also holds a journal of JSON lines. A run's
 frames come first, which marks their files as ours. Each frame follows, once its files are whole.
 """
 
+import itertools
 import json
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evgram.files import reading, scratch_folder
+import filelock
+
+from evgram.files import reading
 
 FOLDERS = "labels", "objects", "pictures"
 RECORD, UNFINISHED = "run.json", ".unfinished"
@@ -23,22 +25,66 @@ class Frame(NamedTuple):
     files: Mapping[str, bytes]  # by folder
 
 
+def default_folders() -> Iterator[Path]:
+    return (Path(f"evgram-out-{n}" if n > 1 else "evgram-out") for n in itertools.count(1))
+
+
+@contextmanager
+def claim(
+    out: Path | None, settings: Mapping[str, Any], frames: Sequence[str], overwrite: bool
+) -> Iterator["RunFolder"]:
+    """The folder, for this run alone. With None: a new one, or one where this run is unfinished."""
+
+    def awaits(path: Path) -> bool:
+        first = next((line for _, line in _lines(path / UNFINISHED / "journal")), {})
+        return first.get("settings") == settings and set(first["frames"]) <= set(frames)
+
+    for path in [out] if out else (p for p in default_folders() if not p.exists() or awaits(p)):
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(_locked(path))
+                folder = RunFolder(path, settings, frames, overwrite and bool(out))
+            except FileExistsError:
+                if out:
+                    raise
+                continue
+            yield folder
+            return
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    """The system frees the lock of a run that is killed. Folders that stay empty are removed."""
+    work = out / UNFINISHED
+    made = [work, *(folder for folder in work.parents if not folder.exists())]
+    lock = filelock.FileLock(work / "lock", timeout=0)
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise FileExistsError(f"Another run is writing to {out}. Choose another --out.") from None
+    except OSError as error:
+        raise OSError(f"{out}: cannot be written: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        (work / "part").unlink(missing_ok=True)
+        lock.release()
+        with suppress(OSError):
+            (work / "lock").unlink(missing_ok=True)
+            for folder in made:
+                folder.rmdir()
+
+
 class RunFolder:
     """Refuses at once a folder that it may not use, but changes nothing until a frame is added."""
 
     def __init__(
         self, out: Path, settings: Mapping[str, Any], frames: Sequence[str], overwrite: bool
     ) -> None:
-        self.out, self.settings, self.frames, self._overwrite = out, settings, frames, overwrite
+        self.out, self.settings, self.frames = out, settings, frames
         self._journal, self._begun = out / UNFINISHED / "journal", False
-        with scratch_folder(out / RECORD):  # fails if it cannot be written
-            self._to_replace()
-
-    @staticmethod
-    def awaits(out: Path, settings: Mapping[str, Any]) -> bool:
-        """Whether a run with these settings is unfinished there."""
-        first = next((line for _, line in _lines(out / UNFINISHED / "journal")), {})
-        return first.get("settings") == settings
+        self._old = self._to_replace(overwrite)
 
     def done(self) -> dict[str, str]:
         """The key of each frame that an unfinished run has written, and whose files are there."""
@@ -52,7 +98,7 @@ class RunFolder:
         if not self._begun:
             self._begin()
         for path in self._paths(name):
-            self._write(path, iter([frame.files[path.parent.name]]))
+            self._write(path, [frame.files[path.parent.name]])
         self._log({"frame": name, "key": frame.key, "record": frame.record})
 
     def finish(self, about: Mapping[str, Any], failed: Mapping[str, str]) -> None:
@@ -71,22 +117,22 @@ class RunFolder:
 
         self._write(self.out / RECORD, text())
         if not failed:
-            shutil.rmtree(self._journal.parent)
+            self._journal.unlink()
 
     def _begin(self) -> None:
-        if (old := self._to_replace()) is not None:
-            for path in [*(p for name in old for p in self._paths(name)), self.out / RECORD]:
+        if self._old is not None:
+            for path in [*(p for name in self._old for p in self._paths(name)), self.out / RECORD]:
                 path.unlink(missing_ok=True)
             self._journal.unlink(missing_ok=True)
-        for folder in *FOLDERS, UNFINISHED:
-            (self.out / folder).mkdir(parents=True, exist_ok=True)
+        for folder in FOLDERS:
+            (self.out / folder).mkdir(exist_ok=True)
         self._log({"settings": self.settings, "frames": self.frames})
         self._begun = True
 
     def _paths(self, frame: str) -> list[Path]:
         return [self.out / folder / f"{frame}.png" for folder in FOLDERS]
 
-    def _write(self, path: Path, chunks: Iterator[bytes]) -> None:
+    def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
         scratch = self._journal.with_name("part")
         with scratch.open("wb") as file:
             file.writelines(chunks)
@@ -96,19 +142,19 @@ class RunFolder:
         with self._journal.open("ab") as file:  # a break comes first, to end a line that was cut
             file.write(b"\n" + json.dumps(line).encode())
 
-    def _to_replace(self) -> set[str] | None:
+    def _to_replace(self, overwrite: bool) -> set[str] | None:
         """The frames of another run that is here. Refuses to let anything else be replaced."""
         runs = [line for _, line in _lines(self._journal) if "settings" in line]
         if (self.out / RECORD).exists():
             with reading(self.out / RECORD, "the record of an earlier run"):
                 text = (self.out / RECORD).read_bytes()
-                record = json.loads(text, object_hook=lambda x: None if "seconds" in x else x)
+                record = json.loads(text, object_hook=_without_frame_records)
                 settings = {key: record.get(key) for key in self.settings}
                 names = [*record["frames"], *record.get("failed", ())]
             runs.append({"settings": settings, "frames": names})
         old = {name for run in runs for name in run["frames"] if Path(name).name == name}
         same = old <= set(self.frames) and all(run["settings"] == self.settings for run in runs)
-        if not (same or self._overwrite):
+        if not (same or overwrite):
             raise FileExistsError(
                 f"{self.out} holds another run. Choose another --out, or add --overwrite."
             )
@@ -133,3 +179,8 @@ def _lines(journal: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 yield file.tell() - len(text), json.loads(text)
             except json.JSONDecodeError:
                 continue
+
+
+def _without_frame_records(value: dict[str, Any]) -> dict[str, Any] | None:
+    """Drops each as it is read, so that a long run's do not fill the memory."""
+    return None if value.keys() == {"seconds", "objects"} else value

@@ -56,22 +56,24 @@ def _folder(source: Source) -> Path | None:
     return given if isinstance(given, Path) else None
 
 
-def readable(dataset: Dataset, jobs: Jobs, progress: bool) -> tuple[Dataset, str]:
-    """The frames that can be read and have labels, and a key to them. The others are reported."""
+def readable(
+    dataset: Dataset, jobs: Jobs, progress: bool, labelled: bool = True
+) -> tuple[Dataset, str]:
+    """The frames that can be read, with labels if asked, and a key to them. Warns of the rest."""
 
     def key(entry: Entry) -> str:
-        if (scene := entry.read()).labels is None:
+        if (scene := entry.read()).labels is None and labelled:
             raise ValueError(f"Frame {scene.name} has no labels.")
         return digest(entry.name, entry.group, entry.stereo, entry.stretch, scene_key(scene))
 
-    if dataset.classes is None:
+    if dataset.classes is None and labelled:
         raise ValueError(f"{dataset.name} has no labels.")
     found = dict(attempts(key, dataset.entries, "Reading" if progress else None, jobs))
     failed = {i: one for i, one in sorted(found.items()) if isinstance(one, Failure)}
     report({dataset.entries[i].name: one.message for i, one in failed.items()}, len(dataset))
     kept = [i for i in range(len(dataset)) if i not in failed]
     sound = replace(dataset.subset(kept), name=dataset.name)
-    return sound, digest(dataset.classes.members, [found[i] for i in kept])
+    return sound, digest(dataset.classes and dataset.classes.members, [found[i] for i in kept])
 
 
 def report(failed: Mapping[str, str], frames: int) -> None:

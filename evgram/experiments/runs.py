@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from evgram.datasets import Dataset, Entry
-from evgram.experiments.folder import Frame, RunFolder
+from evgram.experiments.folder import Frame, claim
 from evgram.experiments.keys import folders_key, model_key, report, scene_key
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
@@ -25,6 +25,7 @@ MAX_OBJECTS = 2**16 - 1  # in a file of 16 bits a pixel
 
 
 class Outcome(NamedTuple):
+    out: Path
     resumed: int  # frames that an earlier run had done
     failed: Mapping[str, str]  # the cause, by frame
 
@@ -50,10 +51,13 @@ class Run:
         }
         self._options["annealing"] = annealing
 
-    def write(self, out: Path, jobs: Jobs = -1, overwrite: bool = False) -> Outcome:
+    def write(
+        self, out: str | Path | None = None, jobs: Jobs = -1, overwrite: bool = False
+    ) -> Outcome:
         """Write each frame as it is done. Frames that an unfinished run has done are kept.
 
         The same run may be repeated into its own folder. Another run's results need `overwrite`.
+        With no `out`, the folder is a new one, unless this run is unfinished in one.
         """
         model, options, entries = self.model, self._options, self.dataset.entries
         run = digest(CODE, self.settings, folders_key(model))
@@ -74,21 +78,22 @@ class Run:
             record = {"seconds": {"search": 0.0, **parse.seconds, **seconds}, "objects": objects}
             return Frame(key, record, _files(parse))
 
-        folder = RunFolder(out, self.settings, self.dataset.names, overwrite)
-        done, resumed, failures = folder.done(), 0, dict[int, str]()
-        work = [(entry, done.get(entry.name)) for entry in entries]
-        for index, frame in attempts(parse_frame, work, "Parsing", jobs):
-            if isinstance(frame, Failure):
-                failures[index] = frame.message
-            elif frame:
-                folder.add(entries[index].name, frame)
-            else:
-                resumed += 1
-        failed = {entries[index].name: cause for index, cause in sorted(failures.items())}
-        if len(failed) < len(entries):
-            folder.finish({"evgram": version("evgram"), "classes": model.classes.names}, failed)
+        path = None if out is None else Path(out).expanduser()
+        with claim(path, self.settings, self.dataset.names, overwrite) as folder:
+            done, resumed, failures = folder.done(), 0, dict[int, str]()
+            work = [(entry, done.get(entry.name)) for entry in entries]
+            for index, frame in attempts(parse_frame, work, "Parsing", jobs):
+                if isinstance(frame, Failure):
+                    failures[index] = frame.message
+                elif frame:
+                    folder.add(entries[index].name, frame)
+                else:
+                    resumed += 1
+            failed = {entries[index].name: cause for index, cause in sorted(failures.items())}
+            if len(failed) < len(entries):
+                folder.finish({"evgram": version("evgram"), "classes": model.classes.names}, failed)
         report(failed, len(entries))
-        return Outcome(resumed, failed)
+        return Outcome(folder.out, resumed, failed)
 
 
 def _files(parse: Parse) -> dict[str, bytes]:

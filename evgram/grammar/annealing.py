@@ -46,7 +46,7 @@ class Annealing:
     its weight of conflict. `conflict` minimises that weight itself, and suits small scenes only.
     """
 
-    sweeps: int = 25  # each offers every segment one move
+    sweeps: int = 40  # each offers every segment, or every part, one move
     hot: float = 0.8
     cold: float = 0.05
     schedule: str = "linear"
@@ -119,9 +119,7 @@ class Chain:
         owner = np.where(things[label], len(things) + np.arange(len(label)), label)
         self.state = new_state(graph, label, owner)
         self.rng = np.random.default_rng(seed)
-        # Half of what the rules about one object and two neighbours can cost.
-        gain = rules.subclass.max() + rules.shape.max() + 2 * rules.relation.max()
-        self._slack = float(gain / 2) if object_rules else 0.0
+        self._slack = rules.most / 2 if object_rules else 0.0
         self._enclosed = graph.enclosed()
         self._bond = {move: bond(graph.affinity) for move, bond in BONDS.items()}
         self._cut = {move: -np.log1p(-bond) for move, bond in self._bond.items()}
@@ -140,9 +138,9 @@ class Chain:
     def jump(self, clusters: Clusters, move: str, temperature: float) -> None:
         fresh = max(int(self.state.owner.max()), len(self.things)) + 1
         where = self.graph, self.state, self.things, clusters, self._enclosed, self._cut[move]
-        move_clusters(
-            *where, float(temperature), self.rules, self._slack, fresh, self.rng, self._scratch
-        )
+        # Whole objects are few, and the object rules have the most to gain from moving them.
+        slack = 4 * self._slack if move == "merge" else self._slack
+        move_clusters(*where, float(temperature), self.rules, slack, fresh, self.rng, self._scratch)
 
     def energy(self) -> float:
         """−log pl of the present parse graph and its classes."""

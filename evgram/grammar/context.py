@@ -114,7 +114,7 @@ def whole_lines(segments: Segments, shares: Floats) -> Floats:
     for start, end in (u + left, np.where(left, 0, columns)), (u + ~left, columns // 2):
         spans.append((along[v, start] - along[v, end], start - end))
     return np.sqrt(
-        np.abs(np.hstack([total / np.float32(count)[:, None] for total, count in spans]))
+        np.abs(np.hstack([total / count.astype(np.float32)[:, None] for total, count in spans]))
     )
 
 

@@ -31,6 +31,11 @@ class ObjectCosts(NamedTuple):
     shape_cuts: Floats
     relation_cuts: Floats
 
+    @property
+    def most(self) -> float:
+        """About the most that these rules can cost one object with two neighbours."""
+        return float(self.subclass.max() + self.shape.max() + 2 * self.relation.max())
+
     def by_class(self, costs: Floats) -> Floats:
         """From costs (..., subclasses) to those of each class's best subclass (..., classes)."""
         return np.minimum.reduceat(costs, np.unique(self.parent, return_index=True)[1], axis=-1)

@@ -2,8 +2,6 @@
 
 import numpy as np
 from numba import njit
-from numba.extending import register_jitable
-from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.scene import Ints
@@ -23,13 +21,18 @@ def expand(
     arcs = np.argsort(tails, kind="stable")
     start = np.searchsorted(tails[arcs], np.arange(len(labels) + 1))
     gain, room = np.empty(len(labels)), np.empty(len(tails))
+    network, queue = (start, arcs, tails[arcs ^ 1], gain, room), np.empty_like(labels)
     alpha = settled = 0
     while settled < unary.shape[1]:
         _price(labels, alpha, unary, tails, tables, kinds, weights, gain, room)
-        moved = np.zeros(len(labels), bool)
-        _cut(start, arcs, tails, gain, room, moved, *np.full((3, len(labels)), -1))
-        labels[moved] = alpha
-        alpha, settled = (alpha + 1) % unary.shape[1], 1 if moved.any() else settled + 1
+        # A maximum flow from gains to losses. Whatever the gains that are left can reach, moves.
+        height = np.zeros_like(labels)
+        while _push(*network, height, queue):
+            _distances(*network, True, height, queue)
+        if moves := gain.max() > TRIFLE:
+            _distances(*network, False, height, queue)
+            labels[height < len(labels)] = alpha
+        alpha, settled = (alpha + 1) % unary.shape[1], 1 if moves else settled + 1
     return labels
 
 
@@ -59,50 +62,57 @@ def _price(
 
 
 @njit(cache=True)
-def _cut(
+def _push(
+    start: Ints, arcs: Ints, heads: Ints, gain: Floats, room: Floats, height: Ints, queue: Ints
+) -> bool:
+    """Goldberg and Tarjan's push-relabel, for a while. Returns whether gains are still moving.
+
+    A node's `height` is at most its distance from a loss. The count of nodes is infinity.
+    """
+    nodes, head, end = len(gain), 0, 0  # the queue is a ring
+    for i in range(nodes):
+        if gain[i] > TRIFLE and height[i] < nodes:
+            queue[end], end = i, end + 1
+    last = end + nodes // 2  # by then, exact heights are worth their cost
+    while head < min(end, last):
+        i, lowest, head = queue[head % nodes], nodes, head + 1
+        for a in range(start[i], start[i + 1]):
+            j, arc = heads[a], arcs[a]
+            if room[arc] > TRIFLE and height[j] >= height[i]:
+                lowest = min(lowest, height[j])
+            elif room[arc] > TRIFLE and gain[i] > TRIFLE:
+                flow = min(gain[i], room[arc])
+                if gain[j] <= TRIFLE < gain[j] + flow:
+                    queue[end % nodes], end = j, end + 1
+                gain[i], gain[j] = gain[i] - flow, gain[j] + flow
+                room[arc], room[arc ^ 1] = room[arc] - flow, room[arc ^ 1] + flow
+        if gain[i] > TRIFLE:
+            height[i] = lowest + 1
+            if height[i] < nodes:
+                queue[end % nodes], end = i, end + 1
+    return head < end
+
+
+@njit(cache=True)
+def _distances(
     start: Ints,
     arcs: Ints,
-    tails: Ints,
+    heads: Ints,
     gain: Floats,
     room: Floats,
-    moved: NDArray[np.bool_],
+    to_loss: bool,
+    height: Ints,
     queue: Ints,
-    via: Ints,
-    seen: Ints,
 ) -> None:
-    """Send each gain along arcs with `room`, to the nearest losses, and mark where some is left.
-
-    That is a maximum flow whose work stays near the gains, which are few in a good labelling.
-    """
-    search = 0
-    for root in range(len(gain)):
-        while gain[root] > TRIFLE and not moved[root]:
-            search += 1
-            queue[0], seen[root], head, end, blocked = root, search, 0, 1, False
-            while head < end and gain[root] > TRIFLE and not blocked:
-                i, head = queue[head], head + 1
-                if gain[i] < -TRIFLE:
-                    blocked = _send(root, i, tails, via, gain, room)
-                for a in range(start[i], start[i + 1]):
-                    j = tails[arcs[a] ^ 1]
-                    if room[arcs[a]] > TRIFLE and seen[j] != search and not moved[j]:
-                        queue[end], via[j], seen[j], end = j, arcs[a], search, end + 1
-            if gain[root] > TRIFLE and not blocked:  # no loss is in reach of these nodes
-                for n in range(end):
-                    moved[queue[n]] = True
-
-
-@register_jitable
-def _send(root: int, sink: int, tails: Ints, via: Ints, gain: Floats, room: Floats) -> bool:
-    """Send all that the path `via` allows. Return whether that filled one of its arcs."""
-    narrowest, i = np.inf, sink
-    while i != root:
-        narrowest, i = min(narrowest, room[via[i]]), tails[via[i]]
-    flow, i = min(narrowest, gain[root], -gain[sink]), sink
-    while i != root:
-        room[via[i]] -= flow
-        room[via[i] ^ 1] += flow
-        i = tails[via[i]]
-    gain[root] -= flow
-    gain[sink] += flow
-    return narrowest - flow <= TRIFLE
+    """Fill in the steps along arcs with room, to the nearest loss or from the nearest gain."""
+    nodes, head, end = len(gain), 0, 0
+    for i in range(nodes):
+        height[i] = nodes
+        if (-gain[i] if to_loss else gain[i]) > TRIFLE:
+            queue[end], height[i], end = i, 0, end + 1
+    while head < end:
+        i, head = queue[head], head + 1
+        for a in range(start[i], start[i + 1]):
+            j = heads[a]
+            if height[j] == nodes and room[arcs[a] ^ to_loss] > TRIFLE:
+                queue[end], height[j], end = j, height[i] + 1, end + 1

@@ -29,8 +29,8 @@ def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) 
     return chain
 
 
-def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Ints:
-    """Each segment's class after `propose` and then graph cuts, which move large regions."""
+def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Chain:
+    """`propose`, and then graph cuts, which move the large regions that annealing is slow to."""
     chain, graph = propose(problem, annealing, watch), problem.graph
     tables, diagonal = graph.across.copy(), np.arange(len(problem.frame))
     tables[:, diagonal, diagonal] = graph.inside
@@ -40,7 +40,7 @@ def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -
     chain.state.label[:] = chain.state.owner[:] = expand(chain.state.label, *costs)
     if watch:
         watch(chain.report("expand", 0.0))
-    return chain.state.label
+    return chain
 
 
 def search(
@@ -52,9 +52,9 @@ def search(
     """The best parse graph that annealing finds, and the criterion after each of the last sweeps.
 
     Shapes and relations cost a pass over each object that a move changes. So in a large scene the
-    segment rules settle first; then parts of about 13 segments move under all the rules, starting
-    half as hot. `f` is the focal limit of the criterion `conflict`. `watch` is shown each segment's
-    class and object after every sweep of both runs.
+    segment rules settle first, in a run a quarter as long; then parts of about 13 segments move
+    under all the rules, starting half as hot. `f` is the focal limit of the criterion `conflict`.
+    `watch` is shown each segment's class and object after every sweep of both runs.
     """
     annealing = annealing or Annealing()
     graph = problem.graph
@@ -72,14 +72,16 @@ def search(
 
         chain: Chain = ConflictChain(graph, problem.rules, weight, annealing.seed)
     else:
+        things = problem.grammar.classes.things
         if len(parts) > FEW_SEGMENTS:
-            label = settle(problem, annealing, watch)
-            parts, graph = graph.parts(
-                label, max(2, math.ceil(math.log(len(parts) / MAX_PARTS, 3.6)))
-            )[-1]
+            first = settle(problem, replace(annealing, sweeps=-(-annealing.sweeps // 4)), watch)
+            label = first.state.label
+            if not (things.any() or problem.rules.most):  # there is nothing more to price
+                return ParseGraph(problem, graph.components(label)), [first.energy()]
+            rounds = max(2, math.ceil(math.log(len(parts) / MAX_PARTS, 3.6)))
+            parts, graph = graph.parts(label, rounds)[-1]
             label = first_of(parts, label)
             annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)
-        things = problem.grammar.classes.things
         chain = Chain(graph, things, problem.rules, label, annealing.seed)
 
     def by_segment(sweep: Sweep) -> None:

@@ -10,6 +10,7 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
+from evgram.parallel import task_threads
 from evgram.stages import recall
 
 TILE, OVERLAP = 36, 4  # patches: attention costs the square of a tile's area
@@ -47,7 +48,9 @@ class Backbone:
 
     def tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:
         """Three layers' features on a grid that spans the image: (rows, columns, features)."""
-        return recall("dinov2", lambda: self._tokens(image), _CODE, self.fingerprint, image)
+        with task_threads():  # the count of threads changes the rounding
+            key = _CODE, torch.get_num_threads(), self.fingerprint, image
+            return recall("dinov2", lambda: self._tokens(image), *key)
 
     @torch.inference_mode()
     def _tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:

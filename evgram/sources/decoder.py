@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from evgram.belief import Floats
+from evgram.parallel import task_threads
 
 CELLS = 4  # along each side of a patch
 FINE = 16  # features of each cell
@@ -73,4 +74,5 @@ class Decoder(nn.Module):
     def probabilities(self, tokens: NDArray[np.int8], image: NDArray[np.uint8]) -> Floats:
         """Of one image: (cell rows, cell columns, classes)."""
         inputs = (torch.tensor(x[None]) for x in (tokens, cell_pixels(image, tokens)))
-        return self(*inputs)[0].softmax(0).permute(1, 2, 0).numpy()
+        with task_threads():
+            return self(*inputs)[0].softmax(0).permute(1, 2, 0).numpy()

@@ -15,7 +15,7 @@ from evgram.studies.benchmark import ALONE, OURS
 from evgram.studies.criteria import compare_criteria
 from evgram.studies.folds import Fold, Folds, remember
 
-LIMITS, SWEEPS = (2, 3, 5, 10, 30), (5, 10, 100)
+LIMITS, SWEEPS = (2, 3, 5, 10, 30), (5, 10, 20, 160)
 RULES = {
     "edge": ("inside", "boundary"),  # an edge costs the ratio of these two
     "contact": ("contact",),

@@ -54,9 +54,9 @@ def study_maps(
     `elsewhere` lends the maps of another town. Faults are tried on every `fault_step`th frame.
     """
     each = runner(jobs, progress)
-    read = {dataset: readable(dataset, jobs, progress) for dataset in {training, test, elsewhere}}
-    keys = [read[dataset][1] for dataset in (training, test, elsewhere)]
-    training, test, elsewhere = (read[dataset][0] for dataset in (training, test, elsewhere))
+    training, known = readable(training, jobs, progress)
+    test, new = readable(test, jobs, progress)
+    elsewhere, lent = readable(elsewhere, jobs, progress, labelled=False)
 
     def fit() -> tuple[Model, Integrations | None, dict[str, MaxEntropy]]:
         trained = train(training, "default", jobs, progress, baselines=False)
@@ -64,7 +64,7 @@ def study_maps(
             return trained.model, None, {}
         return trained.model, *fit_integrations(training, trained.held_out, trained.shares, each)
 
-    model, integrations, priors = remember(fit, "maps", keys[0], zhou)
+    model, integrations, priors = remember(fit, "maps", known, zhou)
 
     def score(job: tuple[int, Entry]) -> tuple[Results, dict[str, float]]:
         rng, scene = np.random.default_rng(job[0]), job[1].read()
@@ -75,7 +75,7 @@ def study_maps(
         results = (x for v in (views, blind) if v for x in _compare(model, integrations, v))
         return dict(results), _distances(priors, scene, model) if priors else {}
 
-    key = keys, zhou, fault_step
+    key = known, new, lent, zhou, fault_step
     scored = remember(lambda: list(each(score, list(enumerate(test.entries)), "Scoring")), *key)
     results, distances = zip(*scored, strict=True)
     frames = dict(zip(test.names, results, strict=True))

@@ -24,7 +24,7 @@ from evgram.widgets.live import CONTROL, Live, image_panel
 
 MAX_RUNS, MAX_SWEEPS = 5, 400
 CHARTS = "Conflict, as segments move", "Then as parts do, under all rules", "Objects"
-PICTURES = 80  # of the first round, at most: a long run skips sweeps
+PICTURES = 80  # of the second round, at most: a long run skips sweeps
 
 
 @dataclass(eq=False)
@@ -171,7 +171,7 @@ class Annealer(Live):
         )
         most = max(run.settings.sweeps for run in self.runs)
         curves = zip(*(run.curves() for run in self.runs), strict=True)
-        lengths = most + 1, most, 2 * most + 2
+        lengths = most // 4 + 2, most, most + most // 4 + 3
         for ax, length, drawn in zip(self._charts, lengths, curves, strict=True):
             ax.set_xlim(0, length)
             if values := [value for curve in drawn for value in curve]:

@@ -26,7 +26,7 @@ SIZES = "recorded", "quick", "full"
 RECORDED = Path(__file__).with_name("recorded")  # the `tables` of a full reproduction on real data
 QUICK_FRAMES = 9  # to train on; a third as many test the map
 ELSEWHERE = "09", "synthetic_6"  # drives whose maps stand for another town's
-LIBRARIES = "evgram numpy scipy scikit-image scikit-learn numba pandas osmnx shapely papermill"
+LIBRARIES = "evgram numpy scipy scikit-image scikit-learn numba pandas shapely papermill"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
