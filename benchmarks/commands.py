@@ -58,7 +58,8 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
         y, out = yardstick(), folder / "out"
         found.add("parse: unizg:test, 1 job", "parse", "unizg:test", "--jobs", 1, "--out", out)
         frames = json.loads((out / "run.json").read_text())["frames"].values()
-        frame = pd.Series([one["seconds"]["total"] for one in frames]).median() / y
+        stages = pd.DataFrame(one["seconds"] for one in frames).median() / y
+        found.rows |= {f"  a frame's {name}": {"time (Y)": x} for name, x in stages.items()}
 
         fifty = inputs.drive(folder / "fifty", 50)
         for jobs in 1, 2:
@@ -82,7 +83,7 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
     time, drives = table["time (Y)"], [f"parse: {count} small frames" for count in sizes]
     speedup = found.ratio("parse: 50 frames, 1 at once", "parse: 50 frames, 2 at once")
     return table.drop(columns="seconds"), [
-        Target("A frame of unizg:test, from run.json (Y)", frame, 2.5),
+        Target("A frame of unizg:test, from run.json (Y)", stages["total"], 2.5),
         Target("evgram parse photo.jpg (Y)", time["parse: photo"], 8),
         Target("The same at 12 MP (Y)", time["parse: 12 MP"], 8),
         Target("The first run (Y)", time["first run: photo"], 60),

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import http.server
 import pickle
+import re
 import threading
 import time
 import urllib.parse
@@ -129,15 +130,17 @@ def test_a_ring_of_open_ways_is_a_building_and_a_closed_road_is_a_loop(read):
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("drive", ["2011_09_30_drive_0018", "2011_09_30_drive_0033"])
-def test_a_real_map_has_the_areas_that_osmnx_finds(data, drive):
+def test_a_real_map_has_the_areas_that_osmnx_finds(data, read, tmp_path):
+    """Relations are left out, as OSMnx does not read those of 2012."""
     import osmnx
 
-    path = data / "osm" / f"{drive}.osm.bz2"
-    ours, theirs = maps.read_osm(path, True), StreetMap.from_features(osmnx.features_from_xml(path))
-    for layer in "building", "road", "sidewalk", "rail":
-        a, b = (shapely.union_all(one[layer].shapes) for one in (ours, theirs))
-        assert shapely.symmetric_difference(a, b).area < 0.01 * b.area
+    content = bz2.decompress((data / "osm" / "2011_10_03_drive_0042.osm.bz2").read_bytes())
+    ours = read(re.sub(rb"(?s)<relation.*</relation>", b"", content))
+    theirs = StreetMap.from_features(osmnx.features_from_xml(tmp_path / "map.osm"))
+    for layer in "building", "road", "sidewalk", "rail", "vegetation", "land use":
+        a, b = (np.sort(shapely.area(one[layer].shapes)) for one in (ours, theirs))
+        assert len(a) > 10
+        assert a == pytest.approx(b)
 
 
 def test_packed_files_and_missing_parts(read):

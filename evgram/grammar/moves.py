@@ -164,8 +164,8 @@ def move_clusters(
             cost[p] += cost[label[place[p]]] if p >= classes else 0
             rival = min(rival, cost[p]) if p != current else rival
         # The first stage's draw comes first, as it mostly refuses even the best of the rivals.
-        draw, lead = rng.random(), rival - cost[current] - slack
-        if lead > NEVER * temperature or draw > count * np.exp(-lead / temperature):
+        luck, lead = rng.standard_exponential(), rival - cost[current] - slack
+        if lead > temperature * luck and lead > temperature * (luck + np.log(count)):
             continue
 
         forward = _log_total(cost, count, current, temperature)
@@ -175,7 +175,7 @@ def move_clusters(
                 chosen, left = p, left - np.exp(-cost[p] / temperature - forward)
         ratio = forward - _log_total(cost, count, chosen, temperature)
         late = max(min(ratio, slack / temperature), -slack / temperature)
-        if draw >= np.exp(ratio - late):
+        if late - ratio > luck:
             continue
         moving = members[first:last]
         if current >= classes and _cuts_in_two(graph, state, moving, seeds):
@@ -192,7 +192,7 @@ def move_clusters(
         before = object_cost(graph, state, rules, around)
         _assign(label, owner, moving, new_label, new_owner)
         late -= (object_cost(graph, state, rules, around) - before) / temperature
-        if late < 0 and rng.random() >= np.exp(late):
+        if -late > rng.standard_exponential():
             _assign(label, owner, moving, old_label, old_owner)
             _flood(graph, state, around)
 
