@@ -30,7 +30,8 @@ class Cluster(ParallelBackendBase):
         self.client = client
 
     def effective_n_jobs(self, n_jobs: int) -> int:
-        return max(2, sum(self.client.nthreads().values()))
+        """Twice this many tasks are kept under way, so there are some for workers that join."""
+        return max(16, sum(self.client.nthreads().values()))
 
     def submit(self, func: Callable[[], Any], callback: Any = None) -> distributed.Future:
         future = self.client.submit(func, pure=False)

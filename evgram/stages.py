@@ -15,15 +15,13 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import cv2
 import joblib
-import numpy as np
 import platformdirs
-import scipy
-import skimage
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,6 +29,7 @@ T = TypeVar("T")
 LIMIT = 5.0  # gigabytes, unless EVGRAM_CACHE_LIMIT says
 SHELVES = {"stages": 0.8, "experiments": 0.2}  # shares of it, so that frames never oust results
 SHOWING = {"probes", "viz", "widgets", "workbench", "cli"}  # packages that no result depends on
+LIBRARIES = "numba numpy pyproj scikit-image scikit-learn scipy shapely torch transformers"
 _ENTRY = "[0-9a-f]" * 40 + ".*"
 
 
@@ -50,7 +49,8 @@ def _sources() -> list[str]:
 
 
 SOURCE = digest(_sources())
-CODE = digest(SOURCE, sys.version, [library.__version__ for library in (cv2, np, scipy, skimage)])
+_VERSIONS = [found.version for name in LIBRARIES.split() for found in distributions(name=name)]
+CODE = digest(SOURCE, sys.version, cv2.__version__, _VERSIONS)
 
 
 def cache_folder() -> Path:

@@ -169,6 +169,20 @@ def test_a_bad_frame_is_reported_and_can_be_tried_again(capsys):
     assert results("evgram-out")[0]["failed"] == {}
 
 
+@pytest.mark.parametrize(("removed", "resumes"), [(["04"], True), (["04", "05"], False)])
+def test_frames_can_be_removed_from_an_unfinished_run(removed, resumes, capsys):
+    command = ["parse", "drive", "--method", "local", "--jobs", "1", "--out", "out"]
+    Path("drive/04.png").write_text("no image")
+    assert main(command) == 1
+    for name in removed:
+        Path(f"drive/{name}.png").unlink()
+    if not resumes:  # a result would be lost
+        assert main(command) == 1
+    assert main(command + ["--overwrite"] * (not resumes)) == 0
+    assert ("Resumed" in capsys.readouterr().out) == resumes
+    assert len(results("out")[0]["frames"]) == len(written("out")) == FRAMES - len(removed)
+
+
 def test_new_scores_of_your_own_are_not_resumed_or_recalled(model, monkeypatch):
     monkeypatch.delenv("EVGRAM_CACHE_LIMIT")
     scenes, names = dataset_of(small(0, 1), small(0, 2)), model.classes.names

@@ -37,7 +37,7 @@ def claim(
 
     def awaits(path: Path) -> bool:
         first = next((line for _, line in _lines(path / UNFINISHED / "journal")), {})
-        return first.get("settings") == settings and set(first["frames"]) <= set(frames)
+        return first.get("settings") == settings
 
     for path in [out] if out else (p for p in default_folders() if not p.exists() or awaits(p)):
         with ExitStack() as stack:
@@ -88,6 +88,8 @@ class RunFolder:
 
     def done(self) -> dict[str, str]:
         """The key of each frame that an unfinished run has written, and whose files are there."""
+        if self._old is not None:
+            return {}
         return {
             line["frame"]: line["key"]
             for _, line in _lines(self._journal)
@@ -144,16 +146,20 @@ class RunFolder:
 
     def _to_replace(self, overwrite: bool) -> set[str] | None:
         """The frames of another run that is here. Refuses to let anything else be replaced."""
-        runs = [line for _, line in _lines(self._journal) if "settings" in line]
-        if (self.out / RECORD).exists():
-            with reading(self.out / RECORD, "the record of an earlier run"):
-                text = (self.out / RECORD).read_bytes()
-                record = json.loads(text, object_hook=_without_frame_records)
-                settings = {key: record.get(key) for key in self.settings}
-                names = [*record["frames"], *record.get("failed", ())]
-            runs.append({"settings": settings, "frames": names})
-        old = {name for run in runs for name in run["frames"] if Path(name).name == name}
-        same = old <= set(self.frames) and all(run["settings"] == self.settings for run in runs)
+        settings, claimed, written = [], set[str](), set[str]()
+        for _, line in _lines(self._journal):
+            if "frame" in line:
+                written.add(line["frame"])
+            else:
+                settings.append(line["settings"])
+                claimed.update(line["frames"])
+        if (path := self.out / RECORD).exists():
+            with reading(path, "the record of an earlier run"):
+                record = json.loads(path.read_bytes(), object_hook=_without_frame_records)
+                settings.append({key: record.get(key) for key in self.settings})
+                written.update(record["frames"])
+        old = {name for name in claimed | written if Path(name).name == name}
+        same = written <= set(self.frames) and all(one == self.settings for one in settings)
         if not (same or overwrite):
             raise FileExistsError(
                 f"{self.out} holds another run. Choose another --out, or add --overwrite."

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree as ET
 
 import numpy as np
-import pyproj
 import shapely
 
 from evgram.belief import Floats
@@ -25,6 +24,7 @@ from evgram.maps.tags import Tags, is_area, is_of_use
 from evgram.stages import cached
 
 MAX_BYTES = 300_000_000  # of XML, unpacked
+_MAPPED = "node", "way", "relation"
 
 
 def read_osm(path: str | Path, partial: bool = False) -> StreetMap:
@@ -69,7 +69,7 @@ def _uncollected() -> Iterator[None]:
         resume()
 
 
-@cached("osm", shapely.__version__, pyproj.__version__)
+@cached("osm")
 @_uncollected()
 def unpack(content: bytes, suffix: str) -> tuple[StreetMap, int]:
     """The map in a file's bytes, and how many features were left out for lack of their parts."""
@@ -112,8 +112,8 @@ class _Elements:
         if not self._name and name != "osm":
             raise ValueError(f"its root is <{name}>, not <osm>.")
         self._name, get = name, attributes.get
-        if name == "nd":
-            self._open.parts.append(get("ref"))
+        if name == "nd" and "ref" in attributes:
+            self._open.parts.append(attributes["ref"])
         elif name == "tag":
             tags = (
                 self._open.tags if self._row is None else self.node_tags.setdefault(self._row, {})
@@ -121,9 +121,9 @@ class _Elements:
             tags[get("k", "")] = get("v", "")
         elif name == "member" and get("type") == "way":
             self._open.parts.append((get("ref"), get("role")))
-        elif name in ("node", "way", "relation", "changeset"):
+        elif name in (*_MAPPED, "area", "changeset", "count"):  # all of these can have tags
             self._row, self._open = None, _Element([], {})
-            if name == "changeset" or get("action") == "delete" or get("visible") == "false":
+            if name not in _MAPPED or get("action") == "delete" or get("visible") == "false":
                 return
             if name != "node":
                 (self.ways if name == "way" else self.relations)[get("id", "")] = self._open

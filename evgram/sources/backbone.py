@@ -18,7 +18,6 @@ MEAN, SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of RGB, as DINOv2
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 # Half precision doubles the speed on processors that have it, and is slow on the rest.
 HALF = DEVICE.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-_CODE = str(torch.__version__), transformers.__version__, DEVICE.type, HALF
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,7 @@ class Backbone:
     def tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:
         """Three layers' features on a grid that spans the image: (rows, columns, features)."""
         with task_threads():  # the count of threads changes the rounding
-            key = _CODE, torch.get_num_threads(), self.fingerprint, image
+            key = DEVICE.type, HALF, torch.get_num_threads(), self.fingerprint, image
             return recall("dinov2", lambda: self._tokens(image), *key)
 
     @torch.inference_mode()

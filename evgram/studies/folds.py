@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar
 
-import sklearn
-
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
 from evgram.experiments.keys import readable
@@ -28,7 +26,7 @@ MIN_FRAMES = 5  # so that any two folds have enough to train on
 
 def remember(compute: Callable[[], T], *key: Any) -> T:
     """A whole step of an experiment. It outlasts the many entries that its frames leave."""
-    return recall("experiments", compute, sklearn.__version__, *key, shelf="experiments")
+    return recall("experiments", compute, *key, shelf="experiments")
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import sklearn
-
 from evgram.baselines.stacked import READS
 from evgram.belief import Floats, Mass
 from evgram.datasets import Dataset
@@ -53,7 +51,7 @@ def train(
         raise ValueError(f"A backbone is for the sources 'deep', not {sources!r}.")
     weights = load_backbone(backbone or BACKBONE).fingerprint if sources == DEEP else None
     dataset, frames = readable(dataset, jobs, progress)
-    each = runner(jobs, progress, digest(frames, sources, weights, sklearn.__version__, baselines))
+    each = runner(jobs, progress, digest(frames, sources, weights, baselines))
     unmapped = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
     base = _train_parser(unmapped, sources, each, backbone or BACKBONE)
     if baselines:

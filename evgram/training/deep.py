@@ -65,7 +65,7 @@ def _windows(frames: Sequence[Frame], classes: int, count: int, side: int) -> In
     return rng.permutation(np.vstack(windows))
 
 
-@cached("training", str(torch.__version__), DEVICE.type, HALF)
+@cached("training", DEVICE.type, HALF)
 def _fit(frames: Sequence[Frame], classes: int, steps: int) -> tuple[dict[str, Floats], Floats]:
     """A decoder's layers, and each class's share of the cells that it saw."""
     side = min(SIDE, *(n for tokens, *_ in frames for n in tokens.shape[:2]))
