@@ -46,8 +46,8 @@ def drive(folder: Path, frames: int, columns: int = 1226, rows: int = 370) -> Pa
 
 
 def relabelled(count: int) -> Dataset:
-    """Six training frames with so many classes: the true ones joined, or cut into upright bands."""
-    real = eg.datasets.load("unizg:train")[5::60]
+    """Three training frames with so many classes: the true ones joined, or cut into bands."""
+    real = eg.datasets.load("unizg:train")[5::120]
     size, things = len(real.classes), real.classes.things
     bands = -(-count // size)
     members = (Class(f"class {c}", (c, 255 - c, 99), bool(things[c % size])) for c in range(count))

@@ -109,7 +109,7 @@ def _cases() -> dict[str, Callable[[], Call]]:
     for n in 1_000, 100_000:
         cases[f"parse: KITTI, {n:,} segments"] = lambda n=n: parsing(frame(), segments=n)
     for n in 3, 15, 150:
-        cases[f"fit: 6 frames, {n} classes"] = partial(fitting, n)
+        cases[f"fit: 3 frames, {n} classes"] = partial(fitting, n)
         cases[f"load: {n} classes"] = lambda n=n: partial(eg.Model.load, trained(n))
         cases[f"parse: {n} classes"] = lambda n=n: parsing(frame(), str(trained(n)))
     cases["parse: a segmenter of 150 labels"] = partial(own_segmenter, 150)

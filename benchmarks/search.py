@@ -94,6 +94,8 @@ def measure() -> tuple[pd.DataFrame, list[Target]]:
     table = pd.concat([long, peer]).groupby("case", sort=False).agg(["median", "max"])
     return table, [
         Target("The search (Y), median", long["time"].median(), 0.5),
+        Target("Its energy over a run 20 times as long (%), mean", long["excess (%)"].mean(), 1),
+        Target("Frames where that is over 1%", (long["excess (%)"] > 1).sum(), 0),
         Target("Its energy over a run 20 times as long (%), worst", long["excess (%)"].max(), 1),
         Target("Its energy over PyMaxflow's (%), worst", peer["excess (%)"].max(), 1),
         Target("Its time over PyMaxflow's, worst", peer["time"].max(), 2),

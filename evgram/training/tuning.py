@@ -10,9 +10,9 @@ from evgram.baselines import CRF
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.metrics import iou, mean
-from evgram.grammar import Problem, Weights
-from evgram.grammar.classifier import CLASSIFIER, PROPOSAL_ANNEALING
-from evgram.grammar.search import propose
+from evgram.grammar import Annealing, Problem, Weights
+from evgram.grammar.classifier import CLASSIFIER
+from evgram.grammar.search import settle
 from evgram.model import Model
 from evgram.parallel import Each
 from evgram.scene import Segments
@@ -20,7 +20,8 @@ from evgram.scene.segments import sum_by
 from evgram.sources.fusion import fuse
 from evgram.training.sources import truth
 
-FRAMES = 60
+FRAMES = 120
+BRIEF = Annealing(sweeps=4)  # then graph cuts: annealing alone hides the harm of strong smoothing
 WEIGHTS = [  # from strong evidence, which needs little smoothing, to weak
     Weights(edge=0.5, boundary_cost=0.1, contact=0.3),
     *(Weights(edge=0.3, boundary_cost=cost) for cost in (0.3, 0.6, 1.2)),
@@ -64,6 +65,6 @@ def _try(entry: Entry, model: Model, grids: Mapping[str, Sequence[Any]]) -> dict
         else:
             grammar = model.grammar.stochastic() if method == "stochastic" else model.grammar
             problems = (Problem(replace(grammar, weights=w), segments, fused) for w in grid)
-            found = [propose(problem, PROPOSAL_ANNEALING).state.label for problem in problems]
+            found = [settle(problem, BRIEF).state.label for problem in problems]
         matrices[method] = np.array([sum_by(x, counts, len(model.classes)).T for x in found])
     return matrices
