@@ -35,7 +35,8 @@ FARTHEST = 150.0  # metres: stereo cannot tell larger depths apart
 
 def to_lab(image: NDArray[np.uint8]) -> Floats:
     """RGB to CIELAB."""
-    return np.asarray(cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2Lab), np.float32)
+    rgb = np.divide(image, 255, dtype=np.float32, order="C")
+    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab, rgb), np.float32)
 
 
 @cached("segments")
@@ -126,7 +127,7 @@ class Segments:
 
     @cached_property
     def _contacts(self) -> tuple[Ints, Ints]:
-        ids = self.ids.astype(np.int64)
+        ids = np.asarray(self.ids, np.int64)
         keys = []
         for side, (a, b) in enumerate([(ids[:-1], ids[1:]), (ids[:, :-1], ids[:, 1:])]):
             a, b = a[a != b], b[a != b]

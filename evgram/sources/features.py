@@ -64,7 +64,7 @@ def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
 
     They are square-rooted, so that a dot product is the Hellinger kernel: (segments, 2 × size).
     """
-    cells = resample(segments.ids, words.shape[:2])[..., None].astype(np.intp) * size + words
+    cells = resample(segments.ids, words.shape[:2])[..., None] * np.intp(size) + words
     bag, spare = np.zeros((2, len(segments), size), np.float32)
     np.add.at(bag.reshape(-1), cells.ravel(), np.float32(1))
     features, around = np.empty((len(segments), 2 * size), np.float32), segments.neighbourhood
