@@ -1,7 +1,7 @@
 """Time and memory of every feature through every interface: `python benchmarks`.
 
 Times are in units of Y, `skimage.segmentation.slic(image, 9000)` on a KITTI frame. Memory is in
-units of M, the peak of a process that only does that. Needs EVGRAM_DATA, and the extras `dev` and
+units of M, the peak of a process that only does that. Needs EVGRAM_DATA, and the extras `test` and
 `peers`. Run nothing else meanwhile.
 """
 

@@ -2,6 +2,7 @@
 
 import compileall
 import json
+import statistics
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,9 +63,13 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
         found.rows |= {f"  a frame's {name}": {"time (Y)": x} for name, x in stages.items()}
 
         fifty = inputs.drive(folder / "fifty", 50)
-        for jobs in 1, 2:
-            args = "parse", fifty, "--jobs", jobs
-            found.add(f"parse: 50 frames, {jobs} at once", *args, repeat=3, **ONE_THREAD)
+        pairs = []
+        for _ in range(3):  # in turns, as machines drift
+            one, two = (
+                found.add(f"parse: 50 frames, {n} jobs", "parse", fifty, "--jobs", n, **ONE_THREAD)
+                for n in (1, 2)
+            )
+            pairs.append(one.seconds / two.seconds)
         sizes = (50, 500, 5000) if full else (50, 500)
         for count in sizes:
             drive = inputs.drive(folder / str(count), count, 408, 123)
@@ -81,7 +86,6 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
 
     table = pd.DataFrame(found.rows).T
     time, drives = table["time (Y)"], [f"parse: {count} small frames" for count in sizes]
-    speedup = found.ratio("parse: 50 frames, 1 at once", "parse: 50 frames, 2 at once")
     return table.drop(columns="seconds"), [
         Target("A frame of unizg:test, from run.json (Y)", stages["total"], 2.5),
         Target("evgram parse photo.jpg (Y)", time["parse: photo"], 8),
@@ -94,5 +98,7 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
             found.ratio(drives[-1], drives[0], "memory (M)"),
             1.1,
         ),
-        Target("Two workers against one", speedup, 1.7, at_least=True),
+        Target(
+            "Two workers against one, median of 3", statistics.median(pairs), 1.7, at_least=True
+        ),
     ]

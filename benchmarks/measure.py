@@ -70,7 +70,7 @@ def run(command: Sequence[object], environment: Mapping[str, object] | None = No
                         time.perf_counter(),
                     )
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.01)
+            time.sleep(0.01 if time.perf_counter() < start + 5 else 0.1)  # looking costs time
         seconds = time.perf_counter() - start
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)
