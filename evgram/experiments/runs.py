@@ -105,7 +105,7 @@ def _files(parse: Parse) -> dict[str, bytes]:
     labels.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     objects = parse.paint(parse.segment_objects.astype(np.uint16) + 1)
     picture = cv2.cvtColor(np.asarray(sheet(parse)), cv2.COLOR_RGB2BGR)
-    return {  # OpenCV writes no palette, but is three times as quick
+    return {  # OpenCV writes no palette, but is quicker
         "labels": buffer.getvalue(),
         "objects": cv2.imencode(".png", objects)[1].tobytes(),
         "pictures": cv2.imencode(".png", picture)[1].tobytes(),

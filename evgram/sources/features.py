@@ -79,7 +79,7 @@ def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
 
 @njit(cache=True)
 def _average(start: Ints, members: Ints, bags: Floats, out: Floats) -> None:
-    """`neighbourhood @ bags`, three times as fast as SciPy's product."""
+    """`neighbourhood @ bags`, into an array that is used again."""
     for i in range(len(bags)):
         share = np.float32(1 / (start[i + 1] - start[i]))
         for w in range(bags.shape[1]):
