@@ -69,11 +69,12 @@ def written(out):
 
 
 def start(*args):
-    """The command as a process, once it has written three frames."""
+    """The command as a process, suspended once it has written three frames."""
     process = psutil.Popen([sys.executable, "-m", "evgram", "parse", "drive", *args])
     while len(written("evgram-out")) < 3:
         assert process.poll() is None
         time.sleep(0.005)
+    process.suspend()
     return process
 
 
@@ -125,7 +126,6 @@ def test_a_killed_run_resumes_in_its_folder(capsys):
 
 def test_a_run_that_is_going_on_keeps_its_folder_to_itself(capsys):
     process = start("--jobs", "1")
-    process.suspend()
     try:
         assert main(["parse", "drive", "--out", "evgram-out", "--overwrite"]) == 1
         assert "Another run is writing" in capsys.readouterr().err
@@ -143,7 +143,9 @@ def test_a_worker_that_is_killed_mid_run_loses_nothing(jobs, request):
     else:
         victim = psutil.Process(min(request.getfixturevalue("cluster").run(os.getpid).values()))
     victim.kill()
-    assert len(written("evgram-out")) < FRAMES
+    unfinished = len(written("evgram-out")) < FRAMES
+    process.resume()
+    assert unfinished
     assert process.wait(120) == 0
     assert main(["parse", "drive", "--out", "calm", "--jobs", "1"]) == 0
     assert results("evgram-out") == results("calm")
