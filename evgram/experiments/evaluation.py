@@ -33,9 +33,10 @@ class Variant:
     segments: int | None = None
 
     def key(self) -> str:
+        if self.fault:
+            return unique_key()
         settings = self.method, self.annealing, self.f, self.segments
-        model = model_key(self.model), folders_key(self.model)
-        return unique_key() if self.fault else digest(model, settings)
+        return digest(model_key(self.model), folders_key(self.model), settings)
 
 
 def evaluate(

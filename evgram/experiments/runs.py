@@ -42,14 +42,17 @@ class Run:
         segments: int | None = None,
     ) -> None:
         self.model, self.dataset, annealing = model, dataset, annealing or Annealing()
-        self._options: dict[str, Any] = {"method": method, "segments": segments}
+        self._options: dict[str, Any] = {
+            "method": method,
+            "segments": segments,
+            "annealing": annealing,
+        }
         self.settings = self._options | {
             "input": dataset.name,
             "model": {"trained_on": model.trained_on, "fingerprint": model_key(model)},
             "sources": model.source_names,
             "annealing": asdict(annealing),
         }
-        self._options["annealing"] = annealing
 
     def write(
         self, out: str | Path | None = None, jobs: Jobs = -1, overwrite: bool = False

@@ -157,9 +157,9 @@ class Chain:
             self.sweep(*step)
             yield step
 
-    def report(self, move: str, temperature: float) -> Sweep:
+    def report(self, move: str, temperature: float, energy: float) -> Sweep:
         objects = self.graph.components(self.state.owner)
-        return Sweep(move, temperature, self.energy(), self.state.label.copy(), objects)
+        return Sweep(move, temperature, energy, self.state.label.copy(), objects)
 
     def anneal(self, annealing: Annealing, watch: Watch | None = None) -> tuple[Ints, list[float]]:
         """Run a schedule. Return the best objects that were met, and the energies."""
@@ -167,7 +167,7 @@ class Chain:
         for step in self.run(annealing):
             energies.append(self.energy())
             if watch:
-                watch(self.report(*step))
+                watch(self.report(*step, energies[-1]))
             if energies[-1] < lowest:
                 lowest, owner = energies[-1], self.state.owner.copy()
         return self.graph.components(owner), energies

@@ -70,8 +70,8 @@ class Graph(NamedTuple):
 
     def priced(self, unary: Floats, inside: Floats, across: Floats) -> Graph:
         """The graph with these costs."""
-        tables = (np.ascontiguousarray(table, float) for table in (unary, inside, across))
-        return self._replace(**dict(zip(("unary", "inside", "across"), tables, strict=True)))
+        unary, inside, across = (np.ascontiguousarray(x, float) for x in (unary, inside, across))
+        return self._replace(unary=unary, inside=inside, across=across)
 
     def unpriced(self) -> Graph:
         """The graph with no classes, which is quicker to coarsen."""

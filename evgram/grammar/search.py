@@ -25,7 +25,7 @@ def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) 
     chain = Chain(problem.graph, stuff, problem.rules, label, annealing.seed, object_rules=False)
     for step in chain.run(annealing):
         if watch:
-            watch(chain.report(*step))
+            watch(chain.report(*step, chain.energy()))
     return chain
 
 
@@ -39,7 +39,7 @@ def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -
     costs = graph.unary, edges, tables, graph.kind[once], np.ones(len(edges))
     chain.state.label[:] = chain.state.owner[:] = expand(chain.state.label, *costs)
     if watch:
-        watch(chain.report("expand", 0.0))
+        watch(chain.report("expand", 0.0, chain.energy()))
     return chain
 
 

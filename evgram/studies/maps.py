@@ -54,9 +54,12 @@ def study_maps(
     `elsewhere` lends the maps of another town. Faults are tried on every `fault_step`th frame.
     """
     each = runner(jobs, progress)
+    lends_its_own = elsewhere is training
     training, known = readable(training, jobs, progress)
     test, new = readable(test, jobs, progress)
-    elsewhere, lent = readable(elsewhere, jobs, progress, labelled=False)
+    elsewhere, lent = (
+        (training, known) if lends_its_own else readable(elsewhere, jobs, progress, labelled=False)
+    )
 
     def fit() -> tuple[Model, Integrations | None, dict[str, MaxEntropy]]:
         trained = train(training, "default", jobs, progress, baselines=False)
