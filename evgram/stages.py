@@ -86,10 +86,16 @@ def cached(stage: str, *uses: Any) -> Callable[[Callable[P, T]], Callable[P, T]]
     return decorate
 
 
-def recall(stage: str, compute: Callable[[], T], *key: Any, shelf: str = "stages") -> T:
+def recall(
+    stage: str,
+    compute: Callable[[], T],
+    *key: Any,
+    shelf: str = "stages",
+    whole: Callable[[T], bool] = lambda _: True,
+) -> T:
     """The result that is on disk for this key and this `CODE`, or else a new one, which is kept.
 
-    A cache that is damaged, full or read-only costs time, and nothing else.
+    One that is not `whole` is not kept. A cache that is damaged, full or read-only only costs time.
     """
     if not (room := cache_limit() * SHELVES[shelf]):
         return compute()
@@ -102,8 +108,9 @@ def recall(stage: str, compute: Callable[[], T], *key: Any, shelf: str = "stages
                 os.utime(path)
             return result
     result = compute()
-    with suppress(OSError):
-        _keep(path, pickle.dumps(result, pickle.HIGHEST_PROTOCOL), room)
+    if whole(result):
+        with suppress(OSError):
+            _keep(path, pickle.dumps(result, pickle.HIGHEST_PROTOCOL), room)
     return result
 
 

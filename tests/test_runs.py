@@ -17,9 +17,10 @@ from scenes import dataset_of, small
 
 import evgram as eg
 from evgram.cli import main
-from evgram.experiments import Run, evaluate
+from evgram.experiments import Run, Variant, evaluate
 from evgram.parallel import DIED, Failure, attempts, each
 from evgram.sources import Segmenter
+from evgram.studies.folds import Fold, Folds
 
 FRAMES = 12
 
@@ -213,6 +214,22 @@ def test_scoring_and_training_go_on_past_a_bad_frame_and_resume(model, monkeypat
     monkeypatch.setattr("evgram.scene.Segments.of", None)  # no frame can be worked on again
     assert evaluate(model, sound, jobs=1).table().equals(scores.table())
     assert eg.Model.fit(sound, jobs=1).fingerprint() == trained.fingerprint()
+
+
+def test_an_experiment_tries_a_failed_frame_again(model, monkeypatch):
+    monkeypatch.delenv("EVGRAM_CACHE_LIMIT")
+    sound = dataset_of(small(0, 3), small(0, 5))
+    shaky = replace(
+        sound, entries=(sound.entries[0], replace(sound.entries[1], read=lambda: 1 / 0))
+    )
+
+    def score(test):
+        folds = Folds([Fold(None, model, test)], "one key", 1, False)
+        return folds.score(lambda _: {"local": Variant(model, "local")})
+
+    with pytest.warns(UserWarning, match="left out"):
+        assert score(shaky).frames == sound.names[:1]
+    assert score(sound).frames == sound.names
 
 
 def test_a_fault_that_is_no_frames_own_stops_the_run_early():

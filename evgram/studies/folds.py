@@ -24,9 +24,13 @@ T = TypeVar("T")
 MIN_FRAMES = 5  # so that any two folds have enough to train on
 
 
+def _lacks_no_frame(result: object) -> bool:
+    return not (isinstance(result, Evaluation) and result.failed)
+
+
 def remember(compute: Callable[[], T], *key: Any) -> T:
     """A whole step of an experiment. It outlasts the many entries that its frames leave."""
-    return recall("experiments", compute, *key, shelf="experiments")
+    return recall("experiments", compute, *key, shelf="experiments", whole=_lacks_no_frame)
 
 
 @dataclass(frozen=True, eq=False)
