@@ -7,6 +7,7 @@ dependencies:
   - cloudpickle>=3.0
   - filelock>=3.16
   - folium>=0.17
+  - hypothesis>=6.100
   - ipyevents>=2.0.2
   - ipywidgets>=8.1
   - joblib>=1.5

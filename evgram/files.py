@@ -1,13 +1,17 @@
 """Reading files with errors that name them, and writing files whole or not at all."""
 
+import os
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+MAX_ARRAYS = 2_000_000_000  # bytes in a model or another file of arrays, unpacked
+
 
 @contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
+def reading(path: Path | str, what: str) -> Iterator[None]:
     """Turn a failure to read `path` into an error that names it, what it should be, and why not."""
     try:
         yield
@@ -15,26 +19,53 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise FileNotFoundError(f"{path}: no such file; expected {what}.") from None
     except Exception as error:  # decoders raise many kinds
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        if isinstance(error, UnicodeDecodeError):
+            cause = "its encoding is not UTF-8. Save it as UTF-8; in Excel, as CSV UTF-8."
         raise ValueError(f"{path}: cannot be read as {what}: {cause}") from error
 
 
+def check_bytes(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"it holds {size:,} bytes, past the limit of {limit:,}.")
+
+
+def check_arrays(path: Path) -> None:
+    """Refuse a `.npy` or `.npz` file that would fill the memory."""
+    check_bytes(path.stat().st_size, MAX_ARRAYS)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            check_bytes(sum(member.file_size for member in archive.infolist()), MAX_ARRAYS)
+
+
 @contextmanager
-def scratch_folder(path: Path) -> Iterator[Path]:
-    """A temporary folder from which files can be renamed to `path`, whose parents may not exist."""
-    ancestor = next(folder for folder in path.resolve().parents if folder.exists())
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in the system's error, such as that of a full disk."""
     try:
-        scratch = tempfile.TemporaryDirectory(prefix=".evgram-", dir=ancestor)
+        yield
     except OSError as error:
-        raise OSError(f"{path}: cannot be written: {error.strerror}: {ancestor}") from error
-    with scratch:
-        yield Path(scratch.name).absolute()
+        if error.errno is None:
+            raise
+        raise OSError(f"{path}: cannot be written: {error.strerror}.") from error
+
+
+def _scratch_folder(path: Path) -> tempfile.TemporaryDirectory[str]:
+    """A folder from which files can be renamed to `path`, whose parents may not exist."""
+    ancestor = next(folder for folder in path.resolve().parents if folder.exists())
+    return tempfile.TemporaryDirectory(prefix=".evgram-", dir=ancestor)
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, and not after a long job, if `staged` would."""
+    with writing(path):
+        _scratch_folder(path).cleanup()
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A scratch name for a file, which becomes `path` only if the block succeeds."""
-    path = path.resolve()
-    with scratch_folder(path) as scratch:
-        yield scratch / path.name
+    with writing(path), _scratch_folder(path := path.resolve()) as folder:
+        yield (scratch := Path(folder) / path.name)
+        with scratch.open("ab") as file:
+            os.fsync(file.fileno())
         path.parent.mkdir(parents=True, exist_ok=True)
-        (scratch / path.name).replace(path)
+        scratch.replace(path)

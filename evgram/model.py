@@ -108,8 +108,12 @@ class Model:
         """Add a written rule, as `Grammar.with_rule` takes it."""
         return self.with_grammar(self.grammar.with_rule(*args, **kwargs))
 
+    def with_rules(self, path: str | Path) -> Model:
+        """Add the rules of a text file. One that declares classes replaces the whole grammar."""
+        return self.with_grammar(Grammar.load(path, onto=self.grammar))
+
     def with_grammar(self, grammar: Grammar) -> Model:
-        if grammar.classes != self.classes:
+        if grammar.classes.names != self.classes.names:
             raise ValueError(f"The grammar must have the model's classes, {self.classes.names}.")
         return replace(self, grammar=grammar)
 
@@ -184,6 +188,8 @@ class Model:
         if not isinstance(scene, Scene):
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
         model = self.without(*([without] if isinstance(without, str) else without))
+        check_limit(f)
+        model._for(method)  # refuses a wrong one before the work
         seconds: dict[str, float] = {}
         cut = Segments.of(scene, seconds, segments)
         return model.parse_segments(cut, method, annealing, f, seconds)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Frame, Mass
-from evgram.files import reading, staged
+from evgram.files import check_arrays, reading, staged
 
 T = TypeVar("T")
 
@@ -79,6 +79,7 @@ def load(path: Path, expected: type[T], kinds: Mapping[str, type]) -> T:
     with reading(path, "an evgram model"), path.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise ValueError("it is truncated, or some other kind of file.")
+        check_arrays(path)
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
         header = json.loads(bytes(archive[_TEXT]))
         if header["format"] > FORMAT:

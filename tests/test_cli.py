@@ -23,7 +23,7 @@ def contents():
 
 
 def test_parse_with_no_data_writes_the_synthetic_street(monkeypatch, capsys, model, street):
-    monkeypatch.delenv("EVGRAM_DATA", raising=False)
+    monkeypatch.setenv("EVGRAM_DATA", "no data")
     assert main(["parse", "--jobs", "2"]) == 0
     assert "(synthetic): 3 frames, with the model street" in capsys.readouterr().out
     run, parse = json.loads(Path("evgram-out/run.json").read_text()), model.parse(street)
@@ -66,11 +66,26 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
         ("parse photos --model empty", "empty: cannot be read as an evgram model"),
         ("parse photos --model kitty", "kitty: no such model"),
         ("parse photos --without radar", "no source 'radar'"),
-        ("parse photos --map notes.txt", "trained with maps"),
-        (
-            "parse photos --map notes.txt --model unizg",
-            "notes.txt: cannot be read as OpenStreetMap",
-        ),
+        ("parse photos --map notes.txt", "--map needs a camera"),
+        ("parse photos --map notes.txt --camera fov=60", "--map needs a pose"),
+        ("parse street --map notes.txt", "notes.txt: cannot be read as OpenStreetMap"),
+        ("parse street --track notes.txt", "has its own files"),
+        ("parse photos --right photos", "--right needs a camera"),
+        ("parse photos --right photos --camera fov=60", "needs a line `baseline"),
+        ("parse photos --lidar notes.txt --camera fov=60", "`lidar = …`"),
+        ("parse photos --camera notes.txt", "notes.txt: cannot be read as a camera file"),
+        ("parse photos --gps 49 8.4 north", "'north' is not a decimal number"),
+        ("parse photos --gps 91 8.4 0", "latitude"),
+        ("parse photos --fps 10", "--fps is for matching"),
+        ("parse photos --grammar notes.txt", "notes.txt: cannot be read as a grammar"),
+        ("parse clip.mp4", "clip.mp4: cannot be read as a video"),
+        ("grammar street --out notes.txt", "notes.txt exists"),
+        ("fetch cityscapes", "Choose unizg"),
+        ("fetch raw:../x", "Cannot fetch"),
+        ("fetch map", "Name the drive"),
+        ("fetch map photos", "has no track"),
+        ("train photos --labels truth/labels --out a", "needs a class list"),
+        ("train photos --classes notes.txt --out a", "no folder labels/"),
         ("parse photos --out notes.txt", "notes.txt"),
         ("parse photos --out truth --overwrite", "evgram did not write it"),
         ("parse --method magic", "'magic'"),
@@ -86,11 +101,12 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
         ("evaluate photos", "no labels"),
     ],
 )
-def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, monkeypatch):
-    monkeypatch.delenv("EVGRAM_DATA", raising=False)
+def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capfd, monkeypatch):
+    monkeypatch.setenv("EVGRAM_DATA", "no data")
     for name in "empty", "broken", "truth/labels":
         Path(name).mkdir(parents=True)
-    Path("notes.txt").write_text("text")
+    for name in "notes.txt", "clip.mp4":
+        Path(name).write_text("text")
     Path("truth/labels/straße 1.png").write_text("a user's own")
     Image.new("RGB", (64, 64)).save("broken/z.png")
     for name in "yz":
@@ -100,7 +116,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, mo
         status = main(command.split())
     except SystemExit as stop:
         status = stop.code
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = capfd.readouterr().err.splitlines()
     assert status
     assert message in line
     assert contents() == before

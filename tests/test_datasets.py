@@ -2,13 +2,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import evgram as eg
 from evgram.datasets import raw
 from evgram.datasets.street import CAMERA, Street
 from evgram.scene import VOID
-from evgram.scene.images import read_indices, read_photograph
+from evgram.scene.calibration import read_calibration
 
 
 def test_the_street_has_every_sensor_and_class(street):
@@ -52,46 +51,6 @@ def test_the_streets_map_and_track_are_in_metres_on_the_globe(tmp_path):
     assert (corners[0] == corners[-1]).all()
 
 
-def test_photographs_of_any_mode_read_as_upright_rgb(tmp_path):
-    grey = np.arange(240, dtype=np.uint8).reshape(12, 20)
-    exif = Image.Exif()
-    exif[0x0112] = 6  # the viewer must turn it clockwise
-    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
-    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
-    Image.fromarray(grey).convert("RGBA").save(tmp_path / "alpha.PNG", "PNG")
-    for path in tmp_path.iterdir():
-        assert (read_photograph(path) == grey[..., None]).all(), path
-
-
-def test_a_palette_image_gives_its_indices(tmp_path):
-    image = Image.fromarray(np.array([[0, 1, 2]], np.uint8))
-    image.putpalette([0, 0, 0, 128, 64, 128, 70, 70, 70])
-    image.save(tmp_path / "labels.png")
-    assert read_indices(tmp_path / "labels.png").tolist() == [[0, 1, 2]]
-
-
-def test_text_files_read_as_windows_saves_them(tmp_path):
-    path = tmp_path / "file.txt"
-    path.write_bytes(b"\xef\xbb\xbfr: 1 2 3 4\r\n\r\ncalib_time: 09-Jan-2012 13:57:47\r\n")
-    assert raw.read_matrices(path, R=(2, 2))[0].tolist() == [[1, 2], [3, 4]]
-
-
-@pytest.mark.parametrize(
-    ("read", "content", "cause"),
-    [
-        (lambda p: raw.read_matrices(p, R=(3, 3)), b"T: 1 2 3", "lacks 'R'"),
-        (lambda p: raw.read_matrices(p, R=(3, 3)), b"R: 1 2 3", "R must hold 9"),
-        (lambda p: raw.read_matrices(p, R=(2,)), b"R: 1,5 2", "1,5"),
-        (raw.read_scan, b"x" * 20, "16-byte points"),
-        (read_photograph, b"no picture", "cannot be read as an image"),
-    ],
-)
-def test_a_bad_file_is_named_with_the_cause(tmp_path, read, content, cause):
-    (tmp_path / "bad").write_bytes(content)
-    with pytest.raises(ValueError, match=f"bad: .*{cause}"):
-        read(tmp_path / "bad")
-
-
 @pytest.mark.real_data
 def test_unizg():
     train, test = eg.datasets.load("unizg:train"), eg.datasets.load("unizg:test")
@@ -123,19 +82,40 @@ def test_kitti2015():
 
 @pytest.mark.real_data
 def test_kitti_calibration(data):
-    for day in (data / "kitti/raw").iterdir():
-        columns, rows = raw.read_matrices(day / "calib_cam_to_cam.txt", S_rect_02=(2,))[0].astype(
-            int
-        )
-        read, known = raw.read_camera(day), raw.camera_of(day, (rows, columns))
+    sizes = {"09_26": (375, 1242), "09_28": (370, 1224), "09_29": (374, 1238)}
+    for day, shape in (sizes | {"09_30": (370, 1226), "10_03": (376, 1241)}).items():
+        read = read_calibration(data / f"kitti/raw/2011_{day}").camera_for(shape)
+        known = raw.camera_of(data, shape)
         assert (read.focal, *read.centre, read.baseline) == pytest.approx(
             (known.focal, *known.centre, known.baseline), abs=1e-4
         )
     day = data / "kitti/raw/2011_09_26"
-    rotation, shift = raw.read_matrices(day / "calib_imu_to_velo.txt", R=(3, 3), T=(3,))
-    point = raw.read_camera_from_velodyne(day) @ [*(rotation @ [20, 0, -0.93] + shift), 1]
-    assert raw.read_camera(day).project(point[None])[0] == pytest.approx([600.47, 242.22], abs=0.01)
-    assert point[2] == pytest.approx(18.905, abs=1e-3)
-    assert raw.read_mounting(day, raw.read_camera(day)).offset == pytest.approx(
-        (1.08, -0.25), abs=1e-3
-    )
+    lines = (day / "calib_imu_to_velo.txt").read_text("utf-8").splitlines()
+    rotation, shift = (np.array(line.split()[1:], float) for line in lines[1:3])
+    calibration = read_calibration(day)
+    point = calibration.from_lidar((rotation.reshape(3, 3) @ [20, 0, -0.93] + shift)[None])
+    assert calibration.camera.project(point)[0] == pytest.approx([600.47, 242.22], abs=0.01)
+    assert point[0, 2] == pytest.approx(18.905, abs=1e-3)
+    assert calibration.camera.offset == pytest.approx((1.08, -0.25), abs=1e-3)
+
+
+@pytest.mark.real_data
+def test_a_raw_frame_by_its_files_equals_that_of_its_drive(data):
+    day, name = data / "kitti/raw/2011_09_26", "raw:2011_09_26_drive_0002"
+    folder, known = day / "2011_09_26_drive_0002_sync", eg.datasets.load(name)[0]
+    sensors = {"right": folder / "image_03/data", "lidar": folder / "velodyne_points/data"}
+    scene = eg.datasets.load(folder / "image_02/data", camera=day, **sensors)[0]
+    assert scene.camera == known.camera
+    assert (scene.right == known.right).all()
+    assert (scene.lidar == known.lidar).all()
+    assert len(scene.lidar) > 100_000
+
+
+@pytest.mark.real_data
+def test_unizgs_own_class_list_reads_its_labels(data):
+    folder = data / "kitti/kitti_semseg_unizg/test"
+    own, known = eg.datasets.load(folder), eg.datasets.load("unizg:test")
+    assert [(c.name, c.thing, c.place) for c in own.classes] == [
+        (c.name, c.thing, c.place) for c in known.classes
+    ]
+    assert all((a.labels == b.labels).all() for a, b in zip(own[::9], known[::9], strict=True))

@@ -155,7 +155,9 @@ def test_a_detection_that_could_be_misread_is_refused(fields):
 def test_folders_of_scores_and_detections_on_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scenes = [replace(small(0, frame), name=f"f.{frame}") for frame in (4, 14, 24)]
-    monkeypatch.setattr("evgram.datasets.load", lambda name: dataset_of(*scenes[name == "known" :]))
+    monkeypatch.setattr(
+        "evgram.datasets.load", lambda name, **_: dataset_of(*scenes[name == "known" :])
+    )
     Path("mine").mkdir()
     Path("mine/classes.txt").write_text(
         "".join(f"{n} {x}\n" for n, x in enumerate([*STREET.names, "kite"]))

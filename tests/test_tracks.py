@@ -4,6 +4,7 @@ import pytest
 
 from evgram.maps import Grid, Track, read_track
 from evgram.maps.track import smooth
+from evgram.maps.trackfiles import read_oxts_record
 
 GRID = Grid(32632)
 
@@ -107,12 +108,52 @@ GPX = "".join(
             .replace("\n1,", "\n40816.000011574,")
             .replace("\n2.5,", "\n40816.000028935,"),
         ),
+        ("a.csv", "t,lat,lon\n2.5,49.00035,8.4\n1,49.0002,8.4\n0,49.0001,8.4"),
+        (
+            "a.txt",
+            "# time_ms lat lon\n0 49.0001 8.4\n# a pause\n1000  49.0002 8.4\n2500 49.00035 8.4",
+        ),
+        (
+            "a.csv",
+            "GPS Time;Latitude;Longitude;Café\n;deg;deg;\n23:59:59;49,0001 N;8° 24' E;é\n"
+            "0:00:00;N 49,0002°;8,4;\n0:00:01,5;49,00035;8,4;",
+        ),
+        (
+            "a.csv",
+            "utc,lat,lon\n20240305100059,49.0001,8.4\n20240305100100,49.0002,8.4\n"
+            "20240305100101.5,49.00035,8.4",
+        ),
     ],
 )
 def test_a_track_as_people_save_it(tmp_path, name, text):
     (tmp_path / "clean.csv").write_text(CLEAN)
     (tmp_path / name).write_bytes(text.encode())
     assert [*read_track(tmp_path / name)] == [*read_track(tmp_path / "clean.csv")]
+
+
+def test_a_track_in_a_windows_code_page_keeps_its_numbers_and_utf_16_is_named(tmp_path):
+    text = "t,Lat (°),Lon (°),Straße\n0,49.5°,8.4°,Müller"
+    (path := tmp_path / "a.csv").write_text(text, "cp1252")
+    assert read_track(path)[0].latitude == pytest.approx(49.5)
+    path.write_text(text, "utf-16")
+    with pytest.raises(ValueError, match="UTF-16"):
+        read_track(path)
+
+
+def test_hemispheres_units_and_a_receivers_blanks_are_heeded(tmp_path):
+    rows = "0,33.9,S,70.6,W,3.14159,10\n1,0,N,0,E,,\n2,33.9001,S,70.6,W,3.14159,10"
+    (path := tmp_path / "a.csv").write_text(f"t,lat,N/S,lon,E/W,heading [rad],accuracy_ft\n{rows}")
+    track = read_track(path)
+    assert (track[1].latitude, track[1].longitude) == pytest.approx((-33.90005, -70.6), abs=1e-6)
+    assert (track[1].yaw, track.accuracy[0]) == pytest.approx((-np.pi / 2, 3.048), abs=1e-4)
+
+
+def test_poses_between_fixes_lie_on_the_way_and_are_unsure_in_a_gap():
+    seconds = np.array([0, 1, 2, 3, 40, 41, 42.0])
+    late, early, gap = Track(seconds, 49 + 1e-4 * seconds, 8.4).at([41.5, 1.25, 20])
+    found = [pose.latitude for pose in (late, early, gap)]
+    assert found == pytest.approx([49.00415, 49.000125, 49.002], abs=2e-7)
+    assert gap.covariance[0][0] > 100 * early.covariance[0][0]
 
 
 def test_a_heading_is_a_compass_bearing(tmp_path):
@@ -127,8 +168,16 @@ def test_a_heading_is_a_compass_bearing(tmp_path):
         ("lat,lon\n49,8", "column time"),
         ("t,lat,lon", "one or more fixes"),
         ("t,lat,lon\n0,49,5,8,4", "line 2 has 5 cells"),
-        ("t,lat,lon\n0,49°30'N,8", "line 2.*not a decimal"),
-        ("t,lat,lon\n1,49,8\n0,49,8", "in order; see fix 2"),
+        ("t,lat,lon\n0,49°30'E,8", "line 2.*not a decimal"),
+        ("t,lat,lon\n0,49°61'N,8", "line 2.*not an angle"),
+        ("t,lat,lon\n0,inf,8", "line 2.*not a decimal"),
+        ("t,lat,lon\n1/2/24 10:00,49,8\n1/2/24 10:00,49.1,8\n1/2/24 10:01,49.2,8", "rounded"),
+        ("t,lat,lon\n1.71E+12,49,8\n1.71E+12,49.1,8", "rounded"),
+        ("t,lat,lon\n10:01.5,49,8\n10:02.5,49.1,8", "not a time"),
+        ("t,lat,lon\n100058,49,8\n100059,49,8\n100100,49,8\n100101,49,8", "hhmmss"),
+        ("date,lat,lon\n2024-03-05,49,8", "not a time"),
+        ("t,lat (m),lon\n0,49,8", "cannot be in m"),
+        ("t,lat,lon\n1,49,8\n0,49,8\n2,49,8", "in order; see fix 2"),
         ("t,lat,lon\nnoon?,49,8", "not a time"),
         ("t,lat,lon\n0,4900.1,8", "Give degrees"),
         ("t,lat,lon,latitude\n0,49,8,50", "several columns"),
@@ -151,6 +200,7 @@ def test_oxts_records_with_an_outage_and_a_gap(tmp_path):
     assert (len(track), track[2].latitude, track[2].yaw) == pytest.approx(
         (4, 49.00002, 1.5), abs=1e-6
     )
+    assert read_oxts_record(tmp_path / "data" / f"{1:010}.txt")[-5:] == [4, 10, -1, -1, -1]
     assert track[1].covariance[0][0] > 100 * track[0].covariance[0][0]
     (tmp_path / "data" / f"{2:010}.txt").write_text("49 8.4")
     with pytest.raises(ValueError, match=r"2\.txt.*2 numbers, not 30"):

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evgram.belief import display, exchange, moebius, products
+from evgram.belief import display, exchange, moebius, products, tables
 from evgram.belief.checks import Floats, check_surviving, rescale
 from evgram.belief.evidence import Evidence
 from evgram.belief.frame import Frame, Subset, as_frame, check_same
 from evgram.belief.mass import Mass
 from evgram.belief.products import FAINT, Focal
+from evgram.files import reading
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,6 +110,13 @@ class MassBatch(Evidence):
         return MassBatch.from_bits(frame, {})._fill(sets, exchange.numbers(table))
 
     @classmethod
+    def from_csv(cls, frame: Frame, path: str | Path) -> MassBatch:
+        """From a file of that layout, however a spreadsheet saved it."""
+        empty = MassBatch.from_bits(frame := as_frame(frame), {})
+        with reading(path := Path(path).expanduser(), tables.WHAT):
+            return empty._fill(*tables.read_columns(frame, path))
+
+    @classmethod
     def from_json(cls, text: str | bytes) -> MassBatch:
         """The inverse of `to_json`."""
         frame, sets, rows, removed = exchange.read_json(text, batch=True)
@@ -126,6 +135,11 @@ class MassBatch(Evidence):
         import pandas as pd
 
         return pd.DataFrame(self.masses, columns=exchange.write_sets(self.frame, self._sets))
+
+    def to_csv(self, path: str | Path) -> None:
+        """Write what `to_pandas` gives."""
+        header = exchange.write_sets(self.frame, self._sets)
+        tables.write(Path(path).expanduser(), header, self.masses.tolist())
 
     def to_json(self) -> str:
         """The frame, the masses and the weights of conflict, as text."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import unicodedata
 from collections import defaultdict
@@ -16,6 +14,7 @@ from evgram.belief import moebius
 from evgram.belief.checks import Floats
 from evgram.belief.frame import Frame, ProductFrame, Subset
 from evgram.belief.products import Focal
+from evgram.text import quote, split, unquote
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,8 +66,8 @@ def write_sets(frame: Frame, sets: Iterable[int]) -> list[str]:
 
     def quoted(label: object) -> str:
         text = str(label)
-        plain = text and text == text.strip() and not set(text) & set(',"\r\n')
-        return text if plain else '"' + text.replace('"', '""') + '"'
+        plain = text and text == text.strip() and not set(text) & set(',;"\r\n')
+        return text if plain else quote(text)
 
     return [
         "{" + ", ".join(map(quoted, frame.members(bits))) + "}"
@@ -103,8 +102,9 @@ def read_sets(frame: Frame, cells: Iterable[Subset]) -> list[int]:
             cell = ""
         if not isinstance(cell, str):
             return frame.bits(cell)
-        if (text := cell.strip()) in ("Ω", "∅"):
-            return frame.full if text == "Ω" else 0
+        text = cell.strip()
+        if text in ("Ω", "∅") or (folded(text) in ("ω", "omega") and folded(text) not in loose):
+            return 0 if text == "∅" else frame.full
         if braced := text.startswith("{") and text.endswith("}"):
             text = text[1:-1]
         if text in exact and not braced:
@@ -113,8 +113,8 @@ def read_sets(frame: Frame, cells: Iterable[Subset]) -> list[int]:
             raise ValueError(
                 "A set is blank. Write ∅ or {} for the empty set, and Ω for the frame."
             )
-        lines = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
-        return frame.bits([label(piece) for line in lines for piece in line])
+        pieces = [text] if text in exact and not set(text) & set(',"') else split(text, "[,;\n]")
+        return frame.bits([label(unquote(piece)) for piece in pieces if text.strip()])
 
     return [read(cell) for cell in cells]
 
@@ -124,7 +124,7 @@ def numbers(table: pd.DataFrame | pd.Series) -> Floats:
         return table.to_numpy(float, na_value=np.nan)
     except ValueError as error:
         raise ValueError(
-            f"A mass is not a number ({error}). For decimal commas, read with decimal=','."
+            f"A mass is not a number ({error}). For decimal commas, use from_csv, or decimal=','."
         ) from None
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evgram.belief import display, exchange, moebius
+from evgram.belief import display, exchange, moebius, tables
 from evgram.belief.bitsets import from_words, to_words
 from evgram.belief.checks import ROUNDED, rescale
 from evgram.belief.decisions import in_order
 from evgram.belief.evidence import Evidence
 from evgram.belief.frame import Frame, Subset, as_frame
+from evgram.files import reading
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,6 +109,13 @@ class Mass(Evidence):
         return cls._checked(frame, *exchange.read_rows(frame, table))
 
     @classmethod
+    def from_csv(cls, frame: Frame, path: str | Path) -> Mass:
+        """From a file with the columns `set` and `mass`, however a spreadsheet saved it."""
+        frame = as_frame(frame)
+        with reading(path := Path(path).expanduser(), tables.WHAT):
+            return cls._checked(frame, *tables.read_rows(frame, path))
+
+    @classmethod
     def from_json(cls, text: str | bytes) -> Mass:
         """The inverse of `to_json`."""
         frame, sets, masses, removed = exchange.read_json(text, batch=False)
@@ -124,6 +133,12 @@ class Mass(Evidence):
     def to_pandas(self, *views: str) -> pd.DataFrame:
         """The focal sets, heaviest first, with their mass and any of "bel", "pl" and "q"."""
         return exchange.to_rows(self, views)
+
+    def to_csv(self, path: str | Path) -> None:
+        """Write the focal sets and their masses, heaviest first."""
+        sets, masses = zip(*self._ranked(), strict=True)
+        rows = zip(exchange.write_sets(self.frame, sets), masses, strict=True)
+        tables.write(Path(path).expanduser(), tables.COLUMNS, rows)
 
     def to_json(self) -> str:
         """The frame, the masses and the weight of conflict, as text."""

@@ -1,6 +1,7 @@
 """The `evgram` command: its arguments, and its errors."""
 
 import argparse
+import io
 import logging
 import sys
 import warnings
@@ -11,9 +12,12 @@ from typing import Any, NoReturn
 
 from evgram.cli.commands import (
     EXPERIMENTS,
+    FILES,
     cache,
     evaluate,
     experiment,
+    fetch,
+    grammar,
     lab,
     notebooks,
     parse,
@@ -25,8 +29,14 @@ from evgram.startup import start_lightly
 
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 SOURCES = "paper", "default", "deep"
-LABELLED = "street, street:train, unizg:train, unizg:test or kitti2015"
+LABELLED = "a labelled folder, street, street:train, unizg:train, unizg:test or kitti2015"
 DEFAULT = "default: %(default)s"
+KINDS: dict[str, dict[str, Any]] = {
+    "split": {"choices": ["train", "val", "test"]},
+    "gps": {"nargs": 3},
+    "fps": {"type": float},
+    "clock_offset": {"type": float},
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +55,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("evgram"))
     commands = parser.add_subparsers(required=True, dest="command")
     sub: dict[Callable[..., Any], argparse.ArgumentParser] = {}
-    for run in lab, notebooks, prepare, reproduce, parse, train, evaluate, experiment, cache:
+    teaching, working = [lab, notebooks, prepare, reproduce], [parse, train, evaluate, experiment]
+    for run in *teaching, *working, grammar, fetch, cache:
         sub[run] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         sub[run].set_defaults(run=run)
 
@@ -63,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     add([reproduce], "--dir", "run the notebooks there, not the shipped ones", type=Path)
     add([reproduce], "--out", "default: evgram-quick or evgram-full", type=Path, metavar="DIR")
 
-    inputs = f"an image, a folder, raw:DRIVE, {LABELLED} (default: the synthetic street)"
+    inputs = f"an image, a video, a folder, raw:DRIVE, {LABELLED} (default: street)"
     add([parse], "input", inputs, nargs="?", default="street")
     add([experiment], "name", "which experiment", choices=EXPERIMENTS)
     add([train, evaluate, experiment], "input", LABELLED)
@@ -82,7 +93,16 @@ def _parser() -> argparse.ArgumentParser:
 
     both, folder = [parse, evaluate], {"type": Path, "metavar": "DIR"}
     add(both, "--model", "a shipped model or a file (default: the one that suits the input)")
-    add(both, "--map", "an .osm file, for frames that have a pose", type=Path, metavar="FILE")
+    add([*both, train], "--grammar", "a text file of rules to add", type=Path, metavar="FILE")
+    add([*both, train], "--step", "take every Nth frame", type=_count, default=1, metavar="N")
+    for run in working:
+        group = sub[run].add_argument_group("your own files, beside the images")
+        for name, (metavar, text) in FILES.items():
+            if run is not parse or name not in ("labels", "instances", "classes"):
+                kind = KINDS.get(name, {})
+                group.add_argument(
+                    f"--{name.replace('_', '-')}", metavar=metavar, help=text, **kind
+                )
     add(
         both,
         "--without",
@@ -104,8 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     add([parse, experiment], "--out", "default: a new folder, evgram-out", **folder)
     add([evaluate], "--out", "also write tables to this folder", **folder)
     add([train], "--out", "the model to write", type=Path, metavar="FILE", required=True)
-    working = [parse, train, evaluate, experiment]
-    add(working, "--overwrite", "replace earlier results", action="store_true")
+    add([*working, grammar, fetch], "--overwrite", "replace earlier results", action="store_true")
     add(both, "--segments", "about how many (default: 52 pixels each)", type=_count, metavar="N")
     for run in *working, reproduce:
         where = sub[run].add_mutually_exclusive_group()
@@ -123,6 +142,17 @@ def _parser() -> argparse.ArgumentParser:
             metavar="ADDRESS",
             help="run on the Dask cluster with this scheduler, such as tcp://10.0.0.5:8786",
         )
+
+    add([grammar], "model", "a shipped model or a file")
+    add([grammar], "--out", "default: print it", type=Path, metavar="FILE")
+    add([fetch], "what", "unizg, kitti2015, raw:DRIVE, or map")
+    add([fetch], "drive", "for map: a track's file, its folder, raw:DRIVE or unizg", nargs="?")
+    add([fetch], "--mirror", "another server, or a folder of archives", metavar="ADDRESS")
+    sensors = ["left", "right", "lidar", "gps"]
+    add([fetch], "--only", "these sensors", choices=sensors, nargs="+", default=sensors)
+    add([fetch], "--step", "every Nth frame of a drive", type=_count, default=1, metavar="N")
+    add([fetch], "--out", "for map (default: where parse looks)", type=Path, metavar="FILE")
+    sub[fetch].epilog = "Datasets go to EVGRAM_DATA, or else to your own folder for data."
 
     add([cache], "action", DEFAULT, choices=["list", "clear"], nargs="?", default="list")
     add([cache], "stages", "only these, as the list names them", nargs="*", metavar="STAGE")
@@ -144,6 +174,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, ModuleNotFoundError) as error:
         _say(error)
         return 1
+    except MemoryError:
+        _say("the memory ran out. Try --jobs 1, or smaller images.")
+        return 1
     except KeyboardInterrupt:
         _say("interrupted.")
         return 130
@@ -152,6 +185,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def program() -> NoReturn:
     """`main`, as a process of its own."""
     start_lightly()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main())
 
 

@@ -8,24 +8,39 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import warnings
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import evgram as eg
-from evgram.files import scratch_folder, staged
+from evgram.files import check_writable
 
 if TYPE_CHECKING:
     from evgram.datasets import Dataset
     from evgram.experiments import Report
-    from evgram.scene import Scene
 
 EXPERIMENTS = {
     "cross-validation": "cross_validate",
     "ablations": "ablate",
     "claims": "check_claims",
+}
+FILES: dict[str, tuple[Any, str]] = {  # the options of `datasets.load`
+    "camera": ("FILE", 'a camera file, or text such as "fov=70, height=1.4"'),
+    "right": ("PATH", "the rectified right image: a file, a folder or a video"),
+    "disparity": ("PATH", "a disparity map, or a folder of them"),
+    "lidar": ("PATH", "a scan, or a folder of them"),
+    "map": ("FILE", "an .osm file; `evgram fetch map` gets one"),
+    "gps": (("LAT", "LON", "HEADING"), "one image's fix, in degrees; the heading is from north"),
+    "track": ("FILE", "a GPX or CSV track, which is matched to the frames by time"),
+    "clock_offset": ("SECONDS", "to add to the frames' times, to get the track's"),
+    "times": ("FILE", "the frames' times, if their names and EXIF tags have none"),
+    "fps": ("N", "or else the frames a second"),
+    "start": ("TIME", "of the first frame, with --fps or a video (default: the first fix)"),
+    "labels": ("DIR", "the true labels: indices, palette images or colours"),
+    "instances": ("DIR", "the true things' numbers"),
+    "classes": ("FILE", "the class list"),
+    "split": (None, "of a folder that has them (default: train to train, else val or test)"),
 }
 
 
@@ -50,14 +65,15 @@ def evaluate(args: argparse.Namespace) -> None:
     """Score a model on labelled scenes."""
     from evgram.experiments import Report, evaluate
 
-    with _tables(args.out, args.overwrite) as write:
-        dataset, model = _open(args)
-        methods = list(dict.fromkeys(args.method or ["local", "evidential"]))
-        print(scores := evaluate(model, dataset, methods, args.jobs, segments=args.segments))
-        if model.trained_on == eg.datasets.load(args.input).name:
-            print("The model was trained on these frames, so it will do worse on new ones.")
-        if args.out:
-            write(Report(dataset.name, scores.tables(), []))
+    if args.out:
+        _check_tables(args.out, args.overwrite)
+    dataset, model = _open(args)
+    methods = list(dict.fromkeys(args.method or ["local", "evidential"]))
+    print(scores := evaluate(model, dataset, methods, args.jobs, segments=args.segments))
+    if model.trained_on == dataset.name:
+        print("The model was trained on these frames, so it will do worse on new ones.")
+    if args.out:
+        _write_tables(Report(dataset.name, scores.tables(), []), args.out, args.overwrite)
     if scores.failed:
         raise ValueError(
             f"{len(scores.failed)} of {len(dataset)} frames failed, and have no score."
@@ -69,27 +85,65 @@ def experiment(args: argparse.Namespace) -> None:
     from evgram import studies
     from evgram.experiments.folder import default_folders
 
-    dataset, step = eg.datasets.load(args.input), {"step": args.step} if args.step else {}
+    dataset, step = _load(args), {"step": args.step} if args.step else {}
     out = args.out or next(path for path in default_folders() if not path.exists())
-    with _tables(out, args.overwrite) as write:
-        _announce_compiling()
-        run = getattr(studies, EXPERIMENTS[args.name])
-        print(report := run(dataset, args.sources, jobs=args.jobs, **step))
-        write(report)
+    _check_tables(out, args.overwrite)
+    _announce_compiling()
+    run = getattr(studies, EXPERIMENTS[args.name])
+    print(report := run(dataset, args.sources, jobs=args.jobs, **step))
+    _write_tables(report, out, args.overwrite)
 
 
 def train(args: argparse.Namespace) -> None:
     """Train a model on labelled scenes."""
-    dataset = eg.datasets.load(args.input)
-    if args.out.is_dir():
-        raise IsADirectoryError(f"{args.out} is a folder; --out names the model's file.")
-    if args.out.exists() and not args.overwrite:
-        raise FileExistsError(f"{args.out} exists. Choose another --out, or add --overwrite.")
-    with staged(args.out) as scratch:  # fails now, and not after training, if it cannot be written
-        print(f"Training on {len(dataset)} frames of {dataset.name}.", flush=True)
+    from evgram.grammar import Grammar
+
+    _check_file(args.out, args.overwrite)
+    dataset = _load(args, step=args.step)
+    if classes := dataset.classes:
+        bare = Grammar(classes)
+        if args.grammar and Grammar.load(args.grammar, bare).classes is not classes:
+            raise ValueError(f"{args.grammar} is a whole grammar, and would undo the training.")
+        names = (f"{one.name}{' (thing)' * one.thing}" for one in classes)
+        print(
+            f"Training on {len(dataset)} frames of {dataset.name}: {', '.join(names)}.", flush=True
+        )
         _announce_compiling()
-        eg.Model.fit(dataset, args.sources, args.jobs, backbone=args.backbone).save(scratch)
+    model = eg.Model.fit(dataset, args.sources, args.jobs, backbone=args.backbone)
+    if args.grammar:
+        model = model.with_rules(args.grammar)
+    _check_file(args.out, args.overwrite)  # another run may have taken it since
+    model.save(args.out)
     print(f"Wrote {args.out}. {dataset.licence}".strip())
+
+
+def grammar(args: argparse.Namespace) -> None:
+    """Write a model's grammar as text, to read, or to edit and give back by --grammar."""
+    from evgram.grammar import notation
+
+    rules = eg.Model.load(args.model).grammar
+    if args.out is None:
+        print(notation.write(rules), end="")
+        return
+    _check_file(args.out, args.overwrite)
+    rules.save(args.out)
+    print(f"Wrote {args.out}: {rules}.")
+
+
+def fetch(args: argparse.Namespace) -> None:
+    """Download a dataset, or the map along a drive."""
+    from evgram.datasets.fetch import fetch
+    from evgram.datasets.fetch.maps import OVERPASS, fetch_maps
+
+    say = partial(print, flush=True)
+    if args.what.lower() == "map":
+        if not args.drive:
+            raise ValueError("Name the drive, as in `evgram fetch map track.gpx`.")
+        fetch_maps(args.drive, args.out, args.mirror or OVERPASS, args.overwrite, say)
+    elif args.drive or args.out:
+        raise ValueError("Fetch one dataset at a time. EVGRAM_DATA says where it goes.")
+    else:
+        say(f"It is in {fetch(args.what, args.mirror, args.only, args.step, args.overwrite, say)}.")
 
 
 def reproduce(args: argparse.Namespace) -> None:
@@ -176,21 +230,24 @@ def lab(args: argparse.Namespace) -> int:
             continue
 
 
-@contextmanager
-def _tables(out: Path | None, overwrite: bool) -> Iterator[Callable[[Report], None]]:
-    """A writer of tables to `out`. If it cannot be used, this fails before the work."""
-    if out is None:
-        yield lambda _: None
-        return
+def _check_file(out: Path, overwrite: bool) -> None:
+    if out.is_dir():
+        raise IsADirectoryError(f"{out} is a folder; --out names a file.")
+    if out.exists() and not overwrite:
+        raise FileExistsError(f"{out} exists. Choose another --out, or add --overwrite.")
+    check_writable(out)
+
+
+def _check_tables(out: Path, overwrite: bool) -> None:
     if out.is_file() or (any(out.glob("*.csv")) and not overwrite):
         raise FileExistsError(f"{out} is in use. Choose another --out, or add --overwrite.")
+    check_writable(out / "tables")
 
-    def write(report: Report) -> None:
-        report.save(out)
-        print(f"Wrote {', '.join(f'{name}.csv' for name in report.tables)} to {out}.")
 
-    with scratch_folder(out / "tables"):
-        yield write
+def _write_tables(report: Report, out: Path, overwrite: bool) -> None:
+    _check_tables(out, overwrite)  # another run may have taken it since
+    report.save(out)
+    print(f"Wrote {', '.join(f'{name}.csv' for name in report.tables)} to {out}.")
 
 
 def _announce_compiling() -> None:
@@ -202,15 +259,29 @@ def _announce_compiling() -> None:
         )
 
 
+def _load(args: argparse.Namespace, **settings: Any) -> Dataset:
+    options: dict[str, Any] = {name: vars(args).get(name) for name in FILES}
+    held_out = args.command in ("parse", "evaluate")
+    dataset = eg.datasets.load(args.input, held_out=held_out, **settings, **options)
+    if dataset.notes:
+        print(f"With {'; '.join(dataset.notes)}.", flush=True)
+    if (args.track or args.gps) and not any(note.startswith("map:") for note in dataset.notes):
+        warnings.warn("A position is of use only with --map. See `evgram fetch map`.", stacklevel=1)
+    return dataset
+
+
 def _open(args: argparse.Namespace) -> tuple[Dataset, eg.Model]:
-    dataset = eg.datasets.load(args.input)
+    dataset = _load(args, step=args.step, truth=args.command != "parse")
     name = args.model or dataset.model
     model = eg.Model.load(name)
     if args.backbone:
         model = model.with_backbone(args.backbone)
+    if args.grammar:
+        model = model.with_rules(args.grammar)
+        print(f"With {args.grammar}: {model.grammar}.")
+    if args.map and (model.map is None or model.map.networks is None):
+        raise ValueError("--map needs a model that was trained with maps, such as --model unizg.")
     model = model.without(*args.without)
-    if args.map:
-        dataset = _with_map(dataset, model, args.map)
     frames = f"{len(dataset)} frame{'s' * (len(dataset) > 1)}"
     print(f"{dataset.name}: {frames}, with the model {name}.", flush=True)
     _announce_compiling()
@@ -249,18 +320,3 @@ def _with_own_sources(model: eg.Model, dataset: Dataset, args: argparse.Namespac
         if args.command == "evaluate" and {labelled.names[i] for i in frames} & {*dataset.names}:
             print("Some of those frames are also scored, so the scores are hopeful.")
     return model
-
-
-def _with_map(dataset: Dataset, model: eg.Model, path: Path) -> Dataset:
-    from evgram.maps import read_osm
-
-    if model.map is None or model.map.networks is None:
-        raise ValueError("--map needs a model that was trained with maps, such as --model unizg.")
-    read_osm(path := path.resolve())  # now for its errors and warnings, then once by each worker
-
-    def mapped(scene: Scene) -> Scene:
-        if scene.pose is None:
-            raise ValueError(f"--map needs a pose, and frame {scene.name} has none.")
-        return replace(scene, map=read_osm(path, partial=True))
-
-    return replace(dataset.changed(mapped), name=f"{dataset.name} with the map {path.name}")

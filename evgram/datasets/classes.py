@@ -1,6 +1,8 @@
 """The classes of the datasets, in one palette."""
 
 from evgram.scene import Class, Classes
+from evgram.sources.labels import SYNONYMS
+from evgram.text import plain
 
 _KNOWN = {
     member.name: member
@@ -24,8 +26,17 @@ _KNOWN = {
     ]
 }
 
-# Where two class lists differ, they are compared on these coarser classes.
-COARSER = {"tree": "vegetation", "grass": "vegetation", "bicyclist": "cyclist", "bike": "cyclist"}
+_COARSER = {"tree": "vegetation", "grass": "vegetation", "bicyclist": "cyclist", "bike": "cyclist"}
+
+
+def usual(name: str) -> Class | None:
+    """The class of ours that has this name, or that it is a synonym of."""
+    return _KNOWN.get(plain(name)) or _KNOWN.get(SYNONYMS.get(plain(name), [""])[0])
+
+
+def coarser(name: str) -> str:
+    """The class on which two lists are compared, where only one of them has this name."""
+    return _COARSER.get(known.name, known.name) if (known := usual(name)) else name
 
 
 def _pick(names: str) -> Classes:

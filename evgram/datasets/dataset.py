@@ -33,6 +33,7 @@ class Dataset:
     classes: Classes | None = None  # of the true labels, if there are any
     model: str = "kitti2015"  # the shipped model that suits these scenes
     licence: str = ""  # carried by the models that are trained on it
+    notes: tuple[str, ...] = ()  # the files and settings that came with the images
 
     @classmethod
     def of(

@@ -8,10 +8,13 @@ import numpy as np
 from evgram.datasets.classes import KITTI2015
 from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.images import list_frames, list_images
+from evgram.datasets.legend import Legend
 from evgram.datasets.raw import LICENCE, camera_of
 from evgram.files import reading
-from evgram.scene import VOID, Scene
+from evgram.scene import Scene
 from evgram.scene.images import read_indices, read_photograph
+
+CREDIT = "Labels by Abu Alhaija, Mustikovela, Mescheder, Geiger and Rother."
 
 _CITYSCAPES_IDS = {
     "building": [11, 12, 15, 16],
@@ -29,6 +32,8 @@ _CITYSCAPES_IDS = {
     "grass": [22],
     "pole": [17, 18],
 }
+_NUMBERS = {i: n for n, name in enumerate(KITTI2015.names) for i in _CITYSCAPES_IDS[name]}
+_LEGEND = Legend(KITTI2015, _NUMBERS, {}, lenient=True)
 
 
 def kitti2015(root: Path) -> Dataset:
@@ -42,8 +47,7 @@ def kitti2015(root: Path) -> Dataset:
         )
         for name, path in images.items()
     )
-    credit = f"{LICENCE} Labels by Abu Alhaija, Mustikovela, Mescheder, Geiger and Rother."
-    return Dataset("kitti2015", tuple(entries), KITTI2015, "kitti2015", credit)
+    return Dataset("kitti2015", tuple(entries), KITTI2015, "kitti2015", f"{LICENCE} {CREDIT}")
 
 
 def _drives(mapping: Path) -> dict[str, str]:
@@ -54,9 +58,8 @@ def _drives(mapping: Path) -> dict[str, str]:
     with reading(mapping, "KITTI's mapping of frames to drives"):
         for number, line in enumerate(mapping.read_text("utf-8-sig").splitlines()):
             if line.strip() and number != 199:  # 199 shows the same place as 198
-                group = line.split()[1].replace(
-                    "09_26_drive_0018", "09_26_drive_0017"
-                )  # one junction
+                # Drives 17 and 18 show one junction.
+                group = line.split()[1].replace("09_26_drive_0018", "09_26_drive_0017")
             elif not group.startswith("unmapped"):
                 group = f"unmapped from {number}"
             drives[f"{number:06}"] = group
@@ -68,12 +71,7 @@ def _read(path: Path, right: Path | None) -> Scene:
     truth, things = (
         path.parents[1] / name / f"{path.stem}.png" for name in ("semantic", "instance")
     )
-    labels = instances = None
-    if truth.exists():
-        table = np.full(1 << 16, VOID, np.uint8)
-        for index, name in enumerate(KITTI2015.names):
-            table[_CITYSCAPES_IDS[name]] = index
-        labels = table[read_indices(truth)]
+    labels, instances = _LEGEND.read(truth) if truth.exists() else None, None
     if things.exists():
         codes = read_indices(things)  # 256 × class + instance, and instance 0 is none
         instances = np.where(codes % 256 > 0, codes, 0)

@@ -1,19 +1,17 @@
-"""KITTI raw: calibration, and drives with stereo, Velodyne scans and GPS."""
+"""KITTI raw: its cameras, and drives with stereo, Velodyne scans and GPS."""
 
 import time
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-import numpy as np
-
-from evgram.belief import Floats
 from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.images import list_frames, list_images
-from evgram.files import reading
 from evgram.maps import Track, read_osm, read_track
 from evgram.scene import Camera, Scene
+from evgram.scene.calibration import Calibration, read_calibration
 from evgram.scene.images import read_photograph
+from evgram.scene.scans import read_scan
 
 LICENCE = (
     "Trained on KITTI (Geiger, Lenz, Stiller and Urtasun). "
@@ -37,57 +35,8 @@ def camera_of(path: Path, shape: tuple[int, ...]) -> Camera:
     return _CAMERAS[shape[0], shape[1]]
 
 
-def read_matrices(path: Path, **shapes: tuple[int, ...]) -> list[Floats]:
-    """The named matrices of a calibration file, whose lines are `name: numbers`, row by row."""
-    with reading(path, "a KITTI calibration"):
-        lines = (line.partition(":") for line in path.read_text("utf-8-sig").splitlines())
-        fields = {name.strip().lower(): numbers.split() for name, _, numbers in lines}
-        matrices = []
-        for name, shape in shapes.items():
-            if name.lower() not in fields:
-                raise KeyError(name)
-            values = np.array(fields[name.lower()], float)
-            if values.size != np.prod(shape) or not np.isfinite(values).all():
-                raise ValueError(f"{name} must hold {np.prod(shape)} finite numbers.")
-            matrices.append(values.reshape(shape))
-        return matrices
-
-
-def read_camera(day: Path) -> Camera:
-    """The left colour camera, with its baseline to the right one."""
-    path = day / "calib_cam_to_cam.txt"
-    left, right = read_matrices(path, P_rect_02=(3, 4), P_rect_03=(3, 4))
-    focal, u, v = left[[0, 0, 1], [0, 2, 2]].tolist()
-    if focal <= 0 or left[0, 3] <= right[0, 3]:
-        raise ValueError(f"{path}: P_rect_02 and P_rect_03 are not a left and a right camera.")
-    return Camera(focal, (u, v), float(left[0, 3] - right[0, 3]) / focal)
-
-
-def read_camera_from_velodyne(day: Path) -> Floats:
-    """The (3, 4) transform from the Velodyne's frame to the left colour camera's."""
-    path = day / "calib_cam_to_cam.txt"
-    projection, rectify = read_matrices(path, P_rect_02=(3, 4), R_rect_00=(3, 3))
-    rigid = read_matrices(day / "calib_velo_to_cam.txt", R=(3, 3), T=(3, 1))
-    transform = rectify @ np.hstack(rigid)
-    transform[:, 3] += np.linalg.solve(projection[:, :3], projection[:, 3])
-    return transform
-
-
-def read_scan(path: Path) -> Floats:
-    """A Velodyne scan, (points, 3): x forward, y left, z up, in metres."""
-    with reading(path, "a Velodyne scan"):
-        if (size := path.stat().st_size) % 16:
-            raise ValueError(f"its {size} bytes are not a whole number of 16-byte points.")
-        return np.fromfile(path, "<f4").reshape(-1, 4)[:, :3]
-
-
-def read_mounting(day: Path, camera: Camera) -> Camera:
-    """The camera with its offset and pan from the GPS unit. Its tilt against the road is left 0."""
-    rigid = np.hstack(read_matrices(day / "calib_imu_to_velo.txt", R=(3, 3), T=(3, 1)))
-    from_unit = read_camera_from_velodyne(day) @ np.vstack([rigid, [0, 0, 0, 1]])
-    ahead, left, _ = np.linalg.solve(from_unit[:, :3], -from_unit[:, 3]).tolist()
-    pan = float(np.arctan2(from_unit[2, 1], from_unit[2, 0]))
-    return replace(camera, offset=(ahead, left), pan=pan)
+def drive_folder(kitti: Path, name: str) -> Path:
+    return kitti / "raw" / name[:10] / f"{name.removesuffix('_sync')}_sync"
 
 
 def locate(scene: Scene, folder: Path, frame: int, loaded: int) -> Scene:
@@ -101,8 +50,9 @@ def locate(scene: Scene, folder: Path, frame: int, loaded: int) -> Scene:
         return scene
     track = _track(folder, loaded)
     name, camera = folder.name.removesuffix("_sync"), scene.camera
-    if (folder.parent / "calib_imu_to_velo.txt").exists():
-        camera = read_mounting(folder.parent, camera)
+    if (folder.parent / "calib_cam_to_cam.txt").exists():
+        mounted = _calibration(folder.parent, loaded).camera
+        camera = replace(camera, offset=mounted.offset, pan=mounted.pan)
     maps = [path for root in folder.parents[3:4] for path in sorted(root.glob(f"osm/{name}.osm*"))]
     return replace(
         scene,
@@ -115,6 +65,11 @@ def locate(scene: Scene, folder: Path, frame: int, loaded: int) -> Scene:
 @lru_cache(maxsize=16)
 def _track(folder: Path, loaded: int) -> Track:
     return read_track(folder)
+
+
+@lru_cache(maxsize=8)
+def _calibration(day: Path, loaded: int) -> Calibration:
+    return read_calibration(day / "calib_cam_to_cam.txt")
 
 
 def drive(folder: Path) -> Dataset:
@@ -130,14 +85,13 @@ def drive(folder: Path) -> Dataset:
 
 
 def _read(folder: Path, left: Path, right: Path | None, loaded: int) -> Scene:
-    lidar = None
+    calibration, lidar = _calibration(folder.parent, loaded), None
     if (scan := folder / "velodyne_points" / "data" / f"{left.stem}.bin").exists():
-        transform = read_camera_from_velodyne(folder.parent)
-        lidar = read_scan(scan) @ transform[:, :3].T + transform[:, 3]
+        lidar = calibration.from_lidar(read_scan(scan))
     scene = Scene(
         left.stem,
         read_photograph(left),
-        read_camera(folder.parent),
+        calibration.camera,
         right=read_photograph(right) if right else None,
         lidar=lidar,
     )

@@ -4,14 +4,16 @@ import time
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from evgram.datasets.classes import UNIZG
 from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.images import list_frames
-from evgram.datasets.raw import LICENCE, camera_of, locate
-from evgram.scene import VOID, Scene
+from evgram.datasets.legend import Legend
+from evgram.datasets.raw import LICENCE, camera_of, drive_folder, locate
+from evgram.scene import Scene
 from evgram.scene.images import read_disparity, read_photograph
+
+FOLDER = "kitti_semseg_unizg"
+CREDIT = "Labels and disparity by Krešo, Čaušević, Krapac and Šegvić."
 
 _COLOURS = {
     "sky": 0x808080,
@@ -26,12 +28,15 @@ _COLOURS = {
     "pedestrian": 0x404000,
     "cyclist": 0x0080C0,
 }
+_LEGEND = Legend(
+    UNIZG, {}, {_COLOURS[name]: n for n, name in enumerate(UNIZG.names)}, False, lenient=True
+)
 _FOLDS = {"00": "00+01", "01": "00+01", "03": "03+08", "08": "03+08"} | dict.fromkeys(
     ["04", "05", "06", "09"], "04+05+06+09"
 )
 
 # The raw drive of each odometry sequence, and its frame at which the sequence starts.
-_DRIVES = {
+DRIVES = {
     "00": ("2011_10_03_drive_0027", 0),
     "01": ("2011_10_03_drive_0042", 0),
     "02": ("2011_10_03_drive_0034", 0),
@@ -52,25 +57,18 @@ def unizg(root: Path, split: str) -> Dataset:
         Entry(name, partial(read, path), _FOLDS.get(name[:2], name[:2]), stretch=name[:-2])
         for name, path in images.items()
     )
-    credit = f"{LICENCE} Labels and disparity by Krešo, Čaušević, Krapac and Šegvić."
-    return Dataset(f"unizg:{split}", tuple(entries), UNIZG, "unizg", credit)
+    return Dataset(f"unizg:{split}", tuple(entries), UNIZG, "unizg", f"{LICENCE} {CREDIT}")
 
 
 def _read(path: Path, loaded: int) -> Scene:
     image = read_photograph(path)
     truth, depth = (path.parents[1] / folder / f"{path.stem}.png" for folder in ("labels", "depth"))
-    labels = None
-    if truth.exists():
-        colours = read_photograph(truth) @ np.array([1 << 16, 1 << 8, 1], np.int32)
-        labels = np.full(colours.shape, VOID, np.uint8)  # stray colours stay void
-        for index, name in enumerate(UNIZG.names):
-            labels[colours == _COLOURS[name]] = index
+    labels = _LEGEND.read(truth) if truth.exists() else None
     disparity = read_disparity(depth) if depth.exists() else None
     camera = camera_of(path, image.shape)
     scene = Scene(path.stem, image, camera, disparity=disparity, labels=labels)
     sequence, _, frame = path.stem.partition("_")
-    if sequence not in _DRIVES or not frame.isdecimal():
+    if sequence not in DRIVES or not frame.isdecimal():
         return scene
-    name, start = _DRIVES[sequence]
-    folder = path.parents[3] / "raw" / name[:10] / f"{name}_sync"
-    return locate(scene, folder, start + int(frame), loaded)
+    name, start = DRIVES[sequence]
+    return locate(scene, drive_folder(path.parents[3], name), start + int(frame), loaded)

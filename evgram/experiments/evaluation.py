@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evgram.belief import Floats
-from evgram.datasets import Dataset, Entry
+from evgram.datasets import LABELLED, Dataset, Entry
 from evgram.experiments.keys import folders_key, model_key, report, scene_key, unique_key
 from evgram.experiments.scores import Evaluation
 from evgram.experiments.tally import Scored, Truth
@@ -62,7 +62,7 @@ def compare(
     that fails is left out, with a warning.
     """
     if dataset.classes is None or not len(dataset):
-        raise ValueError(f"{dataset.name} has no labels to score against.")
+        raise ValueError(f"{dataset.name} has no labels to score against. {LABELLED}")
     classes, *others = (variant.model.classes for variant in variants.values())
     if any(other != classes for other in others):
         raise ValueError("The models that are compared must have the same classes.")

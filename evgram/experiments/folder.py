@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from evgram.files import reading
+from evgram.files import reading, writing
 
 FOLDERS = "labels", "objects", "pictures"
 RECORD, UNFINISHED = "run.json", ".unfinished"
@@ -59,12 +59,11 @@ def _locked(out: Path) -> Iterator[None]:
     made = [work, *(folder for folder in work.parents if not folder.exists())]
     lock = filelock.FileLock(work / "lock", timeout=0)
     try:
-        work.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        with writing(out):
+            work.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
     except filelock.Timeout:
         raise FileExistsError(f"Another run is writing to {out}. Choose another --out.") from None
-    except OSError as error:
-        raise OSError(f"{out}: cannot be written: {error.strerror}.") from error
     try:
         yield
     finally:
@@ -136,13 +135,13 @@ class RunFolder:
 
     def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
         scratch = self._journal.with_name("part")
-        with scratch.open("wb") as file:
+        with writing(path), scratch.open("wb") as file:
             file.writelines(chunks)
         scratch.replace(path)
 
     def _log(self, line: Mapping[str, Any]) -> None:
-        with self._journal.open("ab") as file:  # a break comes first, to end a line that was cut
-            file.write(b"\n" + json.dumps(line).encode())
+        with writing(self.out), self._journal.open("ab") as file:
+            file.write(b"\n" + json.dumps(line).encode())  # the break ends a line that was cut
 
     def _to_replace(self, overwrite: bool) -> set[str] | None:
         """The frames of another run that is here. Refuses to let anything else be replaced."""

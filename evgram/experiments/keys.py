@@ -9,7 +9,7 @@ from pathlib import Path
 
 import shapely
 
-from evgram.datasets import Dataset, Entry
+from evgram.datasets import LABELLED, Dataset, Entry
 from evgram.maps import StreetMap
 from evgram.model import Model
 from evgram.parallel import Failure, Jobs, attempts
@@ -67,7 +67,7 @@ def readable(
         return digest(entry.name, entry.group, entry.stereo, entry.stretch, scene_key(scene))
 
     if dataset.classes is None and labelled:
-        raise ValueError(f"{dataset.name} has no labels.")
+        raise ValueError(f"{dataset.name} has no labels. {LABELLED}")
     found = dict(attempts(key, dataset.entries, "Reading" if progress else None, jobs))
     failed = {i: one for i, one in sorted(found.items()) if isinstance(one, Failure)}
     report({dataset.entries[i].name: one.message for i, one in failed.items()}, len(dataset))

@@ -48,7 +48,7 @@ class Run:
             "annealing": annealing,
         }
         self.settings = self._options | {
-            "input": dataset.name,
+            "input": ", ".join([dataset.name, *dataset.notes]),
             "model": {"trained_on": model.trained_on, "fingerprint": model_key(model)},
             "sources": model.source_names,
             "annealing": asdict(annealing),

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
-from evgram.datasets.classes import COARSER
+from evgram.datasets.classes import coarser
 from evgram.experiments.metrics import histograms, match_things
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Segments
@@ -30,10 +30,15 @@ class Scored:
 
     @classmethod
     def of(cls, true: Classes, predicted: Classes) -> Scored:
-        both = set(true.names) & set(predicted.names)
-        truths, guesses = (
-            [n if n in both else COARSER.get(n, n) for n in c.names] for c in (true, predicted)
-        )
+        theirs = {name.casefold() for name in predicted.names}
+        both = {name.casefold(): name for name in true.names if name.casefold() in theirs}
+
+        def shared(name: str) -> str:
+            return both.get(name.casefold()) or both.get(coarser(name), coarser(name))
+
+        truths, guesses = ([*map(shared, classes.names)] for classes in (true, predicted))
+        if true == predicted:  # which may differ in case alone
+            truths = guesses = true.names
         names = [name for name in dict.fromkeys(truths) if name in guesses]
         if not names:
             raise ValueError(f"The model's classes {predicted.names} are none of {true.names}.")

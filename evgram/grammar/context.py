@@ -124,7 +124,9 @@ def down_the_street(segments: Segments, shares: Floats) -> Floats:
     A straight street's verges run to the vanishing point, and on flat ground the row is a scale.
     """
     camera, grid = segments.scene.camera, _blur(_grid(segments, shares), (3, 3))
-    vanishing = camera.centre if camera else np.divide(segments.scene.shape[::-1], 2)
+    vanishing = np.divide(segments.scene.shape[::-1], 2)
+    if camera:
+        vanishing = np.nan_to_num(camera.project(camera.levelling[2:])[0])
     du, dv = (segments.centre - vanishing).T
     scale = np.maximum(dv, 8) / (camera.height if camera else 1.65)  # pixels a metre
     seen = [

@@ -10,12 +10,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from evgram.belief import Frame, Mass
 from evgram.belief.frame import Subset
+from evgram.files import reading, staged
 from evgram.grammar.attributes import EDGE, RELATION, SHAPE, Attribute
 from evgram.scene import Classes
+from evgram.text import read_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 Kind = Literal["scene", "contact", "relation", "specification", "shape", "inside", "boundary"]
 
 MEASURED = {"relation": RELATION, "shape": SHAPE, "inside": EDGE, "boundary": EDGE}
-_NAMED = {"scene": "class", "contact": "neighbour", "specification": "subclass"}
+NAMED = {"scene": "class", "contact": "neighbour", "specification": "subclass"}
 _ARITY = {"scene": 0, "relation": 2, "boundary": 2}  # the other kinds are given one class
 TRACE = 1e-9
 
@@ -102,8 +105,8 @@ class Grammar:
                 self.classes.frame.index(name)
         if kind in MEASURED:
             return self.attribute(kind, attribute).frame
-        if attribute != _NAMED[kind]:
-            raise ValueError(f"A {kind} rule is about {_NAMED[kind]!r}, not {attribute!r}.")
+        if attribute != NAMED[kind]:
+            raise ValueError(f"A {kind} rule is about {NAMED[kind]!r}, not {attribute!r}.")
         return (
             Frame(self.subclasses_of(given[0])) if kind == "specification" else self.classes.frame
         )
@@ -170,6 +173,21 @@ class Grammar:
             for values, mass in rule.mass.items()
         ]
         return pd.DataFrame(rows, columns=["kind", "given", "attribute", "origin", "set", "mass"])
+
+    @classmethod
+    def load(cls, path: str | Path, onto: Grammar | None = None) -> Grammar:
+        """A whole grammar from a text file; or the rules of a file, added `onto` another."""
+        from evgram.grammar import notation
+
+        with reading(path := Path(path).expanduser(), "a grammar"):
+            return notation.read(read_text(path), onto)
+
+    def save(self, path: str | Path) -> None:
+        """Write all of it as text, which `load` reads back."""
+        from evgram.grammar import notation
+
+        with staged(Path(path).expanduser()) as scratch:
+            scratch.write_text(notation.write(self), "utf-8")
 
     def __repr__(self) -> str:
         return (

@@ -1,4 +1,4 @@
-"""A map by its bounding box, from an Overpass server. Nothing else in evgram sends a position.
+"""A map by its bounding boxes, from an Overpass server. Nothing else in evgram sends a position.
 
 OSMnx's own download retries a busy server without end, and takes a failed query for an empty one.
 So the request is made here.
@@ -11,7 +11,9 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 from evgram.files import staged
 from evgram.maps import tags
@@ -43,41 +45,72 @@ def download(
 
     Each try may take `timeout` seconds. A busy or silent server is tried again after `pause`.
     """
-    if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
-        raise ValueError(
-            f"A box needs west < east and south < north, in degrees; got west={west}, "
-            f"south={south}, east={east}, north={north}."
-        )
-    area = 111.2**2 * (east - west) * (north - south) * math.cos(math.radians((south + north) / 2))
-    if area > MAX_AREA:
-        raise ValueError(f"The box covers {area:,.0f} km², past the limit of {MAX_AREA:g}.")
-    box = ",".join(f"{degrees:.6f}" for degrees in (south, west, north, east))
-    wanted = "".join(f"nwr[{key}]({box});" for key in tags.KEYS)
-    name = hashlib.sha256(f"{url} {wanted}".encode()).hexdigest()[:24]
+    box = {"west": west, "south": south, "east": east, "north": north}
+    name = hashlib.sha256(f"{url} {_wanted([box])}".encode()).hexdigest()[:24]
     path = cache_folder() / "maps" / f"{name}.osm"
     if refresh or not path.exists():
-        query = f"[out:xml][timeout:{math.ceil(timeout)}];({wanted});(._;>;);out;"
-        reply = _ask(url, query, timeout, tries, pause)
-        try:
-            unpack(reply, path.suffix)  # cached, so that reading the file parses nothing again
-        except (ValueError, SyntaxError) as error:  # ElementTree's ParseError is a SyntaxError
-            raise MapDownloadError(f"{url} sent no whole map: {error}") from error
-        with staged(path) as scratch:
-            scratch.write_bytes(reply)
+        save_map([box], path, url, timeout, tries, pause)
     return read_osm(path)
 
 
+def save_map(
+    boxes: Sequence[Mapping[str, float]],
+    path: Path,
+    url: str = OVERPASS,
+    timeout: float = 180,
+    tries: int = 3,
+    pause: float = 15,
+) -> None:
+    """Write the map inside some boxes as one `.osm` file, if the whole of it arrives."""
+    query = f"[out:xml][timeout:{math.ceil(timeout)}];({_wanted(boxes)});(._;>;);out;"
+    reply = _ask(url, query, timeout, tries, pause)
+    try:
+        unpack(reply, ".osm")  # cached, so that reading the file parses nothing again
+    except (
+        ValueError,
+        SyntaxError,
+        KeyError,
+    ) as error:  # ElementTree's ParseError is a SyntaxError
+        raise MapDownloadError(f"{url} sent no whole map: {error}") from error
+    with staged(path) as scratch:
+        scratch.write_bytes(reply)
+
+
+def _wanted(boxes: Sequence[Mapping[str, float]]) -> str:
+    """Overpass's statements for what is of use in the boxes."""
+    area, wanted = 0.0, ""
+    for box in boxes:
+        south, west, north, east = edges = [box[x] for x in ("south", "west", "north", "east")]
+        if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
+            raise ValueError(f"A box needs west < east and south < north, in degrees; got {box}.")
+        area += (
+            111.2**2 * (east - west) * (north - south) * math.cos(math.radians(south + north) / 2)
+        )
+        wanted += "".join(
+            f"nwr[{key}]({','.join(f'{x:.6f}' for x in edges)});" for key in tags.KEYS
+        )
+    if area > MAX_AREA:
+        raise ValueError(
+            f"The box, or the track, covers {area:,.0f} km², past the limit of {MAX_AREA:g}."
+        )
+    return wanted
+
+
 def _ask(url: str, query: str, timeout: float, tries: int, pause: float) -> bytes:
+    from tqdm.auto import tqdm
+
     body = urllib.parse.urlencode({"data": query}).encode()
     request = urllib.request.Request(url, body, {"User-Agent": f"evgram/{version('evgram')}"})
     failure: object = "no try was allowed"
     for attempt in range(tries):
         time.sleep(pause * attempt)
         deadline, reply = time.monotonic() + timeout, bytearray()
+        bar = tqdm(desc="Map", unit="B", unit_scale=True, leave=False, disable=None)
         try:
-            with urllib.request.urlopen(request, timeout=timeout) as response:
+            with bar, urllib.request.urlopen(request, timeout=timeout) as response:
                 while len(reply) <= MAX_BYTES and (chunk := response.read1(1 << 20)):
                     reply += chunk
+                    bar.update(len(chunk))
                     if time.monotonic() > deadline:
                         raise TimeoutError("timed out")
         except urllib.error.HTTPError as error:

@@ -4,10 +4,12 @@ import bz2
 import gc
 import gzip
 import io
+import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from html import escape
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,10 +79,15 @@ def unpack(content: bytes, suffix: str) -> tuple[StreetMap, int]:
         with (bz2 if suffix == ".bz2" else gzip).open(io.BytesIO(content)) as file:
             content = file.read(MAX_BYTES + 1)
     _check_size(len(content))
+    if content.lstrip()[:1] == b"{":  # Overpass's other notation
+        reply = json.loads(content)
+        if reply["elements"]:
+            raise ValueError("it is JSON. Ask Overpass for XML, by [out:xml].")
+        content = f"<osm><remark>{escape(reply.get('remark', ''))}</remark></osm>".encode()
     parser = ET.XMLParser(target=(found := _Elements()))
     parser.feed(content)
     parser.close()
-    if "error" in found.remark:
+    if "error" in found.remark.lower():
         raise ValueError(f"the query behind it failed: {found.remark.strip()}")
     latitude, longitude = np.reshape(found.degrees, (-1, 2)).T
     if not ((np.abs(latitude) <= 90) & (np.abs(longitude) <= 180)).all():

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 
 from evgram.belief import Floats
 from evgram.maps.plan import MARKS, Plan
-from evgram.maps.projection import LAYERS, SAMPLES, on_ground, rays, shares
+from evgram.maps.projection import LAYERS, SAMPLES, on_ground, shares
 from evgram.scene import Ints, Scene, Segments
 
 Solver = Literal["lbfgs", "iis"]
@@ -31,7 +31,7 @@ def features(scene: Scene, segments: Segments) -> Floats:
         plan = Plan.of(scene.map, scene.pose, camera)
         shifts = plan.sample(SAMPLES, np.random.default_rng(0))
         layers = shares(plan, camera, segments.centre, shifts)
-        feet = np.nan_to_num(on_ground(rays(camera, segments.centre), camera.height))
+        feet = np.nan_to_num(on_ground(camera.rays(segments.centre), camera.height))
         kinds = plan.marked(feet, shifts)[:, KINDS]  # above the horizon, those at the camera
     u, v = (segments.centre / segments.ids.shape[::-1]).T
     crossed = _cross(layers, _hats(v, 4)), _cross(_hats(u, 7), _hats(v, 7))

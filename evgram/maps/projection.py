@@ -20,12 +20,6 @@ class Projection(NamedTuple):
     depth: Floats  # (rows, columns): metres ahead to the nearest wall or the ground, or infinity
 
 
-def rays(camera: Camera, pixels: Floats) -> Floats:
-    """The ray of each pixel (n, 2) in the level frame, as x / z and rise / z."""
-    x, y, z = (camera.unproject(pixels, np.ones(len(pixels))) @ camera.levelling.T).T
-    return np.column_stack([x, -y]) / np.maximum(z, 1e-6)[:, None]
-
-
 def on_ground(rays: Floats, height: float) -> Floats:
     """Where each ray meets the ground, as x and z; NaN if it does not, within reach."""
     depth = height / np.maximum(-rays[:, 1], 1e-9)
@@ -42,7 +36,7 @@ def project(
     street_map: StreetMap, pose: Pose, camera: Camera, shape: tuple[int, int]
 ) -> Projection:
     """The nearest mapped surface at each pixel of an image of this shape."""
-    plan, seen = Plan.of(street_map, pose, camera), rays(camera, grid_of(shape).reshape(-1, 2))
+    plan, seen = Plan.of(street_map, pose, camera), camera.rays(grid_of(shape).reshape(-1, 2))
     ground, layers = on_ground(seen, camera.height), np.zeros(len(seen), np.uint8)
     for index, layer in enumerate(LAYERS[1:-1], 1):
         area = shapely.union_all(plan.shapes[plan.areas.layers == layer])
@@ -63,7 +57,7 @@ def blurred(
 
 def shares(plan: Plan, camera: Camera, pixels: Floats, shifts: Floats) -> Floats:
     """`blurred` over these shifts, with the ground from the plan's raster: (pixels, LAYERS)."""
-    seen = rays(camera, pixels)
+    seen = camera.rays(pixels)
     ground = on_ground(seen, camera.height)
     layers, marks = np.zeros((len(shifts), len(seen)), np.uint8), plan.marks_at(ground, shifts)
     for index, layer in enumerate(LAYERS[1:-2], 1):

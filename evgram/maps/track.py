@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -85,25 +86,42 @@ class Track:
         places, covariances = self._smoothed
         return self.grid.pose(places[fix], covariances[fix])
 
+    def at(self, seconds: ArrayLike) -> list[Pose]:
+        """The poses at these times, on the track's clock. Far from any fix they are unsure."""
+        asked = np.full((5, np.size(seconds)), np.nan)
+        asked[0] = seconds
+        merged = np.hstack([self._fixes, asked])
+        order = np.argsort(merged[0], kind="stable")
+        track = Track(*merged[:, order])
+        return [track[fix] for fix in np.argsort(order)[len(self) :]]
+
     def degrees(self) -> tuple[Floats, Floats]:
         """The smoothed latitudes and longitudes."""
         return self.grid.to_degrees(self._smoothed[0][:, :2])
 
     def box(self, margin: float = 200) -> dict[str, float]:
         """The box around the track, with a margin in metres, as `download` takes it."""
+        return _box_around(*self.degrees(), margin)
+
+    def boxes(self, margin: float = 200) -> list[dict[str, float]]:
+        """A box around each kilometre of it. Those of a long drive cover far less than `box`."""
         latitude, longitude = self.degrees()
-        up = margin / 111_000
-        across = up / np.cos(np.radians(np.abs(latitude).max()))
-        edges = (
-            longitude.min() - across,
-            latitude.min() - up,
-            longitude.max() + across,
-            latitude.max() + up,
-        )
-        return dict(zip(("west", "south", "east", "north"), map(float, edges), strict=True))
+        steps = np.linalg.norm(np.diff(self._smoothed[0][:, :2], axis=0), axis=1)
+        ends = np.flatnonzero(np.diff(np.cumsum([0, *steps]) // 1000)) + 1
+        spans = (slice(a, b + 1) for a, b in pairwise([0, *ends, len(self)]))
+        return [_box_around(latitude[span], longitude[span], margin) for span in spans]
 
     def __repr__(self) -> str:
         return f"Track({len(self)} fixes in {np.ptp(self._fixes[0]):g} s)"
+
+
+def _box_around(latitude: Floats, longitude: Floats, margin: float) -> dict[str, float]:
+    """The west, south, east and north of some places, with a margin in metres."""
+    up = margin / 111_000
+    across = up / np.cos(np.radians(np.abs(latitude).max()))
+    west, east = max(longitude.min() - across, -180), min(longitude.max() + across, 180)
+    edges = west, latitude.min() - up, east, latitude.max() + up
+    return dict(zip(("west", "south", "east", "north"), map(float, edges), strict=True))
 
 
 def smooth(seconds: Floats, values: Floats, noise: Floats, drift: float) -> tuple[Floats, Floats]:

@@ -1,135 +1,155 @@
 """Tracks from KITTI's OXTS folders, CSV tables and GPX files."""
 
-import csv
 import re
+import unicodedata
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree as ET
 
 import numpy as np
 
 from evgram.belief import Floats
-from evgram.files import reading
+from evgram.files import check_bytes, reading
+from evgram.maps.times import Times, read_times
 from evgram.maps.track import Track
+from evgram.text import MAX_TABLE, NUMBER, UNITS, Table, find_table, number, on_line, read_text
 
-COLUMNS = {
-    "time": {"time", "timestamp", "datetime", "date time", "utc", "seconds", "t"},
-    "date": {"date"},
-    "latitude": {"latitude", "lat"},
-    "longitude": {"longitude", "lon", "lng", "long"},
-    "heading": {"heading", "course", "bearing"},  # degrees clockwise from true north
-    "accuracy": {"accuracy", "horizontal accuracy", "hacc"},
+
+def _titles(names: str) -> set[str]:
+    return {f"{kind}{name}" for kind in ("", "gps", "gps ", "utc ") for name in names.split(", ")}
+
+
+CLOCK = {
+    "time": _titles("time, timestamp, time stamp, datetime, date time, time utc, utc, seconds, t"),
+    "date": _titles("date"),
 }
+COLUMNS = CLOCK | {
+    "latitude": _titles("latitude, lat, latitude n s"),
+    "longitude": _titles("longitude, lon, lng, long, longitude e w"),
+    "latitude's side": _titles("n s, ns, latitude ref, latituderef, lat ref, lat dir"),
+    "longitude's side": _titles("e w, ew, longitude ref, longituderef, lon ref, lon dir"),
+    "heading": _titles("heading, course, bearing"),  # clockwise from true north
+    "accuracy": _titles("accuracy, horizontal accuracy, hacc"),
+}
+BLANKS = "", "na", "n/a", "#n/a", "nan", "null"
+
+_ANGLE = re.compile(rf"({NUMBER})[°o\ufffd]?(?:(?<=\D)({NUMBER})['′](?:({NUMBER})[\"'′]+)?)?")
 
 
 def read_track(path: str | Path) -> Track:
     """A `.gpx` file, a table of fixes, or a KITTI drive's folder."""
+    return read_fixes(path)[0]
+
+
+def read_fixes(path: str | Path) -> tuple[Track, Times]:
+    """The track, and its times on the receiver's clock."""
     path = Path(path).expanduser()
     if path.is_dir():
         return _read_oxts(path / "oxts" if (path / "oxts").is_dir() else path)
     with reading(path, "a GPS track"):
-        if path.suffix.lower() == ".gpx":
-            return _read_gpx(path)
-        return _read_table(path.read_text("utf-8-sig"))
+        times, fixes = _read_gpx(path) if path.suffix.lower() == ".gpx" else _read_table(path)
+        fixes[:2, (fixes[:2] == 0).all(axis=0)] = np.nan  # what a receiver logs with no fix
+        steps, moves = np.diff(times.seconds), np.diff(fixes[:2]).any(axis=0)
+        if np.sum(moves & (steps == 0)) > len(steps) / 3 and not np.any(
+            abs(steps[steps != 0]) < 10
+        ):
+            raise ValueError(
+                "its times are rounded, so that many fixes share one. Keep the seconds."
+            )
+        if (steps <= 0).all() and (last := times.seconds[-1]):  # the newest comes first
+            starts = tuple(start + last for start in times.starts)
+            times = times._replace(seconds=times.seconds[::-1] - last, starts=starts)
+            fixes = fixes[:, ::-1]
+        return Track(times.seconds, *fixes), times
 
 
-def _read_oxts(folder: Path) -> Track:
+def read_oxts_record(path: Path) -> list[float]:
+    """Its 30 values. The last five are whole numbers, which some files write with decimals."""
+    with reading(path, "an OXTS record"):
+        if len(values := read_text(path).split()) != 30:
+            raise ValueError(f"it holds {len(values)} numbers, not 30.")
+        return [float(value.replace(",", ".")) for value in values]
+
+
+def _read_oxts(folder: Path) -> tuple[Track, Times]:
     """One fix a frame, at 10 Hz if there are no timestamps. An absent record is unmeasured."""
     paths = {int(p.stem): p for p in (folder / "data").glob("*.txt") if p.stem.isdecimal()}
     if not paths:
         raise FileNotFoundError(f"{folder}: no OXTS records in data/.")
-    seconds = np.arange(max(paths) + 1) / 10
+    times = Times(np.arange(max(paths) + 1) / 10)
     if (stamps := folder / "timestamps.txt").exists():
         with reading(stamps, "KITTI's timestamps"):
-            lines = stamps.read_text("utf-8-sig").strip().splitlines()
-            if len(lines) < len(seconds):
-                raise ValueError(f"it has {len(lines)} lines, for {len(seconds)} frames.")
-            times = np.array([line.strip() for line in lines], "datetime64[ns]")
-            seconds = np.maximum.accumulate((times - times[0]) / np.timedelta64(1, "s"))
-    records = np.full((len(seconds), 30), np.nan)
+            lines = [line.strip() for line in read_text(stamps).splitlines() if line.strip()]
+            if len(lines) < len(times.seconds):
+                raise ValueError(f"it has {len(lines)} lines, for {len(times.seconds)} frames.")
+            dates = np.array(lines, "datetime64[ns]").astype(np.int64)
+            seconds = np.maximum.accumulate((dates - dates[0]) / 1e9)
+            times = Times(seconds, (dates[0] / 1e9,), "date")
+    records = np.full((len(times.seconds), 30), np.nan)
     for frame, path in paths.items():
-        with reading(path, "an OXTS record"):
-            if len(values := path.read_text("utf-8-sig").split()) != 30:
-                raise ValueError(f"it holds {len(values)} numbers, not 30.")
-            records[frame] = values
+        records[frame] = read_oxts_record(path)
     records[records[:, -1] == -1, 23] = np.nan  # an outage, filled in with no known accuracy
     with reading(folder, "a GPS track"):
-        return Track(seconds, *records[:, [0, 1, 5, 23]].T)
+        return Track(times.seconds, *records[:, [0, 1, 5, 23]].T), times
 
 
-def _read_gpx(path: Path) -> Track:
+def _read_gpx(path: Path) -> tuple[Times, Floats]:
+    check_bytes(path.stat().st_size, MAX_TABLE)
     points = ET.parse(path).findall(".//{*}trkpt")
     if not points:
         raise ValueError("it has no <trkpt>; a route or waypoints are not a track.")
-    latitude, longitude = ([float(p.attrib[name]) for p in points] for name in ("lat", "lon"))
-    return Track(_seconds([p.findtext("{*}time", "") for p in points]), latitude, longitude)
+    fixes = np.array([[number(p.attrib[name]) for p in points] for name in ("lat", "lon")])
+    return read_times([point.findtext("{*}time", "") for point in points]), fixes
 
 
-def _read_table(text: str) -> Track:
-    """The header is the first line that names a latitude and a longitude, by any separator."""
-    lines = text.splitlines()
-    for start, separator in ((n, s) for n in range(min(len(lines), 50)) for s in ",;\t|"):
-        header = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True), [])
-        names = [re.sub(r"[\W_]+", " ", re.sub(r"[(\[].*", "", h)).strip().lower() for h in header]
-        found = {
-            key: [i for i, n in enumerate(names) if n in known] for key, known in COLUMNS.items()
-        }
-        if found["latitude"] and found["longitude"]:
-            break
-    else:
+def _read_table(path: Path) -> tuple[Times, Floats]:
+    table = find_table(read_text(path, errors="replace"), COLUMNS, ["latitude", "longitude"])
+    if table is None:
         raise ValueError("no line names the columns latitude and longitude.")
-    if twice := [key for key, columns in found.items() if len(columns) > 1]:
-        raise ValueError(f"several columns could be the {twice[0]}. Rename all but one.")
-    if not found["time"] + found["date"]:
-        raise ValueError(f"it needs a column time, but has {header}.")
-    cells = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
-    rows = {line: row for line, row in enumerate(cells, start + 2) if "".join(row).strip()}
-    for line, row in rows.items():
-        if "".join(row[len(header) :]).strip() or len(row) < len(header):
-            raise ValueError(f"line {line} has {len(row)} cells, and the header {len(header)}.")
+    rows = {line: row for line, row in table.rows.items() if re.search(r"\d", "".join(row))}
+    if not (table := table._replace(rows=rows)).rows:  # a row of units has no digit
+        raise ValueError("it needs one or more fixes.")
 
-    def numbers(key: str) -> Any:
-        return (
-            [_number(row[found[key][0]], line) for line, row in rows.items()]
-            if found[key]
-            else np.nan
-        )
+    def values(key: str, kind: str, read: Callable[[str], float]) -> Floats:
+        if table.unit(key) not in UNITS[kind]:
+            raise ValueError(f"the {key} cannot be in {table.unit(key)}.")
+        found, sides = [], table.column(f"{key}'s side")
+        for line, cell in table.column(key).items():
+            with on_line(line):
+                found.append(np.nan if cell.lower() in BLANKS else read(cell + sides[line]))
+        return UNITS[kind][table.unit(key)] * np.array(found)
 
-    times = [" ".join(row[i] for i in found["date"] + found["time"]) for row in rows.values()]
-    yaw = np.radians(90 - np.asarray(numbers("heading")))
-    return Track(
-        _seconds(times), numbers("latitude"), numbers("longitude"), yaw, numbers("accuracy")
-    )
+    latitude = values("latitude", "angle", lambda cell: degrees(cell, "NS"))
+    longitude = values("longitude", "angle", lambda cell: degrees(cell, "EW"))
+    heading = values("heading", "angle", degrees)
+    yaw = np.where(heading == -1, np.nan, np.radians(90 - heading))  # a phone's "unknown"
+    accuracy = values("accuracy", "length", number)
+    return times_in(table), np.array([latitude, longitude, yaw, accuracy])
 
 
-def _number(cell: str, line: int) -> float:
-    text = cell.strip().removesuffix("°").replace(",", ".").replace("−", "-")
-    try:
-        return np.nan if text.lower() in ("", "na", "n/a", "null") else float(text)
-    except ValueError:
-        raise ValueError(f"line {line}: {cell!r} is not a decimal number.") from None
+def times_in(table: Table) -> Times:
+    """From the columns of `CLOCK`."""
+    if table.columns.keys().isdisjoint(CLOCK):
+        raise ValueError(f"it needs a column time, but has {table.header}.")
+    pairs = zip(table.column("date").values(), table.column("time").values(), strict=True)
+    return read_times([f"{date} {time}" for date, time in pairs], table.unit("time"))
 
 
-def _seconds(times: list[str]) -> Floats:
-    """From the first fix. Times are seconds, or dates and clock times in one spelling."""
-    import pandas as pd
+def degrees(cell: str, sides: str = "") -> float:
+    """Decimal degrees, or degrees, minutes and seconds. The second of the `sides` is negative.
 
-    texts = (
-        pd.Series(times, dtype=str).str.strip().str.replace(r"(?<=\d),(?=\d+\S*$)", ".", regex=True)
-    )
-    if not len(texts) or (texts == "").any():
-        raise ValueError("it needs one or more fixes, each with a time.")
-    if (numbers := pd.to_numeric(texts, errors="coerce")).notna().all():
-        first, step = numbers.iloc[0], numbers.diff().median()
-        in_days = 20_000 < first < 80_000 and 0 < step < 0.002  # as spreadsheets count, from 1900
-        unit = 86_400 if in_days else 0.001 if first > 1e11 else 1  # or milliseconds since 1970
-        return (unit * (numbers - first)).round(3).to_numpy(float)
-    readings = []
-    for day_first in [False] if re.match(r"\d{4}", times[0].strip()) else [False, True]:
-        stamps = pd.to_datetime(
-            texts, format="mixed", dayfirst=day_first, utc=True, errors="coerce"
-        )
-        if stamps.isna().any():
-            raise ValueError(f"{texts[stamps.isna()].iloc[0]!r} is not a time.")
-        readings.append((stamps - stamps.iloc[0]).dt.total_seconds().to_numpy())
-    return min(readings, key=np.ptp)  # past midnight, the wrong order of day and month skips weeks
+    >>> degrees("33° 52' 30\\" S", "NS"), degrees("8,25°")
+    (-33.875, 8.25)
+    """
+    if re.fullmatch(NUMBER, cell):
+        return number(cell)
+    text = "".join(unicodedata.normalize("NFKC", cell).replace("−", "-").split())
+    side = next((side for side in sides if side in (text[:1].upper(), text[-1:].upper())), "")
+    if not (found := _ANGLE.fullmatch(text.strip(side + side.lower()))):
+        return number(cell)  # for its error
+    whole, minutes, seconds = (number(part or "0") for part in found.groups())
+    negative = found[1].startswith("-")
+    if not (0 <= minutes < 60 and 0 <= seconds <= 60) or (negative and side and side == sides[0]):
+        raise ValueError(f"{cell!r} is not an angle.")
+    size = abs(whole) + minutes / 60 + seconds / 3600
+    return -size if negative or (side and side == sides[1]) else size

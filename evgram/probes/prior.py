@@ -12,7 +12,7 @@ import pandas as pd
 from evgram.baselines.zhou import product
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
-from evgram.datasets.classes import COARSER
+from evgram.datasets.classes import coarser
 from evgram.experiments.metrics import iou, mean
 from evgram.maps import prior
 from evgram.maps.prior import MaxEntropy, Solver
@@ -70,7 +70,7 @@ class Prior:
             raise ValueError(f"The prior knows none of {classes.names}. Use one from Prior.fit.")
         even = np.full(len(logs), -np.log(len(known)))
         return np.column_stack(
-            [known.get(name, known.get(COARSER.get(name, name), even)) for name in classes.names]
+            [known.get(name, known.get(coarser(name), even)) for name in classes.names]
         )
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from evgram.belief import Frame
 
 VOID = 255  # the label of a pixel whose class is not known
+
+Place = Literal["ground", "upright", "either", "sky"]
+PLACES = get_args(Place)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Class:
     name: str
     colour: tuple[int, int, int]
     thing: bool = False
-    place: Literal["ground", "upright", "either", "sky"] = "upright"
+    place: Place = "upright"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,10 @@ class Classes:
         palette = np.zeros((256, 3), np.uint8)
         palette[: len(self)] = [member.colour for member in self]
         return palette
+
+    def called(self, name: str) -> NDArray[np.bool_]:
+        """Which of them have this name, in any letter case."""
+        return np.array([member.name.casefold() == name for member in self])
 
     def placed(self, *places: str) -> list[str]:
         """The names of the classes with one of these places."""

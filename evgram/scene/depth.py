@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
-from evgram.scene.scene import Camera, Scene
+from evgram.scene.camera import Camera
+from evgram.scene.scene import Scene
 from evgram.stages import cached
 
 NEAREST = 3.0  # metres: nothing nearer is matched
-MAX_TILT = np.radians(12)  # of the ground against the camera
+MAX_TILT = np.radians(12)  # of the ground against the level frame
 
 
 def find_disparity(scene: Scene) -> Floats | None:
@@ -51,7 +52,7 @@ def _match(left: NDArray[np.uint8], right: NDArray[np.uint8], reach: int) -> NDA
 
 
 def fit_ground(points: Floats, camera: Camera) -> Floats | None:
-    """The ground among points (n, 3) of the camera frame, by RANSAC, or None if there is none.
+    """The ground among points (n, 3) of the level frame, by RANSAC, or None if there is none.
 
     The plane (a, b, c) is y = a x + b z + c, so c is near the camera's height.
     """

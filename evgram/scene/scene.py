@@ -1,8 +1,4 @@
-"""What the sensors recorded at one instant.
-
-The camera frame has x to the right, y down and z forward, in metres. Pixels are (u, v): column
-and row, with the centre of the top left pixel at (0, 0).
-"""
+"""What the sensors recorded at one instant."""
 
 from __future__ import annotations
 
@@ -14,48 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
+from evgram.scene.camera import Camera
 
 if TYPE_CHECKING:
     from evgram.maps import StreetMap
 
-MIN_SIDE = 32  # pixels
+MIN_SIDE, MAX_SIDE = 32, 65_535  # pixels
+MAX_IMAGE = 2**28
 
 
-@dataclass(frozen=True)
-class Camera:
-    """A rectified pinhole camera on a vehicle. Only the map reads `offset` and the three angles."""
-
-    focal: float  # pixels
-    centre: tuple[float, float]  # principal point (u, v)
-    baseline: float  # metres to the right camera; any length will do if there is none
-    height: float = 1.65  # metres above the road
-    offset: tuple[float, float] = (0.0, 0.0)  # metres ahead and to the left of the pose
-    pan: float = 0.0  # radians to the left of the pose's yaw
-    tilt: float = 0.0  # radians upward
-    roll: float = 0.0  # radians, with the right side down
-
-    def __post_init__(self) -> None:
-        lengths = self.focal, self.baseline, self.height
-        mounting = *self.offset, self.pan, self.tilt, self.roll
-        if not (np.isfinite([*lengths, *self.centre, *mounting]).all() and min(lengths) > 0):
-            raise ValueError(f"A camera's focal, baseline and height must be positive; got {self}.")
-        if max(abs(self.tilt), abs(self.roll)) > np.pi / 4:
-            raise ValueError(f"A camera's tilt and roll are in radians, up to π/4; got {self}.")
-
-    @property
-    def levelling(self) -> Floats:
-        """The rotation (3, 3) from the camera frame to one whose y points straight down."""
-        tilt, roll = (cv2.Rodrigues(a)[0] for a in np.diag([self.tilt, 0.0, self.roll])[::2])
-        return np.asarray(tilt @ roll, float)
-
-    def project(self, points: Floats) -> Floats:
-        """Points (n, 3) in front of the camera, to pixels (n, 2)."""
-        return self.focal * points[:, :2] / points[:, 2:] + self.centre
-
-    def unproject(self, pixels: Floats, depth: Floats) -> Floats:
-        """Pixels (n, 2) at depths z (n,), to points (n, 3)."""
-        rays = np.column_stack([(pixels - self.centre) / self.focal, np.ones(len(pixels))])
-        return rays * depth[:, None]
+def check_shape(rows: int, columns: int) -> None:
+    if rows * columns > MAX_IMAGE or max(rows, columns) > MAX_SIDE:
+        raise ValueError(
+            f"An image of {columns:,}×{rows:,} is past the limit of {MAX_IMAGE:,} pixels, or "
+            f"{MAX_SIDE:,} a side. Scale it down."
+        )
 
 
 @dataclass(frozen=True)
@@ -103,6 +72,7 @@ class Scene:
                     f"got {image.dtype} of shape {image.shape}."
                 )
         rows, columns = self.shape
+        check_shape(rows, columns)
         if min(self.shape) < MIN_SIDE:
             raise ValueError(
                 f"{self.name}: the image is {columns}×{rows}; each side needs {MIN_SIDE} pixels."
@@ -117,6 +87,10 @@ class Scene:
         depth = self.right, self.disparity, self.lidar
         if self.camera is None and any(sensor is not None for sensor in depth):
             raise ValueError(f"{self.name}: a right image, disparity or LiDAR needs a camera.")
+        if self.right is not None and self.camera and self.camera.lens:
+            raise ValueError(
+                f"{self.name}: a stereo pair must be rectified, so its camera has no distortion."
+            )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -141,9 +115,8 @@ class Scene:
         }
         if self.disparity is not None:
             changes["disparity"] = changes["disparity"] * scale
-        if camera := self.camera:
-            u, v = (np.add(camera.centre, 0.5) * scale - 0.5).tolist()
-            changes["camera"] = replace(camera, focal=camera.focal * scale, centre=(u, v))
+        if self.camera:
+            changes["camera"] = self.camera.scaled(scale)
         return replace(self, **changes)
 
     def _pictures(self) -> dict[str, NDArray[Any]]:

@@ -189,13 +189,16 @@ class Segments:
     @cached_property
     def ground(self) -> Floats | None:
         """The ground plane that stereo sees, as `fit_ground` gives it."""
-        return fit_ground(self.points, self.scene.camera) if self.scene.camera else None
+        camera = self.scene.camera
+        return fit_ground(camera.level(self.points), camera) if camera else None
 
     @cached_property
     def elevation(self) -> Floats:
         """Metres above the ground plane, or above the camera's level road if none is found."""
-        level = np.array([0, 0, self.scene.camera.height if self.scene.camera else np.nan])
-        return height_above(level if self.ground is None else self.ground, self.points)
+        if (camera := self.scene.camera) is None:
+            return np.full(len(self), np.nan)
+        plane = np.array([0, 0, camera.height]) if self.ground is None else self.ground
+        return height_above(plane, camera.level(self.points))
 
     @cached_property
     def surface(self) -> Floats:

@@ -35,7 +35,12 @@ class Backbone:
             if not config.model_type.startswith("dinov2"):
                 raise ValueError(f"it is a {config.model_type}.")
             network = transformers.AutoModel.from_pretrained(
-                name, config=config, use_safetensors=True, dtype=torch.float32
+                name,
+                config=config,
+                use_safetensors=True,
+                trust_remote_code=False,
+                attn_implementation="sdpa",  # a config could name a kernel to download
+                dtype=torch.float32,
             )
         except Exception as error:  # the hub and the decoders raise many kinds
             cause = str(error).strip().partition("\n")[0]

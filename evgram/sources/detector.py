@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Consonant, Floats
-from evgram.files import reading
+from evgram.files import check_bytes, reading
 from evgram.scene import Classes, Segments
 from evgram.scene.images import read_indices
-from evgram.sources.labels import LIST, Meanings, interpret, plain, read_labels
+from evgram.sources.labels import LIST, Meanings, interpret, read_labels
+from evgram.text import MAX_TABLE, plain
 
 CORNERS = "xmin", "ymin", "xmax", "ymax"
 RIDERS = "cyclist", "bicyclist"  # a detector's "person" may be one
@@ -130,6 +131,7 @@ def _checked(detections: Detections) -> list[Detection]:
 
 def _read(path: Path) -> list[Detection]:
     with reading(path, "a JSON list of detections, each with a label, a score and a box or mask"):
+        check_bytes(path.stat().st_size, MAX_TABLE)
         if not isinstance(rows := json.loads(path.read_bytes()), list):
             raise ValueError("it is not a list.")
         for row in rows:

@@ -66,12 +66,14 @@ class LidarGround:
 
     def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
         scan, camera = segments.scene.lidar, segments.scene.camera
-        if scan is None or camera is None or (plane := fit_ground(scan, camera)) is None:
+        if scan is None or camera is None:
             return MassBatch.vacuous(classes.frame, len(segments))
-        ahead = scan[np.isfinite(scan).all(axis=1) & (scan[:, 2] > 1)]
-        pixels = np.rint(camera.project(ahead)).astype(int)
+        scan = scan[np.isfinite(scan).all(axis=1) & (scan[:, 2] > 0)]
+        if (plane := fit_ground(camera.level(scan), camera)) is None:
+            return MassBatch.vacuous(classes.frame, len(segments))
+        pixels = np.rint(camera.project(ahead := scan[scan[:, 2] > 1]))
         seen = ((pixels >= 0) & (pixels < segments.scene.shape[::-1])).all(axis=1)
-        ids, ahead = segments.ids[pixels[seen, 1], pixels[seen, 0]], ahead[seen]
+        ids, ahead = segments.ids[*pixels[seen].astype(int).T[::-1]], camera.level(ahead[seen])
         distance = medians(ids, np.abs(height_above(plane, ahead)), len(segments))
         depth = medians(ids, ahead[:, 2], len(segments))
         return _refine(_on_ground(distance, depth), classes)
@@ -89,7 +91,7 @@ class Horizon:
     def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
         if (camera := segments.scene.camera) is None:
             return MassBatch.vacuous(classes.frame, len(segments))
-        angle = np.degrees(np.arctan2(camera.centre[1] - segments.centre[:, 1], camera.focal))
+        angle = np.degrees(np.arctan(camera.rays(segments.centre)[:, 1]))
         sure = -np.expm1(-((angle / 1.5) ** 2))
         masses = np.column_stack([sure * (angle > 0), sure * (angle <= 0), 1 - sure])
         focal_sets = [("upright", "sky"), ("ground", "upright"), LAYERS]

@@ -1,12 +1,12 @@
 """Other people's labels, and which of a model's classes each stands for."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from evgram.files import reading
 from evgram.scene import Classes
+from evgram.text import MAX_LIST, plain, read_text
 
 Meanings = Mapping[str, str | Sequence[str]]  # from a label to one or more classes
 
@@ -14,20 +14,23 @@ LIST = "classes.txt"
 REST = "background", "other", "rest"  # these stand for the classes that no other label does
 
 # A label that is no class of the model stands for those of these that are.
-_SYNONYMS = {
+SYNONYMS = {
     label: classes.split()
     for labels, classes in {
-        "person": "pedestrian",
+        "person, child": "pedestrian",
         "rider, bicyclist": "cyclist bicyclist",
         "cyclist": "bicyclist bike",
-        "bicycle, motorcycle, motorbike, bike": "bike cyclist",
-        "truck, bus, train, van, caravan, trailer, vehicle": "car",
-        "traffic sign, traffic light, stop sign": "sign",
+        "bicycle, motorcycle, motorbike, motorcyclescooter, bike": "bike cyclist",
+        "truck, bus, train, van, caravan, trailer, vehicle, truck bus, suvpickuptruck": "car",
+        "traffic sign, traffic light, stop sign, trafficlight, signsymbol": "sign",
         "wall": "building fence",
-        "house, bridge, tunnel": "building",
+        "house, bridge, tunnel, archway": "building",
         "guard rail": "fence",
+        "column pole": "pole",
         "vegetation, tree, plant": "tree vegetation",
+        "vegetationmisc": "vegetation tree grass",
         "terrain, grass": "grass vegetation",
+        "lanemkgsdriv, lanemkgsnondriv": "road",
         "pavement": "sidewalk",
         "rail track": "railway",
     }.items()
@@ -35,17 +38,12 @@ _SYNONYMS = {
 }
 
 
-def plain(label: str) -> str:
-    """Without case, or the marks between words."""
-    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", label).casefold()))
-
-
 def interpret(labels: Iterable[str], meanings: Meanings, classes: Classes) -> list[list[str]]:
     """The classes of each label: by `meanings`, by its name, or by a synonym. It may have none."""
     known, stated = {plain(name): name for name in classes.names}, {}
 
     def look_up(name: str) -> list[str]:
-        names = [plain(name)] if plain(name) in known else _SYNONYMS.get(plain(name), [])
+        names = [plain(name)] if plain(name) in known else SYNONYMS.get(plain(name), [])
         return [known[name] for name in names if name in known]
 
     for label, meaning in meanings.items():
@@ -67,7 +65,7 @@ def read_labels(path: Path) -> tuple[list[str] | dict[int, str], dict[str, list[
     numbered: dict[int, str] = {}
     names, meanings = list[str](), dict[str, list[str]]()
     with reading(path, "a list of the labels, one a line"):
-        for line, text in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+        for line, text in enumerate(read_text(path, MAX_LIST).splitlines(), 1):
             text = re.sub(r"^\W*(\d+)(\.0*)?\s", r"\1,", text.partition("#")[0])
             cells = [cell.strip().strip("\"'").strip() for cell in re.split(r"[=,;:|\t]|->", text)]
             if not (cells := [cell for cell in cells if cell]):

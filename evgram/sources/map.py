@@ -37,7 +37,8 @@ class Sighting:
         if scene.map is None or scene.pose is None or camera is None:
             return None
         plan = Plan.of(scene.map, scene.pose, camera)
-        if not np.isin(plan.areas.layers, NEEDS).any() or not set(NEEDS) <= set(classes.names):
+        has_classes = all(classes.called(name).any() for name in NEEDS)
+        if not (has_classes and np.isin(plan.areas.layers, NEEDS).any()):
             return None
         view = View(segments, camera, classes, others / others.sum(axis=1, keepdims=True))
         return cls(view, plan, align(plan, view.seen(), SAMPLES))

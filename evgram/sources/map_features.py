@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from evgram.belief import Floats
 from evgram.maps.alignment import Alignment, Seen
 from evgram.maps.plan import REACH, Plan
-from evgram.maps.projection import on_ground, rays
+from evgram.maps.projection import on_ground
 from evgram.scene import Camera, Classes, Segments
 from evgram.scene.segments import sum_by
 
@@ -28,15 +28,16 @@ class View:
     @cached_property
     def sight(self) -> tuple[Floats, float]:
         """Each segment's ray, and the camera's height: over stereo's ground, if it finds one."""
+        rays = self.camera.rays(self.segments.centre)
         if self.segments.ground is None:
-            return rays(self.camera, self.segments.centre), self.camera.height
-        (a, b, c), (x, y) = self.segments.ground, (self.segments.centre - self.camera.centre).T
-        return np.column_stack([x, a * x + b * self.camera.focal - y]) / self.camera.focal, c
+            return rays, self.camera.height
+        (a, b, c), (x, rise) = self.segments.ground, rays.T
+        return np.column_stack([x, a * x + b + rise]), c
 
     @cached_property
     def points(self) -> Floats:
         """Each segment in plan view, by its depth: (segments, 2)."""
-        return (self.segments.points @ self.camera.levelling.T)[:, ::2]
+        return self.camera.level(self.segments.points)[:, ::2]
 
     @cached_property
     def feet(self) -> Floats:
@@ -58,7 +59,7 @@ class View:
         return 0.7 + 0.0012 * np.nan_to_num(self.places[:, 1]) ** 2
 
     def share(self, name: str) -> Floats:
-        return self.shares @ (np.array(self.classes.names) == name)
+        return self.shares @ self.classes.called(name)
 
     def seen(self) -> Seen:
         """What can align the map: near points with depth; without it, what lies on the ground."""

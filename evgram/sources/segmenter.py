@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
 from evgram.belief import Floats, MassBatch
-from evgram.files import reading
+from evgram.files import check_arrays, reading
 from evgram.scene import VOID, Classes, Segments
 from evgram.scene.images import read_indices
 from evgram.scene.scene import resample
-from evgram.sources.labels import LIST, REST, Meanings, interpret, plain, read_labels
+from evgram.sources.labels import LIST, REST, Meanings, interpret, read_labels
+from evgram.text import plain
 
 SUFFIXES = ".npy", ".npz", ".png"
 
@@ -117,6 +118,7 @@ class Segmenter:
 def _read(path: Path) -> NDArray[Any]:
     if path.suffix == ".png":
         return read_indices(path)
+    check_arrays(path)
     if isinstance(content := np.load(path, allow_pickle=False), np.ndarray):
         return content
     with content:

@@ -54,7 +54,7 @@ def plot_map(parse: Parse) -> Picture:
         assert pose is not None
         layers = blurred(sighting.plan.areas, pose, sighting.view.camera, grid_of(scene.shape, 3))
         next(axes).imshow(_overlay(image, layers))
-    building = parse.sources["map"].contour()[:, parse.classes.frame.index("building")]
+    building = parse.sources["map"].contour()[:, parse.classes.called("building").argmax()]
     shown = (parse.paint(building), HEAT, 0), (parse.disagreement, "coolwarm", -1)
     for ax, scale in zip(axes, shown, strict=True):
         heat(ax, *scale)
@@ -177,7 +177,8 @@ def _marks(scene: Scene) -> tuple[StreetMap, Pose, dict[str, Any]]:
     if scene.map is None or scene.pose is None or (camera := scene.camera) is None:
         raise ValueError(f"{scene.name} needs a map, a pose and a camera for this.")
     *eye, yaw = Plan.of(scene.map, scene.pose, camera).place
-    angles = yaw - np.arctan2(np.linspace(0, scene.shape[1], 20) - camera.centre[0], camera.focal)
+    row = np.linspace((0, camera.centre[1]), (scene.shape[1], camera.centre[1]), 20)
+    angles = yaw - np.arctan(camera.rays(row)[:, 0])
     cone = np.vstack([[0, 0], SIGHT * np.column_stack([np.cos(angles), np.sin(angles)])]) + eye
     variances, axes = np.linalg.eigh(np.array(scene.pose.covariance)[:2, :2])
     circle = shapely.get_coordinates(shapely.Point(0, 0).buffer(2.448))  # holds 95% in two axes

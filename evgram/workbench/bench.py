@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
-from pathlib import Path
 
 import numpy as np
 
 from evgram import datasets
 from evgram.datasets import Dataset
+from evgram.datasets.unizg import FOLDER
 from evgram.model import Model
 from evgram.parse import Parse
 from evgram.scene import VOID, Ints, Scene
@@ -71,15 +70,15 @@ class Bench(Noted):
             )
         return (
             f"Using the built-in street, which is synthetic: frame {self.scene.name}.",
-            "For real frames, unpack UniZG's KITTI data as evgram's data/README.md tells, name "
-            f'its folder in EVGRAM_DATA before you start Jupyter, and set data = "{REAL}".',
+            "For real frames, run `evgram fetch unizg`, or name the folder of KITTI's data in "
+            f'EVGRAM_DATA before you start Jupyter. Then set data = "{REAL}".',
         )
 
 
 def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...] = ()) -> Bench:
     """Open a dataset by its name or path, at a frame's position or name.
 
-    `auto` is UniZG's test set if `EVGRAM_DATA` has it, and the synthetic street if not. Any other
+    `auto` is UniZG's test set if the data folder has it, and the synthetic street if not. Any other
     name that is absent is an error. `needs` lists the fields of `NEEDS` that the scene must have.
     """
     dataset = datasets.load(data := resolve(data))
@@ -103,12 +102,8 @@ def resolve(data: str) -> str:
     """The dataset that `auto` stands for. Data that is there but broken is an error."""
     if data.lower() != AUTO:
         return data
-    return REAL if os.environ.get("EVGRAM_DATA") and _has_unizg() else STREET
+    return REAL if (datasets.data_folder() / "kitti" / FOLDER).is_dir() else STREET
 
 
 def is_synthetic(data: str) -> bool:
     return data.lower().partition(":")[0] == STREET
-
-
-def _has_unizg() -> bool:
-    return (Path(os.environ["EVGRAM_DATA"]).expanduser() / "kitti/kitti_semseg_unizg").is_dir()

@@ -29,9 +29,15 @@ LIDAR_RANGE, LIDAR_ERROR = 80.0, 0.015  # metres
 
 @dataclass(frozen=True)
 class Street:
-    """One seeded town, and a drive along its main street."""
+    """One seeded town, and a drive along its main street, seen by a pinhole camera."""
 
     seed: int = 0
+    camera: Camera = CAMERA
+    shape: tuple[int, int] = SHAPE  # rows and columns
+
+    def __post_init__(self) -> None:
+        if self.camera.lens or self.camera.pan or any(self.camera.offset):
+            raise ValueError("The street's camera can have no lens, pan or offset.")
 
     @property
     def town(self) -> Town:
@@ -41,7 +47,7 @@ class Street:
         """A stereo pair, a forward LiDAR scan, a noisy GPS fix, the map, and the truth."""
         if not 0 <= frame < FRAMES:
             raise IndexError(f"The drive has frames 0 to {FRAMES - 1}, not {frame}.")
-        return replace(_render(self, frame), map=_read_map(self))
+        return replace(_render(self, frame), map=_read_map(Street(self.seed)))
 
     def track(self, noisy: bool = True) -> list[Pose]:
         """The left camera's pose at each frame, as GPS gives it or as it truly is."""
@@ -154,13 +160,13 @@ def _render(street: Street, frame: int) -> Scene:
     town, renderer = _build(street.seed)
     rng = np.random.default_rng([street.seed, 3, frame])
     x, z, turn = _path(np.array(frame))
-    origin = np.array([x, -CAMERA.height, z])
+    camera, origin = street.camera, np.array([x, -street.camera.height, z])
     axes = np.array([[np.cos(turn), 0, np.sin(turn)], [0, 1, 0], [-np.sin(turn), 0, np.cos(turn)]])
-    xs, ys = (
-        (np.arange(n) - c) / CAMERA.focal for n, c in zip(SHAPE[::-1], CAMERA.centre, strict=True)
-    )
+    axes = axes @ camera.levelling
+    xs = (np.arange(street.shape[1]) - camera.centre[0]) / camera.focal
+    ys = (np.arange(street.shape[0]) - camera.centre[1]) / (camera.focal * camera.aspect)
     left, solid = renderer.photograph(origin, axes, xs, ys, rng)
-    right = renderer.photograph(origin + CAMERA.baseline * axes[:, 0], axes, xs, ys, rng)[0]
+    right = renderer.photograph(origin + camera.baseline * axes[:, 0], axes, xs, ys, rng)[0]
 
     beams = (
         np.tan(np.radians(np.arange(-45, 45, 0.18))),
@@ -176,7 +182,7 @@ def _render(street: Street, frame: int) -> Scene:
     return Scene(
         _name(street.seed, frame),
         left,
-        CAMERA,
+        camera,
         right=right,
         lidar=lidar,
         pose=street.track()[frame],

@@ -1,0 +1,273 @@
+"""Camera files: our own, and those of KITTI, Cityscapes, OpenCV, ROS and Kalibr.
+
+All of them are names followed by numbers, whether as text, CSV, JSON, YAML, TOML or XML.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from evgram.belief import Floats
+from evgram.files import reading
+from evgram.scene.camera import Camera, Lens
+from evgram.scene.fields import Fields
+from evgram.scene.scene import MIN_SIDE
+from evgram.text import MAX_LIST, read_text
+
+FROM_VEHICLE = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])  # ahead, left and up, to x, y and z
+
+NAMES = {
+    "size": "image size, resolution, s rect 02",
+    "width": "image width, w",
+    "rows": "image height, h",
+    "focal": "f, focal length",
+    "fx": "",
+    "fy": "",
+    "fov": "hfov, field of view",
+    "centre": "center, principal point",
+    "cx": "u0",
+    "cy": "v0",
+    "matrix": "camera matrix, cameramatrix, intrinsic matrix, k, mtx",
+    "intrinsics": "",
+    "distortion": "distortion coefficients, distortion coeffs, dist coeffs, distcoeffs, dist, d",
+    "fisheye": "",
+    "model": "distortion model, lens",
+    **dict.fromkeys(["k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2"], ""),
+    "baseline": "",
+    "height": "camera height, mounting height",
+    "offset": "",
+    "ahead": "",
+    "left": "",
+    "pan": "",
+    "tilt": "",
+    "roll": "",
+    "lidar": "tr velo to cam, tr velo cam, tr",
+}
+TOOLS = "matrix", "intrinsics", "p rect 02", "p3", "extrinsic"  # their files hold other things too
+REMARKS = {"name", "camera name", "serial", "id", "date", "version", "fps", "rms", "error", "note"}
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What a camera file says. `camera_for` completes it with an image's size."""
+
+    name: str
+    camera: Camera  # its focal and centre stand only where `fov` is None and `centred` is False
+    size: tuple[float, float] | None = None  # columns and rows of the images that it was made for
+    fov: float | None = None  # radians across the image
+    centred: bool = False
+    stereo: bool = True  # whether it gives a baseline
+    camera_from_lidar: Floats | None = None  # (3, 4)
+
+    def camera_for(self, shape: tuple[int, ...]) -> Camera:
+        """The camera of an image of these rows and columns, which may be a scaled copy."""
+        (rows, columns), camera = shape[:2], self.camera
+        width, height = self.size or (columns, rows)
+        if abs(height * columns / width - rows) > 1.5:
+            raise ValueError(
+                f"{self.name} is for images of {width:g}×{height:g}, and this one is "
+                f"{columns}×{rows}: cropped, turned, or from another camera."
+            )
+        if self.centred:
+            camera = replace(camera, centre=((width - 1) / 2, (height - 1) / 2))
+        if self.fov:
+            edge = np.array([[np.tan(self.fov / 2), 0]])
+            half = (camera.lens.distort(edge) if camera.lens else edge)[0, 0]
+            if np.isnan(half):
+                raise ValueError(f"{self.name}: its lens does not reach that fov. Give the focal.")
+            camera = replace(camera, focal=float(width / 2 / half))
+        (u, v), slack = np.divide(camera.centre, (width, height)) - 0.5, 0.5 if self.size else 0.12
+        if abs(u) > slack or abs(v) > max(slack, 0.3):
+            raise ValueError(
+                f"{self.name}: the centre {camera.centre} is far from the middle of this "
+                f"{columns}×{rows} image. Give the `size` of the images that it was made for."
+            )
+        if not 0.04 < camera.focal / width < 12 or not 0.5 <= camera.aspect <= 2:
+            raise ValueError(
+                f"{self.name}: focal lengths of {camera.focal:g} and "
+                f"{camera.focal * camera.aspect:g} do not fit an image {width:g} pixels wide. Give "
+                "them in pixels, with no thousands separator, or give the `fov` in degrees."
+            )
+        return camera if width == columns else camera.scaled(columns / width)
+
+    def from_lidar(self, points: Floats) -> Floats:
+        """A scan's points (n, 3), in the camera frame."""
+        if (transform := self.camera_from_lidar) is None:
+            raise ValueError(
+                f"{self.name}: a scan needs KITTI's calib_velo_to_cam.txt beside it, or a line "
+                "`lidar = …` with the sensor's metres ahead of, left of and above the camera."
+            )
+        return points @ transform[:, :3].T + transform[:, 3]
+
+
+def read_calibration(source: str | Path) -> Calibration:
+    """From a file, from the folder of a KITTI day, or from text such as "fov=70, height=1.4"."""
+    if isinstance(source, str) and "=" in source and not Path(source[:200]).exists():
+        with reading(repr(source), "a camera"):
+            return _interpret("The camera", _fields(source.replace(";", "\n")))
+    path = Path(source).expanduser()
+    path = path / "calib_cam_to_cam.txt" if path.is_dir() else path
+    with reading(path, "a camera file"):
+        fields = _fields(read_text(path, MAX_LIST, "replace"))
+        if "p rect 02" not in fields:
+            return _interpret(str(path), fields)
+        left, right, rectify = (fields.matrix(*m) for m in _KITTI_RAW)
+        size = _size(fields)
+    lidar, unit = (_rigid(path.with_name(f"calib_{x}.txt")) for x in ("velo_to_cam", "imu_to_velo"))
+    with reading(path, "a camera file"):
+        camera, lidar = _kitti(left, right, None if lidar is None else rectify @ lidar)
+        if lidar is not None and unit is not None:
+            from_unit = lidar @ np.vstack([unit, [0, 0, 0, 1]])
+            ahead, aside, _ = np.linalg.solve(from_unit[:, :3], -from_unit[:, 3]).tolist()
+            pan = float(np.arctan2(from_unit[2, 1], from_unit[2, 0]))
+            camera = replace(camera, offset=(ahead, aside), pan=pan)
+        return Calibration(str(path), camera, size, camera_from_lidar=lidar)
+
+
+_KITTI_RAW = ("p rect 02", 3, 4), ("p rect 03", 3, 4), ("r rect 00", 3, 3)
+
+
+def _fields(text: str) -> Fields:
+    text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    return Fields.of(re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " ", text), NAMES)
+
+
+def _rigid(path: Path) -> Floats | None:
+    if not path.exists():
+        return None
+    with reading(path, "a KITTI calibration"):
+        fields = Fields.of(read_text(path, MAX_LIST, "replace"), {})
+        return np.hstack([fields.matrix("r", 3, 3), fields.matrix("t", 3, 1)])
+
+
+def _kitti(left: Floats, right: Floats, lidar: Floats | None) -> tuple[Camera, Floats | None]:
+    """From the colour cameras' projections, and the transform from the LiDAR to camera 0."""
+    focal, u, v = left[[0, 0, 1], [0, 2, 2]].tolist()
+    if focal <= 0 or left[0, 3] <= right[0, 3]:
+        raise ValueError("its cameras 2 and 3 are not a left and a right camera.")
+    if lidar is not None:
+        lidar = lidar + np.outer(np.linalg.solve(left[:, :3], left[:, 3]), [0, 0, 0, 1])
+    return Camera(focal, (u, v), float(left[0, 3] - right[0, 3]) / focal), lidar
+
+
+def _interpret(name: str, fields: Fields) -> Calibration:
+    size = _size(fields)
+    lidar: Floats | None
+    if "p3" in fields:  # KITTI's object, odometry and tracking sets
+        rectify = next(
+            (fields.matrix(x, 3, 3) for x in ("r0 rect", "r rect") if x in fields), np.eye(3)
+        )
+        lidar = rectify @ fields.matrix("lidar", 3, 4) if "lidar" in fields else None
+        camera, lidar = _kitti(fields.matrix("p2", 3, 4), fields.matrix("p3", 3, 4), lidar)
+        camera, fov, centred = _mounted(camera, fields), None, False
+    else:
+        camera, fov, centred = _optics(fields)
+        lidar = _lidar(fields, camera := _mounted(camera, fields))
+    fields.check_all_read(
+        REMARKS | ({"p1"} if "p3" in fields else set()), strict=fields.keys().isdisjoint(TOOLS)
+    )
+    stereo = "baseline" in fields or "p3" in fields
+    return Calibration(name, camera, size, fov, centred, stereo, lidar)
+
+
+def _size(fields: Fields) -> tuple[float, float] | None:
+    if "width" in fields and "rows" not in fields:  # then one `height` is the image's
+        fields.rename("height", "rows", lambda value: value >= MIN_SIDE)
+    size = fields.pair("size", ("width", "rows"), "pixels")
+    if size and min(size) < MIN_SIDE:
+        raise ValueError(f"its size {size} is not an image's columns and rows.")
+    return size
+
+
+def _optics(fields: Fields) -> tuple[Camera, float | None, bool]:
+    """The camera; its field of view, if that stands for the focal; and whether it has no centre."""
+    centre, fov = fields.pair("centre", ("cx", "cy"), "pixels"), None
+    if "matrix" in fields:
+        fx, _, cx, below, fy, cy, *bottom = fields.numbers("matrix", "pixels", 9)
+        if below or bottom != [0, 0, 1]:
+            raise ValueError("its camera matrix must run row by row, and end in 0 0 1.")
+        centre = cx, cy
+    elif "intrinsics" in fields and "fx" not in fields:
+        fx, fy, cx, cy = fields.numbers("intrinsics", "pixels", 4)
+        centre = cx, cy
+    elif "fx" in fields or "focal" in fields:
+        given = fields.numbers("fx" if "fx" in fields else "focal", "pixels", 1, 2)
+        fx, fy = given[0], fields.number("fy", "pixels", given[-1])
+        fields.number("fov", "angle", 0)  # the focal is the more exact
+    elif "fov" in fields:
+        if not 5 <= (fov := fields.number("fov", "angle", 0)) < 170:
+            raise ValueError(f"its fov is {fov:g}; give 5 to 170 degrees, from side to side.")
+        fx = fy = 1.0
+    else:
+        fields.check_all_read(NAMES.keys() | REMARKS, strict=False)
+        raise ValueError("it needs a line `focal = …` in pixels, or `fov = …` in degrees.")
+    if min(fx, fy) <= 0:
+        raise ValueError("its focal length must be above 0.")
+    baseline = fields.number("baseline", "length", 0.5)
+    if not 0 < baseline < 3:
+        raise ValueError(f"its baseline is {baseline:g}; give metres, or a unit as in 12 cm.")
+    camera = Camera(fx, centre or (0, 0), baseline, aspect=fy / fx, lens=_lens(fields))
+    return camera, fov and float(np.radians(fov)), centre is None
+
+
+def _lens(fields: Fields) -> Lens | None:
+    model = fields.words("model") + " " + fields.words("fisheye model")
+    fisheye = "fisheye" in fields or bool(re.search("fisheye|equi|^ 1$", model))
+    if re.search("omni|double sphere|eucm|^fov", model):
+        raise ValueError(f"its lens is {model.strip()}. Use OpenCV's usual or fisheye model.")
+    if "fisheye" in fields and re.search(r"^(true|yes|false|no|0|1|)$", fields.words("fisheye")):
+        fisheye = fields.words("fisheye") not in ("false", "no", "0")
+    elif "fisheye" in fields:
+        return Lens(tuple(fields.numbers("fisheye", "pixels", 4)), fisheye=True)
+    if "distortion" in fields and fields.words("distortion") not in ("", "none"):
+        values = fields.numbers("distortion", "pixels", 4, 5, 8, 12, 14)
+    else:
+        names = "k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
+        values = [fields.number(name, "pixels", 0) for name in names.split()]
+    kept = 4 if fisheye else 8
+    if any(values[kept:]):
+        raise ValueError(f"its lens has more than the {kept} coefficients that evgram uses.")
+    return Lens(tuple(values[:kept]), fisheye) if fisheye or any(values) else None
+
+
+def _mounted(camera: Camera, fields: Fields) -> Camera:
+    if "extrinsic" in fields and "intrinsic" in fields and "z" in fields:
+        # Cityscapes: metres and radians on the vehicle's axes, where a pitch points down.
+        names = "x", "y", "z", "yaw", "pitch", "roll"
+        ahead, left, height, pan, down, roll = (fields.number(n, "length", 0) for n in names)
+        return replace(camera, height=height, offset=(ahead, left), pan=pan, tilt=-down, roll=roll)
+    for theirs, ours in ("pitch", "tilt`, in degrees upward"), ("yaw", "pan`, in degrees leftward"):
+        if theirs in fields:
+            raise ValueError(f"a {theirs} may count either way. Write `{ours}.")
+    angles = {name: fields.number(name, "angle", 0) for name in ("pan", "tilt", "roll")}
+    height = fields.number("height", "length", camera.height)
+    if not 0 < height < 20 or max(abs(angles["tilt"]), abs(angles["roll"])) > 45:
+        raise ValueError(
+            "the height is in metres above the road, and the tilt and roll up to 45 degrees; "
+            f"got {height:g}, {angles['tilt']:g} and {angles['roll']:g}."
+        )
+    ahead, left = (fields.number(name, "length", 0) for name in ("ahead", "left"))
+    if "offset" in fields:
+        ahead, left = fields.numbers("offset", "length", 2)
+    pan, tilt, roll = np.radians([*angles.values()]).tolist()
+    return replace(camera, height=height, offset=(ahead, left), pan=pan, tilt=tilt, roll=roll)
+
+
+def _lidar(fields: Fields, camera: Camera) -> Floats | None:
+    """From a matrix, or from the place of a level sensor whose axes are ahead, left and up."""
+    if "lidar" not in fields:
+        return None
+    if len(values := fields.numbers("lidar", "length", 3, 12, 16)) == 3:
+        cos, sin = np.cos(camera.pan), np.sin(camera.pan)
+        turn = camera.levelling.T @ FROM_VEHICLE @ [[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]
+        return np.column_stack([turn, turn @ values])
+    matrix = np.reshape(values, (-1, 4))
+    turn = matrix[:3, :3]
+    if not np.allclose(turn @ turn.T, np.eye(3), atol=0.02) or matrix[3:, :3].any():
+        raise ValueError("its `lidar` must be a rotation and a translation, row by row.")
+    return matrix[:3]

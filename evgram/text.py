@@ -1,0 +1,153 @@
+"""Words, numbers and tables as people type them and spreadsheets save them."""
+
+import csv
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evgram.files import check_bytes
+
+MAX_TABLE, MAX_LIST = 100_000_000, 1_000_000  # bytes: of a track or rules; of a camera or classes
+MAX_TITLE = 50  # lines above a header
+
+NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
+QUOTED = r'"(?:[^"]|"")*"'
+UNITS: dict[str, dict[str, float]] = {  # in metres, degrees or seconds
+    "length": {"": 1, "m": 1, "metres": 1, "meters": 1, "cm": 0.01, "mm": 0.001, "ft": 0.3048},
+    "angle": {"": 1, "deg": 1, "degrees": 1, "rad": 180 / math.pi, "radians": 180 / math.pi},
+    "time": {"": 1, "s": 1, "sec": 1, "seconds": 1, "min": 60, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
+    "pixels": {"": 1, "px": 1, "pixels": 1},
+}
+_SPELLINGS = {"μs": "us", "millis": "ms", "milliseconds": "ms", "minutes": "min", "feet": "ft"}
+_NUMBER = re.compile(NUMBER)
+
+
+def read_text(path: Path, limit: int = MAX_TABLE, errors: str = "strict") -> str:
+    """A UTF-8 file. Where only numbers matter, `errors="replace"` lets other accents pass."""
+    check_bytes(path.stat().st_size, limit)
+    text = path.read_text("utf-8-sig", errors)
+    if text.count("\0") > len(text) / 4:
+        raise ValueError("it is binary, or its encoding is UTF-16. Save it as UTF-8 text.")
+    return unicodedata.normalize("NFC", text)
+
+
+def plain(words: str) -> str:
+    """Without case, or the marks between words."""
+    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", words).casefold()))
+
+
+def number(cell: str) -> float:
+    """A finite number, with a decimal point or a decimal comma."""
+    text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
+    if not _NUMBER.fullmatch(text) or math.isinf(value := float(text.replace(",", "."))):
+        raise ValueError(f"{cell.strip()[:60]!r} is not a decimal number.")
+    return value
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def unquote(text: str) -> str:
+    text = text.strip()
+    return text[1:-1].replace('""', '"') if re.fullmatch(QUOTED, text) else text
+
+
+def split(text: str, separator: str) -> list[str]:
+    """The pieces between matches of a pattern, outside double quotes. Their quotes stay."""
+    found = re.finditer(f"{QUOTED}|(?P<cut>{separator})", text, re.IGNORECASE)
+    ends = [0, *(end for match in found if match["cut"] for end in match.span()), len(text)]
+    return [text[start:end].strip() for start, end in zip(ends[::2], ends[1::2], strict=True)]
+
+
+def name_and_unit(title: str) -> tuple[str, str]:
+    """A title without its unit or its remark in brackets, and that unit.
+
+    >>> name_and_unit("Heading [rad]"), name_and_unit("time_ms"), name_and_unit("Time (UTC)")
+    (('heading', 'rad'), ('time', 'ms'), ('time', ''))
+    """
+    words, name = plain(title).split(), plain(re.split(r"[(\[]", title)[0])
+    unit = _SPELLINGS.get(words[-1], words[-1]) if len(words) > 1 else ""
+    if not any(unit in units for units in UNITS.values()):
+        return name, ""
+    return name.removesuffix(f" {words[-1]}") if unit else name, unit
+
+
+@contextmanager
+def on_line(line: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"line {line}: {error}") from None
+
+
+class Table(NamedTuple):
+    header: list[str]
+    columns: dict[str, int]  # where each of those that were sought is, if it is there
+    rows: dict[int, list[str]]  # by line number
+
+    def column(self, key: str) -> dict[int, str]:
+        """By line number. A column that is not there is blank."""
+        at = self.columns.get(key)
+        return {line: "" if at is None else row[at].strip() for line, row in self.rows.items()}
+
+    def unit(self, key: str) -> str:
+        return name_and_unit(self.header[self.columns[key]])[1] if key in self.columns else ""
+
+
+def find_table(
+    text: str,
+    titles: Mapping[str, Collection[str]],
+    needs: Collection[str],
+    ragged: bool = False,
+    separators: str = ",;\t| ",
+) -> Table | None:
+    """The table under the first line that has a title of each column that it `needs`.
+
+    Any of the separators will do. A row may end early only if the table may be `ragged`.
+    """
+    lines = text.split("\n")
+    for start, separator in ((n, s) for n in range(min(len(lines), MAX_TITLE)) for s in separators):
+        header: list[str] = next(
+            _reader([lines[start][:100_000].removeprefix("# ").strip(" ")], separator), []
+        )
+        names = [{plain(title), name_and_unit(title)[0]} for title in header]
+        found = {
+            key: [at for at, name in enumerate(names) if not name.isdisjoint(known)]
+            for key, known in titles.items()
+        }
+        if all(found[key] for key in needs):
+            break
+    else:
+        return None
+    if twice := [key for key, places in found.items() if len(places) > 1]:
+        raise ValueError(f"several columns could be the {twice[0]}. Rename all but one.")
+    columns = {key: places[0] for key, places in found.items() if places}
+    return Table(header, columns, rows_below(lines, start, separator, header, ragged))
+
+
+def rows_below(
+    lines: list[str], start: int, separator: str, header: list[str], ragged: bool = False
+) -> dict[int, list[str]]:
+    """The rows under a header, by line number. Empty ones, and remarks after #, are passed over."""
+    width = max((at + 1 for at, title in enumerate(header) if title.strip()), default=0)
+    rows, reader = {}, _reader((f"{line}\n" for line in lines[start + 1 :]), separator)
+    for row in reader:
+        line, joined = start + 1 + reader.line_num, "".join(row).strip()
+        if not joined or re.match("```|#( |$)", separator.join(row)):
+            continue
+        if "".join(row[width:]).strip() or (len(row) < width and not ragged):
+            raise ValueError(
+                f"line {line} has {len(row)} cells, and the header {width}. A cell that holds "
+                "the separator, such as a decimal comma, needs double quotes."
+            )
+        rows[line] = row[:width] + [""] * (width - len(row))
+    return rows
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
