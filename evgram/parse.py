@@ -95,6 +95,11 @@ class Parse:
 
     def segment_at(self, row: int, column: int) -> int:
         """The segment that holds a pixel of the image."""
+        height, width = self.scene.shape
+        if not (0 <= row < height and 0 <= column < width):
+            raise ValueError(
+                f"Row {row}, column {column} is outside {height} rows, {width} columns."
+            )
         rows, columns = (
             nearest(*n) for n in zip(self.segments.ids.shape, self.scene.shape, strict=True)
         )

@@ -55,6 +55,8 @@ def numbers(camera):
         "Distortion;-0,3;0,1;0,001;-0,002;-0,01\r\nHeight (cm);140\r\nOffset;1,5;−0,2\r\nTilt;3°",
         'fx,"900,5"\nfy,910\ncx,640\ncy,350\nk1,-3e-1\nk2,.1\np1,1E-3\np2,-0.002\nk3,-0.01\n'
         "height,1.4 m\nahead,150 cm\nleft,-0.2\ntilt_rad,0.05235987755982988\n",
+        "fx;fy;cx;cy;k1;k2;p1;p2;k3;height;ahead;left;tilt\n"
+        "900,5;910;640;350;-0,3;0,1;0,001;-0,002;-0,01;1,4;1,5;-0,2;3\n",
         '{"image": {"width": 1280, "height": 720}, "K": [[900.5,0,640],[0,910,350],[0,0,1]], '
         '"dist": [-0.3, 0.1, 0.001, -0.002, -0.01], "name": "Café 3", '
         '"mounting": {"height": 1.4, "offset": [1.5, -0.2], "tilt": 3}}',
@@ -129,6 +131,8 @@ def test_a_camera_in_one_line():
         ("focal = 900\nfocal = 800", "lines 1 and 2"),
         ("focal = 900\nheight = 140", "in metres"),
         ("focal = 900\nheight =", "line 2"),
+        ("focal = 900\ntilt,(3)", "line 2"),
+        ("focal = 900\noffset = 1,5", "line 2: `offset` takes 2"),
         ("focal = 900\npitch = 3", "either way"),
         ("focal = 900\ncx = 640", "lacks 'cy'"),
         ("focal = 900\ncentre = 960 540", "Give the `size`"),

@@ -126,7 +126,7 @@ def test_a_study_and_its_control_with_a_blank_map(scene, hasty, monkeypatch):
     for method in gains:
         assert study.pooled(method).coarsened().scores().loc["mean", ("IoU", "after")] > 40
     assert study.by_group().loc["synthetic_0", "mean"] == gains.loc["none", "map source"]
-    assert (study.solvers().diff(axis=1)["loss after 100"] <= 0).all()
+    assert all(fit.losses[-1] < fit.losses[0] for fit in study.priors.values())
 
     report = study.report()
     assert set(report.tables) == {path.stem for path in (RECORDED / "map-test").glob("*.csv")}

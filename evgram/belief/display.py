@@ -58,6 +58,11 @@ def batch_html(batch: MassBatch) -> str:
     return _table(["item", *map(_text, labels)], rows, f"{note} Bars are {_KEY}.")
 
 
+def without_maths(html: str) -> str:
+    """Keeps a notebook from typesetting what stands between two dollar signs in a name."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
 def shorten(value: object, width: int) -> str:
     text = str(value)
     return text if len(text) <= width else text[: width - 1] + "…"
@@ -82,8 +87,7 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]], note: str) -> s
         return f"<tr>{joined}</tr>"
 
     body = "".join(line("td", row) for row in rows)
-    return (  # the classes keep MathJax from reading a $ in a label
-        '<div class="tex2jax_ignore mathjax_ignore"><table style="margin:0">'
-        f"<thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
-        f'<small style="opacity:0.7">{note}</small></div>'
+    return without_maths(
+        f'<table style="margin:0"><thead>{line("th", header)}</thead><tbody>{body}</tbody></table>'
+        f'<small style="opacity:0.7">{note}</small>'
     )

@@ -66,7 +66,7 @@ def write_sets(frame: Frame, sets: Iterable[int]) -> list[str]:
 
     def quoted(label: object) -> str:
         text = str(label)
-        plain = text and text == text.strip() and not set(text) & set(',;"\r\n')
+        plain = text and text == text.strip() and not set(text) & set(',;|{}"\t\r\n')
         return text if plain else quote(text)
 
     return [

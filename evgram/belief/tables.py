@@ -11,7 +11,17 @@ from evgram.belief.checks import Floats
 from evgram.belief.exchange import read_sets
 from evgram.belief.frame import Frame
 from evgram.files import staged
-from evgram.text import MAX_TITLE, QUOTED, find_table, number, on_line, read_text, rows_below
+from evgram.text import (
+    MAX_TITLE,
+    NUMBER,
+    QUOTED,
+    find_table,
+    number,
+    on_line,
+    read_text,
+    rows_below,
+    split,
+)
 
 COLUMNS = {"set": {"set", "focal set", "subset"}, "mass": {"mass", "m"}}
 WHAT = "a table of masses"
@@ -39,18 +49,18 @@ def read_columns(frame: Frame, path: Path) -> tuple[list[int], Floats]:
     """The sets in the line above the numbers, and the masses (items, sets). A blank one is 0."""
     lines = _text(path).split("\n")
     filled = [n for n, line in enumerate(lines[: 2 * MAX_TITLE]) if line.strip(" \t,;|")]
-    numeric = (at for at, n in enumerate(filled) if re.fullmatch(r'[\d\s.,;|"%eE+-]+', lines[n]))
+    numeric = (at for at, n in enumerate(filled) if _is_numeric(lines[n]))
     if not filled:
         raise ValueError("it is empty.")
     start = filled[max(next(numeric, len(filled)) - 1, 0)]
-    headers = {
-        s: next(csv.reader([lines[start]], delimiter=s, skipinitialspace=True)) for s in "\t;|,"
-    }
-    separator = next((s for s, header in headers.items() if len(header) > 1), ";")
-    titled = [at for at, title in enumerate(headers[separator]) if title.strip()]  # not an index
+    separator = next(
+        (mark for mark in "\t;|," if len(split(lines[start], re.escape(mark))) > 1), ";"
+    )
+    header = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
+    titled = [at for at, title in enumerate(header) if title.strip()]  # not an index
     with on_line(start + 1):
-        sets = read_sets(frame, [headers[separator][at] for at in titled])
-    rows = rows_below(lines, start, separator, headers[separator])
+        sets = read_sets(frame, [header[at] for at in titled])
+    rows = rows_below(lines, start, separator, header)
     masses = np.empty((len(rows), len(sets)))
     for item, (line, row) in zip(masses, rows.items(), strict=True):
         with on_line(line):
@@ -58,9 +68,14 @@ def read_columns(frame: Frame, path: Path) -> tuple[list[int], Floats]:
     return sets, masses
 
 
+def _is_numeric(line: str) -> bool:
+    cells = re.findall(r'[^\s,;|"%]+', line)
+    return sum(bool(re.fullmatch(NUMBER, cell)) for cell in cells) > len(cells) / 2
+
+
 def _text(path: Path) -> str:
     """With quotes around each set in braces, whose commas a person would leave bare."""
-    bare = rf'{QUOTED}|(\{{[^{{}}"\n]*\}})'
+    bare = rf'{QUOTED}|(?<![^\s,;|])(\{{[^{{}}"\n]*\}})(?![^\s,;|])'
     return re.sub(bare, lambda found: f'"{found[1]}"' if found[1] else found[0], read_text(path))
 
 

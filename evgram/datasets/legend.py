@@ -5,6 +5,7 @@ from __future__ import annotations
 import colorsys
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,17 @@ from evgram.files import reading
 from evgram.scene import VOID, Class, Classes, Ints
 from evgram.scene.classes import PLACES
 from evgram.scene.images import open_image
-from evgram.text import MAX_LIST, Table, find_table, on_line, plain, read_text, split, unquote
+from evgram.text import (
+    MAX_LIST,
+    Table,
+    find_table,
+    number,
+    on_line,
+    plain,
+    read_text,
+    split,
+    unquote,
+)
 
 IGNORED = {"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 KINDS = {"thing": "thing", "things": "thing", "stuff": "stuff"} | dict.fromkeys(IGNORED, "void")
@@ -76,7 +87,7 @@ class Legend:
 
     def check_count(self, paths: Iterable[Path]) -> None:
         """A title above a bare list of names shifts every index, so the last goes unused."""
-        last = max(number for number, label in self.numbers.items() if label != VOID)
+        last = max(index for index, label in self.numbers.items() if label != VOID)
         for path in paths:
             codes, coloured = self._codes(path)
             if coloured or (codes[codes != VOID] >= last).any():
@@ -177,16 +188,16 @@ def _titled(table: Table) -> Iterable[tuple[int, list[str]]]:
 
 
 def _from_columns(cells: list[str]) -> _Line:
-    name, number, colour, red, green, blue, kind, place = cells
+    name, index, colour, red, green, blue, kind, place = cells
     if kind and plain(kind) not in KINDS | FLAGS:
         raise ValueError(f"{kind!r} is not thing, stuff or void.")
     if place and plain(place) not in PLACES:
         raise ValueError(f"{place!r} is none of the places {', '.join(PLACES)}.")
-    if number and not re.fullmatch(_WHOLE, number):
-        raise ValueError(f"{number!r} is not a whole number.")
+    if index and not number(index).is_integer():
+        raise ValueError(f"{index!r} is not a whole number.")
     shade = _colour(colour or f"{red} {green} {blue}") if colour + red + green + blue else None
     kind = (KINDS | FLAGS).get(plain(kind), "")
-    return _Line(name, int(float(number)) if number else None, shade, kind, plain(place))
+    return _Line(name, int(number(index)) if index else None, shade, kind, plain(place))
 
 
 def _untitled(text: str) -> Iterable[tuple[int, list[str]]]:
@@ -254,10 +265,11 @@ def _from_cells(cells: list[str]) -> _Line:
 def _colour(text: str) -> int:
     if re.fullmatch(_HEX, text := text.strip()) or re.fullmatch(_HEX, f"#{text}"):
         return int(text.removeprefix("#"), 16)
-    parts = re.findall(r"-?[\d.]+", text)
-    if len(parts) != 3 or not all(re.fullmatch(_WHOLE, x) and 0 <= float(x) < 256 for x in parts):
-        raise ValueError(f"{text!r} is not a colour: three numbers to 255, or #rrggbb.")
-    return int.from_bytes(bytes(int(float(part)) for part in parts))
+    with suppress(ValueError):
+        parts = [number(part) for part in re.split(r"[\s,;]+", text.strip("()[] "))]
+        if len(parts) == 3 and all(part.is_integer() for part in parts):
+            return int.from_bytes(bytes(map(int, parts)))
+    raise ValueError(f"{text!r} is not a colour: three whole numbers to 255, or #rrggbb.")
 
 
 def _legend(lines: Mapping[int, _Line]) -> Legend:
@@ -276,9 +288,9 @@ def _legend(lines: Mapping[int, _Line]) -> Legend:
                 label = members.setdefault(key, (len(members), _class(line, len(members))))[0]
             if numbered and line.number is None:
                 raise ValueError(f"{line.name!r} has no number, though other lines do.")
-            number = place if line.number is None else line.number
-            if abs(number) > 2**16 or numbers.setdefault(number, label) != label:
-                raise ValueError(f"the number {number} is taken, or past 16 bits.")
+            index = place if line.number is None else line.number
+            if abs(index) > 2**16 or numbers.setdefault(index, label) != label:
+                raise ValueError(f"the number {index} is taken, or past 16 bits.")
             if line.colour is not None and colours.setdefault(line.colour, label) != label:
                 if not numbered:
                     raise ValueError(f"the colour of {line.name!r} is taken.")

@@ -10,12 +10,13 @@ import numpy as np
 
 from evgram.belief import Floats
 from evgram.datasets import LABELLED, Dataset, Entry
-from evgram.experiments.keys import folders_key, model_key, report, scene_key, unique_key
+from evgram.experiments.failures import Failures
+from evgram.experiments.keys import folders_key, model_key, scene_key, unique_key
 from evgram.experiments.scores import Evaluation
 from evgram.experiments.tally import Scored, Truth
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram.parallel import Failure, Jobs, attempts
+from evgram.parallel import Jobs, attempts
 from evgram.scene import Scene, Segments
 from evgram.sources.fusion import Heard
 from evgram.stages import digest, recall
@@ -74,19 +75,15 @@ def compare(
         return recall("scores", lambda: _score(scene, variants, scored), key, scene_key(scene))
 
     counts: dict[str, Floats] = {}
-    failures: dict[int, str] = {}
-    for i, frame in attempts(score, dataset.entries, "Scoring" if progress else None, jobs):
-        if isinstance(frame, Failure):
-            failures[i] = frame.message
-            continue
+    failures, title = Failures(dataset), "Scoring" if progress else None
+    for i, frame in failures.sift(attempts(score, dataset.entries, title, jobs)):
         for name, one in frame[0].items():
             if name not in counts:
                 counts[name] = np.zeros((len(dataset), len(frame), *one.shape), one.dtype)
             counts[name][i] = [variant[name] for variant in frame]
-    failed = {dataset.entries[i].name: cause for i, cause in sorted(failures.items())}
-    report(failed, len(dataset))
-    if failures:
-        kept = [i for i in range(len(dataset)) if i not in failures]
+    failures.report()
+    if failed := failures.by_frame():
+        kept = [i for i in range(len(dataset)) if i not in failures.causes]
         dataset, counts = dataset.subset(kept), {name: x[kept] for name, x in counts.items()}
     frames = (
         dataset.names,

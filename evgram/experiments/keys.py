@@ -1,8 +1,6 @@
 """Keys to the content of frames and models, by which a run knows the work that it has done."""
 
 import uuid
-import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,9 +8,10 @@ from pathlib import Path
 import shapely
 
 from evgram.datasets import LABELLED, Dataset, Entry
+from evgram.experiments.failures import Failures
 from evgram.maps import StreetMap
 from evgram.model import Model
-from evgram.parallel import Failure, Jobs, attempts
+from evgram.parallel import Jobs, attempts
 from evgram.scene import Scene
 from evgram.sources import Detector, Segmenter, Source
 from evgram.stages import digest
@@ -68,17 +67,10 @@ def readable(
 
     if dataset.classes is None and labelled:
         raise ValueError(f"{dataset.name} has no labels. {LABELLED}")
-    found = dict(attempts(key, dataset.entries, "Reading" if progress else None, jobs))
-    failed = {i: one for i, one in sorted(found.items()) if isinstance(one, Failure)}
-    report({dataset.entries[i].name: one.message for i, one in failed.items()}, len(dataset))
-    kept = [i for i in range(len(dataset)) if i not in failed]
-    sound = replace(dataset.subset(kept), name=dataset.name)
+    failures = Failures(dataset)
+    found = dict(
+        failures.sift(attempts(key, dataset.entries, "Reading" if progress else None, jobs))
+    )
+    failures.report()
+    sound = replace(dataset.subset(kept := sorted(found)), name=dataset.name)
     return sound, digest(dataset.classes and dataset.classes.members, [found[i] for i in kept])
-
-
-def report(failed: Mapping[str, str], frames: int) -> None:
-    """Warn of each frame that failed, with its cause. If all of them did, that is an error."""
-    if failed and len(failed) == frames:
-        raise ValueError(next(iter(failed.values())))
-    for name, cause in failed.items():
-        warnings.warn(f"Frame {name} is left out: {cause}", stacklevel=3)

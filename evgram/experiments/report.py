@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evgram.belief.display import without_maths
 from evgram.experiments.scores import ALL, Evaluation
 from evgram.files import staged
 
@@ -28,10 +30,12 @@ class Report:
 
     def save(self, folder: str | Path) -> None:
         """Write each table as `<name>.csv`. An apostrophe keeps text from being a formula."""
+        formula = re.compile(r"^(?=[=+\-@\t\r])")
         for name, table in self.tables.items():
             with staged(Path(folder).expanduser() / f"{name}.csv") as scratch:
-                safe = table.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-                safe.to_csv(scratch, index=False, float_format="%.6g")
+                header = [formula.sub("'", str(column)) for column in table]
+                safe = table.replace(formula, "'", regex=True)
+                safe.to_csv(scratch, header=header, index=False, float_format="%.6g")
 
     def __repr__(self) -> str:
         shown = (table.round(1).to_string(na_rep="-", index_names=False) for table in self.summary)
@@ -39,7 +43,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         shown = (table.round(1).to_html(na_rep="-", index_names=False) for table in self.summary)
-        return f"<p>{escape(self.title)}</p>{''.join(shown)}"
+        return without_maths(f"<p>{escape(self.title)}</p>{''.join(shown)}")
 
 
 def judge(
@@ -68,5 +72,5 @@ def judge(
     }
 
 
-def readable(verdicts: pd.DataFrame) -> pd.DataFrame:
+def by_claim(verdicts: pd.DataFrame) -> pd.DataFrame:
     return verdicts.set_index(["claim", "method", "over"])

@@ -12,11 +12,12 @@ import numpy as np
 from PIL import Image
 
 from evgram.datasets import Dataset, Entry
+from evgram.experiments.failures import Failures
 from evgram.experiments.folder import Frame, claim
-from evgram.experiments.keys import folders_key, model_key, report, scene_key
+from evgram.experiments.keys import folders_key, model_key, scene_key
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram.parallel import Failure, Jobs, attempts
+from evgram.parallel import Jobs, attempts
 from evgram.parse import Parse
 from evgram.pictures import sheet
 from evgram.stages import CODE, digest, timed
@@ -83,19 +84,17 @@ class Run:
 
         path = None if out is None else Path(out).expanduser()
         with claim(path, self.settings, self.dataset.names, overwrite) as folder:
-            done, resumed, failures = folder.done(), 0, dict[int, str]()
+            done, resumed, failures = folder.done(), 0, Failures(self.dataset)
             work = [(entry, done.get(entry.name)) for entry in entries]
-            for index, frame in attempts(parse_frame, work, "Parsing", jobs):
-                if isinstance(frame, Failure):
-                    failures[index] = frame.message
-                elif frame:
+            for index, frame in failures.sift(attempts(parse_frame, work, "Parsing", jobs)):
+                if frame:
                     folder.add(entries[index].name, frame)
                 else:
                     resumed += 1
-            failed = {entries[index].name: cause for index, cause in sorted(failures.items())}
+            failed = failures.by_frame()
             if len(failed) < len(entries):
                 folder.finish({"evgram": version("evgram"), "classes": model.classes.names}, failed)
-        report(failed, len(entries))
+        failures.report()
         return Outcome(folder.out, resumed, failed)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evgram.belief import Floats
+from evgram.belief.display import without_maths
 from evgram.experiments import metrics
 from evgram.experiments.metrics import class_accuracy, iou, mean, ratio
 from evgram.scene import Ints
@@ -156,7 +157,7 @@ class Evaluation:
         return self.table().round(1).to_string(index_names=False, na_rep="-")
 
     def _repr_html_(self) -> str:
-        return self.table().round(1).to_html(index_names=False, na_rep="-")
+        return without_maths(self.table().round(1).to_html(index_names=False, na_rep="-"))
 
 
 def _tidy(measures: Measures, **columns: str) -> pd.DataFrame:

@@ -20,6 +20,7 @@ STAMP = re.compile(
     r"([0-2]\d)[-_:.]?([0-5]\d)[-_:.]?([0-5]\d)(\.\d+|[-_]?\d{3}(?:\d{3})?(?!\d))?(?!\d)"
 )
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?", re.IGNORECASE)
+_SERIAL = re.compile(r"^(\d{5})(?:\.0*)?(?= \d+:)")  # a spreadsheet's day, before a time
 _ZONE = re.compile(r":\d\d(\.\d+)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d(:?\d\d)?)$", re.IGNORECASE)
 
 
@@ -60,12 +61,18 @@ def read_times(cells: Sequence[str], unit: str = "") -> Times:
         raise ValueError(f"time {texts.index('') + 1} is blank." if texts else "it has no times.")
     if STAMP.match(texts[0]) and not re.match(r"\d{4}-\d\d-\d\d.\d\d:", texts[0]):
         texts = [STAMP.sub(lambda found: str(spell_out(found[0])), text) for text in texts]
+    if _SERIAL.match(texts[0]):
+        texts = [_SERIAL.sub(lambda day: _date_of(int(day[1])), text) for text in texts]
     if re.fullmatch(NUMBER, texts[0]):
         _require(texts, NUMBER)
         return _counted(np.array([text.replace(",", ".") for text in texts], float), unit)
     # A date alone is no time, and 12:34.5 is all that Excel keeps of a time with a fraction.
     _require(texts, r"(?!\d+:\d\d\.\d+$).*\d(:\d\d|T\d{6}).*")
     return _dated(texts)
+
+
+def _date_of(day: int) -> str:
+    return str(np.datetime64(day - SPREADSHEET_1970, "D"))
 
 
 def _require(texts: list[str], pattern: str) -> None:

@@ -56,7 +56,7 @@ class Explanation:
 
 def explain(parse: Parse, row: int, column: int) -> Explanation:
     """The reasons for one pixel's label."""
-    graph, segment = parse.require_graph(), segment_at(parse, row, column)
+    graph, segment = parse.require_graph(), parse.segment_at(row, column)
     own = int(graph.objects[segment])
     evidence = graph.problem.graph.unary[graph.objects == own].sum(axis=0)
     terms = [
@@ -82,13 +82,6 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
         float(evidence[rival] - evidence[label]),
         weights[weights.abs() > 1e-9].sort_values(key=abs, ascending=False),
     )
-
-
-def segment_at(parse: Parse, row: int, column: int) -> int:
-    rows, columns = parse.scene.shape
-    if not (0 <= row < rows and 0 <= column < columns):
-        raise ValueError(f"Row {row}, column {column} is outside {rows} rows, {columns} columns.")
-    return parse.segment_at(row, column)
 
 
 def _shapes(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:

@@ -90,8 +90,7 @@ class PriorMix:
 
     @classmethod
     def of(cls, scene: Scene, model: Model, prior: Prior | None = None) -> PriorMix:
-        if scene.map is None or scene.pose is None or scene.camera is None:
-            raise ValueError(f"{scene.name} needs a map, a pose and a camera for this.")
+        scene.located()
         segments, classes = Segments.of(scene), model.classes
         parser = np.log(replace(model, classifier=None).fuse(segments, {})[-1].contour() + 1e-30)
         counts = None if scene.labels is None else truth(segments, classes)
@@ -99,8 +98,8 @@ class PriorMix:
 
     def with_noise(self, metres: float, admitted: bool = True) -> PriorMix:
         """With the position so far to the right. If `admitted`, its covariance grows to match."""
-        assert self.scene.map is not None and self.scene.pose is not None
-        grid, pose = self.scene.map.grid, self.scene.pose
+        street_map, pose, _ = self.scene.located()
+        grid = street_map.grid
         place = grid.place(pose)
         place[:2] += metres * np.array([np.sin(place[2]), -np.cos(place[2])])
         spread = np.add(pose.covariance, np.diag([1, 1, 0]) * admitted * metres**2)

@@ -17,7 +17,7 @@ from evgram.files import reading
 from evgram.scene.camera import Camera, Lens
 from evgram.scene.fields import Fields
 from evgram.scene.scene import MIN_SIDE
-from evgram.text import MAX_LIST, read_text
+from evgram.text import MAX_LIST, plain, read_text, split
 
 FROM_VEHICLE = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])  # ahead, left and up, to x, y and z
 
@@ -134,6 +134,11 @@ _KITTI_RAW = ("p rect 02", 3, 4), ("p rect 03", 3, 4), ("r rect 00", 3, 3)
 
 def _fields(text: str) -> Fields:
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    rows = [row for row in text.split("\n") if row.strip(" ,;\t")]
+    for mark in ",;\t" if len(rows) == 2 else "":  # a row of names, above a row of their values
+        names, values = (split(row, mark) for row in rows)
+        if len(names) == len(values) and sum(plain(name) in NAMES for name in names) > 1:
+            text = "\n".join(map("{}: {}".format, names, values))
     return Fields.of(re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " ", text), NAMES)
 
 

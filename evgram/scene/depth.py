@@ -18,7 +18,7 @@ MAX_TILT = np.radians(12)  # of the ground against the level frame
 def find_disparity(scene: Scene) -> Floats | None:
     """The given disparity, or else that of the stereo pair, in pixels. NaN is unknown."""
     if scene.disparity is not None:
-        known = np.isfinite(scene.disparity) & (scene.disparity > 0)
+        known = (scene.disparity > 0) & (scene.disparity < scene.shape[1])
         return np.where(known, scene.disparity, np.nan).astype(np.float32)
     if scene.right is None or scene.camera is None:
         return None

@@ -15,6 +15,7 @@ from evgram.text import NUMBER, UNITS, name_and_unit, number, on_line, plain
 
 _BREAK = re.compile(r"""[{}]|</\w+>|(?:,|(?<=\d) )(?= *["']?[^\W\d]\w{0,40}["']? *[:=])""")
 _NAME = re.compile(r"""[\s"'*-]*([^\W\d][^:=;,\t|]{0,80}?)["']?(?:\s*[:=;,\t|]|\s+(?=[-+.\d])|$)""")
+_UNIT = re.compile(r"(?<![^\W\d])[^\W\d]{2,}|m\b")
 _MATRIX = "type id", "rows", "cols", "dt"  # beside `data`, in OpenCV's and ROS's matrices
 
 
@@ -36,7 +37,7 @@ class Fields(dict[str, list[Field]]):
         usual = {other: name for name, others in names.items() for other in others.split(", ")}
         fields, current = cls(names.keys() | usual.keys()), list[Field]()
         for line, row in enumerate(text.split("\n"), 1):
-            row = re.sub(r"#.*|//.*|<[?!].*|^%.*|!!\S+", "", row)
+            row = re.sub(r"#.*|//.*|```.*|<[?!].*|^%.*|!!\S+", "", row)
             for piece in _BREAK.split(re.sub(r"<(\w+)[^<>]*>", r"{\1:", row)):
                 found = _NAME.match(piece := piece.rstrip())
                 name, unit = name_and_unit(found[1]) if found else ("data", "")
@@ -107,18 +108,29 @@ class Fields(dict[str, list[Field]]):
 
 
 def _numbers(name: str, field: Field, kind: str, counts: Collection[int]) -> list[float]:
-    """A comma between digits is a decimal one, if the numbers then come out at a right count."""
-    text = re.sub(r"""[][()"'|;:=°\ufffd]|(?<!\S)- """, " ", field.text).strip(", \t")
-    written = {plain(unit) for unit in re.findall(r"(?<![^\W\d])[^\W\d]{2,}|m\b", text)}
+    given = field.text.strip(" ,;\t")
+    units = ({*map(plain, _UNIT.findall(given))} | {field.unit}) - {""} or {""}
     with on_line(field.line):
-        units = (written | {field.unit}) - {""} or {""}
-        if len(units) > 1 or not units <= UNITS[kind].keys():
-            cure = "pixels" if kind == "pixels" else "degrees" if kind == "angle" else "metres"
-            raise ValueError(f"`{name}` takes numbers in {cure}, not {field.text.strip()[:60]!r}.")
-        text = re.sub(r"(?<![^\W\d])[^\W\d]{2,}|m\b", " ", text)
-        decimal, listed = re.sub(r",(?!\d)|(?<!\d),", " ", text), text.replace(",", " ")
-        for cells in [listed.split()] if "." in text else [decimal.split(), listed.split()]:
-            if len(cells) in counts and all(cell.count(",") < 2 for cell in cells):
-                return [UNITS[kind][min(units)] * number(cell) for cell in cells]
-        wanted = " or ".join(map(str, counts))
-        raise ValueError(f"`{name}` takes {wanted} number(s), not {field.text.strip()[:60]!r}.")
+        if len(units) == 1 and units <= UNITS[kind].keys():
+            for cells in _readings(_UNIT.sub(" ", given), lengths=kind == "length"):
+                if len(cells) in counts:
+                    return [UNITS[kind][min(units)] * number(cell) for cell in cells]
+        count = " or ".join(map(str, counts))
+        unit = {"length": "metres", "angle": "degrees"}.get(kind, kind)
+        raise ValueError(
+            f"`{name}` takes {count} number{'s' * (count != '1')} in {unit}, with spaces between "
+            f"them; got {given[:60]!r}."
+        )
+
+
+def _readings(text: str, lengths: bool) -> list[list[str]]:
+    """The ways to cut a text into numbers, the likelier first. A comma may be a decimal one."""
+    bare = re.sub(r"""[][()"'|;:=°\ufffd]|(?<!\S)- """, " ", text).strip(", \t")
+    decimal = re.sub(r",(?!\d)|(?<!\d),", " ", bare).split()
+    listed = bare.replace(",", " ").split()
+    if re.fullmatch(rf"\W*\({NUMBER}\)\W*", text) and len(decimal) == 1:  # an accountant's minus?
+        return [listed] * (len(listed) > 1)
+    packed = len(decimal) == 1 and "[" in text
+    if "." in bare or packed or any(cell.count(",") > 1 for cell in decimal):
+        return [listed]
+    return [decimal] if lengths and len(listed) == 2 else [decimal, listed]  # 1,5 is not 1 and 5

@@ -97,6 +97,12 @@ class Scene:
         """Rows and columns."""
         return self.image.shape[0], self.image.shape[1]
 
+    def located(self) -> tuple[StreetMap, Pose, Camera]:
+        """The map, the pose and the camera, or an error if one of them is missing."""
+        if self.map is None or self.pose is None or self.camera is None:
+            raise ValueError(f"{self.name} needs a map, a pose and a camera for this.")
+        return self.map, self.pose, self.camera
+
     def without_depth(self) -> Scene:
         """The scene as one camera saw it."""
         return replace(self, right=None, disparity=None, lidar=None)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from evgram.datasets import Dataset
 from evgram.experiments import Variant
-from evgram.experiments.report import Report, judge, readable
+from evgram.experiments.report import Report, by_claim, judge
 from evgram.model import Method
 from evgram.parallel import Jobs
 from evgram.studies.folds import Fold, Folds
@@ -54,7 +54,7 @@ def cross_validate(
         ),
     }
     title = f"{dataset.name}, {len(found.frames)} frames in three folds, with the {sources} sources"
-    return Report(title, tables, [found.table(), readable(verdicts)])
+    return Report(title, tables, [found.table(), by_claim(verdicts)])
 
 
 def _methods(fold: Fold) -> dict[str, Variant]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from evgram.datasets import Dataset
 from evgram.experiments import Evaluation, Variant
-from evgram.experiments.report import Report, judge, readable
+from evgram.experiments.report import Report, by_claim, judge
 from evgram.grammar import Grammar
 from evgram.grammar.counting import learn
 from evgram.model import Model
@@ -40,7 +40,7 @@ def check_claims(
     scores = pd.concat([one.scores() for one in found], ignore_index=True)
     table = pd.DataFrame(verdicts)
     measures = ["mean IoU", "mean class accuracy", "mean accuracy of things", "milliseconds"]
-    summary = [pd.concat([one.table().T[measures] for one in found]), readable(table)]
+    summary = [pd.concat([one.table().T[measures] for one in found]), by_claim(table)]
     title = f"{dataset.name}, {len(found[0].frames)} frames, with the {sources} sources"
     return Report(title, {"scores": scores, "verdicts": table}, summary)
 

@@ -49,15 +49,6 @@ class MapStudy:
         }
         return pd.DataFrame.from_dict(rows, "index")
 
-    def solvers(self) -> pd.DataFrame:
-        """Each solver's training loss as it goes, and its prior's distance from the truth."""
-        steps = {f"loss after {n}": n for n in (10, 30, 100)}
-        losses = {
-            name: {title: fit.losses[:n][-1] for title, n in steps.items()}
-            for name, fit in self.priors.items()
-        }
-        return pd.DataFrame(losses).T.assign(distance=self.distances.mean())
-
     def settings(self) -> dict[str, list[str]]:
         """The names of all the frames, of the urban ones and of the residential ones."""
         leafy = {name: found[OURS, SOUND].residential for name, found in self.frames.items()}

@@ -32,7 +32,7 @@ def plot_lines(
     ax.set(xlabel=table.index.name, ylabel=unit, **axis)
     ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     if table.shape[1] > 1:
-        figure.legend(loc="outside right upper", frameon=False)
+        _legend(figure, ax)
     return figure
 
 
@@ -44,7 +44,7 @@ def plot_bands(tables: Mapping[str, pd.DataFrame], title: str = "", **axis: Any)
         ax.fill_between(table.index, *bounds, fc=(f"C{k}", 0.3), ec=f"C{k}", label=name)
         ax.set(xlabel=table.index.name, ylabel="belief to plausibility", **axis)
     ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-    figure.legend(loc="outside right upper", frameon=False)
+    _legend(figure, ax)
     return figure
 
 
@@ -64,7 +64,7 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
     ax.grid(False, axis="x")
     ax.set_ylabel(unit)
     if table.shape[1] > 1:
-        figure.legend(loc="outside right upper", frameon=False)
+        _legend(figure, ax)
     return figure
 
 
@@ -89,10 +89,21 @@ def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = 
 def tidy_axes(ax: Axes, title: str = "") -> Axes:
     """The look that all charts share."""
     ax.set_title(title, loc="left", fontsize=11, parse_math=False)
+    for label in ax.xaxis.label, ax.yaxis.label:
+        label.set_parse_math(False)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.92")
     ax.set_axisbelow(True)
     return ax
+
+
+def _legend(figure: Chart, ax: Axes) -> None:
+    """Matplotlib would leave out a name that starts with _, and typeset one that holds $."""
+    drawn: list[Any] = [*(ax.containers or ax.collections or ax.lines)]
+    names = [str(artist.get_label()) for artist in drawn]
+    legend = figure.legend(drawn, [" "] * len(names), loc="outside right upper", frameon=False)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
 
 
 def _chart(title: str, height: float) -> tuple[Chart, Axes]:

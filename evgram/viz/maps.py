@@ -65,8 +65,7 @@ def plot_map(parse: Parse) -> Picture:
 
 def plot_projection(scene: Scene, spreads: Sequence[float] = (0, 2)) -> Picture:
     """The map over the image, with this standard deviation of the position, in metres."""
-    (street_map, pose, _), camera = _marks(scene), scene.camera
-    assert camera is not None
+    street_map, pose, camera = scene.located()
     titles = [
         f"The position is known to {s:g} m" if s else "The pose is taken as exact" for s in spreads
     ]
@@ -174,17 +173,12 @@ def web_map(
 
 def _marks(scene: Scene) -> tuple[StreetMap, Pose, dict[str, Any]]:
     """The map and the pose, with the view cone and the position's ellipse on the map's grid."""
-    if scene.map is None or scene.pose is None or (camera := scene.camera) is None:
-        raise ValueError(f"{scene.name} needs a map, a pose and a camera for this.")
-    *eye, yaw = Plan.of(scene.map, scene.pose, camera).place
+    street_map, pose, camera = scene.located()
+    *eye, yaw = Plan.of(street_map, pose, camera).place
     row = np.linspace((0, camera.centre[1]), (scene.shape[1], camera.centre[1]), 20)
     angles = yaw - np.arctan(camera.rays(row)[:, 0])
     cone = np.vstack([[0, 0], SIGHT * np.column_stack([np.cos(angles), np.sin(angles)])]) + eye
-    variances, axes = np.linalg.eigh(np.array(scene.pose.covariance)[:2, :2])
+    variances, axes = np.linalg.eigh(np.array(pose.covariance)[:2, :2])
     circle = shapely.get_coordinates(shapely.Point(0, 0).buffer(2.448))  # holds 95% in two axes
-    ellipse = circle * np.sqrt(variances.clip(1e-6)) @ axes.T + scene.map.grid.place(scene.pose)[:2]
-    return (
-        scene.map,
-        scene.pose,
-        dict(zip(MARKS, map(shapely.Polygon, (cone, ellipse)), strict=True)),
-    )
+    ellipse = circle * np.sqrt(variances.clip(1e-6)) @ axes.T + street_map.grid.place(pose)[:2]
+    return street_map, pose, dict(zip(MARKS, map(shapely.Polygon, (cone, ellipse)), strict=True))

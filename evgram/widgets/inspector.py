@@ -10,7 +10,6 @@ from ipyevents import Event
 from evgram.model import Model
 from evgram.parse import Parse
 from evgram.probes import Explanation, explain
-from evgram.probes.explanation import segment_at
 from evgram.scene import Scene, Segments
 from evgram.widgets.live import Live
 
@@ -43,7 +42,7 @@ class Inspector(Live):
 
     def select(self, row: int, column: int) -> None:
         """What a click does."""
-        segment_at(self._whole, row, column)  # refuses a pixel that is not there
+        self._whole.segment_at(row, column)  # refuses a pixel that is not there
         self._pixel = row, column
         self.refresh()
 

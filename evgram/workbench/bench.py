@@ -9,6 +9,7 @@ from html import escape
 import numpy as np
 
 from evgram import datasets
+from evgram.belief.display import without_maths
 from evgram.datasets import Dataset
 from evgram.datasets.unizg import FOLDER
 from evgram.model import Model
@@ -32,7 +33,7 @@ class Noted:
 
     def _repr_html_(self) -> str:
         used, other = map(escape, self._note())
-        return f"<blockquote><b>{used}</b><br>{other}</blockquote>"
+        return without_maths(f"<blockquote><b>{used}</b><br>{other}</blockquote>")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

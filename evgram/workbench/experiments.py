@@ -146,7 +146,7 @@ class Experiments(Noted):
         return {
             "recorded": (
                 f"The experiments' tables are recorded: a full run measured them on {data}.",
-                'To train and score anew, set size = "quick" (minutes) or "full" (half an hour).',
+                'To train and score anew, set size = "quick" (minutes) or "full" (40 minutes).',
             ),
             "quick": (
                 f"The experiments run now, on {data}, and train on {QUICK_FRAMES} frames at most.",
