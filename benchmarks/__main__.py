@@ -14,13 +14,14 @@ from pathlib import Path
 
 import cells
 import commands
+import interrupts
 import pandas as pd
 import python_calls
 import search
 import widgets
 from measure import EVGRAM, memory_yardstick, run, scratch, yardstick
 
-PARTS = "python", "search", "cli", "notebook", "widgets", "belief"
+PARTS = "python", "search", "cli", "interrupts", "notebook", "widgets", "belief"
 
 
 def main() -> None:
@@ -33,6 +34,7 @@ def main() -> None:
         "python": partial(python_calls.measure, args.cases),
         "search": search.measure,
         "cli": partial(commands.measure, args.full),
+        "interrupts": interrupts.measure,
         "notebook": cells.measure,
         "widgets": widgets.measure,
     }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -43,6 +44,16 @@ def drive(folder: Path, frames: int, columns: int = 1226, rows: int = 370) -> Pa
         box = turn % 20, turn // 20, image.width, image.height
         image.resize((columns, rows), box=box).save(folder / f"{n:06}.jpg", quality=90)
     return folder
+
+
+def write_video(path: Path, frames: int) -> Path:
+    """1280 × 720 at 10 frames a second: a photograph that slides by."""
+    image = photograph(1280, 720).image[..., ::-1]
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 10, (1280, 720))
+    for n in range(frames):
+        writer.write(np.roll(image, 3 * n, axis=1))
+    writer.release()
+    return path
 
 
 def relabelled(count: int) -> Dataset:

@@ -18,11 +18,16 @@ import inputs
 import numpy as np
 import pandas as pd
 from measure import Target, memory_yardstick, run, scratch, yardstick
+from PIL import Image
 
 import evgram as eg
+from evgram.datasets.legend import parse_legend
 from evgram.experiments import evaluate
+from evgram.grammar import Grammar
 from evgram.maps import osm, project, read_osm, read_track
-from evgram.scene import Pose, Scene
+from evgram.scene import Lens, Pose, Scene
+from evgram.scene.scans import read_scan
+from evgram.scene.scene import resample
 from evgram.sources import Detection, Detector, Segmenter
 
 Call = Callable[[], Any]
@@ -77,6 +82,50 @@ def tracking(name: str, fixes: int) -> Call:
     return lambda: read_track(path)[fixes // 2]
 
 
+def loading_drive(frames: int, video: bool) -> Call:
+    """Listing the frames, giving each its pose, and reading the last."""
+    track = inputs.write_track(Path("track.csv"), frames)
+    path = (
+        inputs.write_video(Path("a.mp4"), frames)
+        if video
+        else inputs.drive(Path("a"), frames, 96, 54)
+    )
+    timing = {} if video else {"fps": 10}
+    return lambda: eg.datasets.load(path, camera="fov=80", track=track, **timing)[-1]
+
+
+def reading_labels(columns: int, rows: int) -> Call:
+    classes = eg.datasets.load("unizg:test").classes
+    Image.fromarray(classes.palette[resample(inputs.frame().labels, (rows, columns))]).save("a.png")
+    legend = parse_legend("\n".join(f"{one.name} #{bytes(one.colour).hex()}" for one in classes))
+    return partial(legend.read, Path("a.png"))
+
+
+def grammar_as_text(name: str) -> Call:
+    grammar = eg.Model.load(name).grammar
+    return lambda: (grammar.save("a.txt"), Grammar.load("a.txt"))
+
+
+def reading_scan(points: int, suffix: str) -> Call:
+    scan = np.random.default_rng(0).uniform(0, 50, (points, 4)).astype("f4")
+    path = Path(f"scan{suffix}")
+    scan.tofile(path) if suffix == ".bin" else np.savetxt(path, scan, "%.3f", ",", header="x,y,z,i")
+    return partial(read_scan, path)
+
+
+def reading_masses(items: int) -> Call:
+    frame = eg.Frame(range(14))
+    eg.MassBatch(frame, [*frame], np.random.default_rng(0).dirichlet([1] * 14, items)).to_csv(
+        "a.csv"
+    )
+    return partial(eg.MassBatch.from_csv, frame, "a.csv")
+
+
+def through_a_lens() -> Call:
+    scene = inputs.frame()
+    return parsing(replace(scene, camera=replace(scene.camera, lens=Lens((-0.1, 0.01, 0.001, 0)))))
+
+
 def reading_map(buildings: int) -> Call:
     path = inputs.write_map(Path("town.osm"), buildings)
     return lambda: (osm._read.cache_clear(), read_osm(path))
@@ -129,6 +178,16 @@ def _cases() -> dict[str, Callable[[], Call]]:
     for n in 5_000, 50_000:
         cases[f"read_track: CSV, {n:,} fixes"] = partial(tracking, "track.csv", n)
         cases[f"read_track: GPX, {n:,} fixes"] = partial(tracking, "track.gpx", n)
+    cases["own: a parse through a lens"] = through_a_lens
+    for n in 1_000, 10_000:
+        cases[f"own: a folder of {n:,} frames"] = partial(loading_drive, n, video=False)
+        cases[f"own: a video of {n // 5:,} frames"] = partial(loading_drive, n // 5, video=True)
+        cases[f"own: {10 * n:,} masses"] = partial(reading_masses, 10 * n)
+    for size in (1242, 375), (4000, 3000):
+        cases["own: labels in colour, {} × {}".format(*size)] = partial(reading_labels, *size)
+    for suffix in ".bin", ".csv":
+        cases[f"own: a scan of 120,000 points, {suffix}"] = partial(reading_scan, 120_000, suffix)
+    cases["own: a grammar, saved and loaded"] = partial(grammar_as_text, "kitti2015")
     for n in 10_000, 100_000:
         cases[f"read_osm: {n:,} buildings"] = partial(reading_map, n)
         cases[f"parse: {n:,} buildings"] = partial(in_town, n, parsing)

@@ -14,7 +14,7 @@ from evgram.notebook_files import read, select
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 if __name__ == "__main__":
-    os.environ["EVGRAM_DATA"] = ""
+    os.environ["EVGRAM_DATA"] = "none"
     for path in select([int(number) for number in sys.argv[1:]]):
         notebook = read(path)
         NotebookClient(notebook, record_timing=False, store_widget_state=False).execute()

@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     add([lab, notebooks], "--dir", DEFAULT, type=Path, default=Path("evgram-notebooks"))
     add([lab, notebooks], "--no-solutions", "copies for students", action="store_true")
     add([reproduce], "size", DEFAULT, choices=["quick", "full"], nargs="?", default="quick")
-    data = "street, or unizg:test for real data (default: real, if EVGRAM_DATA has it)"
+    data = "street, or unizg:test for real data (default: real, if you have it)"
     add([reproduce, prepare], "--data", data, default="auto")
     add([reproduce], "--only", "notebooks", type=_count, nargs="+", default=[], metavar="N")
     add([reproduce], "--dir", "run the notebooks there, not the shipped ones", type=Path)
