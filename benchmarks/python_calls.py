@@ -21,7 +21,7 @@ from measure import Target, memory_yardstick, run, scratch, yardstick
 from PIL import Image
 
 import evgram as eg
-from evgram.datasets.legend import parse_legend
+from evgram.datasets.classlist import parse_legend
 from evgram.experiments import evaluate
 from evgram.grammar import Grammar
 from evgram.maps import osm, project, read_osm, read_track

@@ -102,7 +102,7 @@ import resource, sys
 import numpy as np, psutil
 import evgram as eg
 from evgram import maps
-from evgram.datasets.legend import read_legend
+from evgram.datasets.classlist import read_legend
 from evgram.scene import Class, Classes, Scene
 from evgram.scene.calibration import read_calibration
 from evgram.scene.images import read_disparity

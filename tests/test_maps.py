@@ -332,4 +332,6 @@ def test_a_web_map_puts_the_vehicle_on_its_footprint_and_asks_for_no_tiles(stree
     assert marker.location == [49, 8.4]
     assert shapely.geometry.shape(footprint.data).contains(shapely.Point(8.4, 49))
     assert "tile.openstreetmap" not in page.get_root().render()
-    assert "tile.openstreetmap" in viz.web_map(street, tiles=True).get_root().render()
+    tiled = viz.web_map(street, tiles=True).get_root().render()
+    assert "https://tile.openstreetmap" in tiled
+    assert '"referrerPolicy": "origin"' in tiled

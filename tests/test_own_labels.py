@@ -11,7 +11,7 @@ from scenes import small
 import evgram as eg
 from evgram.cli import main
 from evgram.datasets.classes import KITTI2015, STREET
-from evgram.datasets.legend import parse_legend, read_legend
+from evgram.datasets.classlist import parse_legend, read_legend
 from evgram.datasets.own import public
 from evgram.experiments.tally import Scored
 from evgram.scene import VOID
@@ -77,6 +77,9 @@ def test_a_class_list_as_people_write_it(text):
         ("", "lists no class"),
         ("0 road", "2 to 255 classes"),
         ("0 road\n1 car, thnig", "line 2: 'thnig' is not"),
+        ("0 road stuff\n1 car thnig", "line 2: 'thnig' is not"),
+        ("0 road 1 2 3 flat\n1 car", "line 1: 'flat' is not"),
+        ("code,name,thing\n2,road,no\n0,car,yes\n1,sky,no", "call it id"),
         ("0 road\ncar\n2 sky", "line 2: 'car' has no number"),
         ("0 road\n0 car", "line 2: the number 0 is taken"),
         ("road 1 2 3\ncar 1 2 3", "line 2: the colour of 'car' is taken"),
@@ -129,7 +132,9 @@ def test_labels_as_indices_palettes_and_colours():
     ]:
         with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
             both.read(save(name, pixels))
-    merged = parse_legend("0 flat\n1 void\n2 Flat\n255 rest")
+    unpainted = save("black.png", TRUTH, np.zeros((256, 3), np.uint8))
+    assert (parse_legend("0 a 0 0 0\n1 b 1 1 1\n2 c 2 2 2").read(unpainted) == TRUTH).all()
+    merged = parse_legend("0 flat\n1 car park void\n2 Flat\n255 rest")
     assert merged.read(paths[0])[0, ::16].tolist() == [0, VOID, 0, 1]
 
 
@@ -139,6 +144,7 @@ def test_train_on_a_folder_with_rules_and_an_unseen_class_then_parse_and_score(h
         for scene in (small(*frame) for frame in frames):
             save(f"mine/Images/{split}/{scene.name}.jpg", scene.image)
             save(f"mine/masks/{split}/{scene.name}_mask.png", COLOURS[table[scene.labels]])
+    save("mine/preview.png", COLOURS[TRUTH])
     names = "=rest", "<b>Road</b>", "$Auto_$", "tram"
     rows = zip(
         names, [*COLOURS[:3].tolist(), [1, 1, 1]], ["stuff", "stuff", "thing", "thing"], strict=True

@@ -15,7 +15,7 @@ from test_cameras import SCANS
 import evgram as eg
 from evgram import text
 from evgram.datasets.classes import STREET
-from evgram.datasets.legend import IGNORED, parse_legend, read_legend
+from evgram.datasets.classlist import IGNORED, parse_legend, read_legend
 from evgram.grammar import Grammar, notation
 from evgram.maps import read_osm, tags
 from evgram.maps.times import read_times

@@ -55,12 +55,11 @@ def load(
         raise ValueError(f"{dataset.name} has its own files, so leave out --{min(extra)}.")
     else:
         dataset = replace(dataset, entries=dataset.entries[::step])
-        street_map = Path(given.map) if given.map else None
-        if street_map:
+        if street_map := given.map:
             dataset = dataset.changed(_posed)
     if step > 1:
         dataset = replace(dataset, notes=(*dataset.notes, f"step: {step}"))
-    return _with_map(dataset, street_map) if street_map else dataset
+    return _with_map(dataset, Path(street_map)) if street_map else dataset
 
 
 def _public(name: str | Path) -> Dataset | None:

@@ -144,9 +144,9 @@ def web_map(
     street_map, pose, marks = _marks(scene)
     grid, where = street_map.grid, [pose.latitude, pose.longitude]
     nearby = street_map.near(grid.place(pose)[:2], reach)
-    page = folium.Map(
-        where, zoom_start=18, tiles="OpenStreetMap" if tiles else None, control_scale=True
-    )
+    page = folium.Map(where, zoom_start=18, tiles=None, control_scale=True)
+    if tiles:  # whose server refuses a request with no Referer
+        folium.TileLayer("OpenStreetMap", referrer_policy="origin").add_to(page)
 
     def longitude_first(points: Floats) -> Floats:
         return np.column_stack(grid.to_degrees(points)[::-1]).round(7)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -11,17 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from evgram.datasets.classlist import read_legend
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.legend import Legend, read_legend
-from evgram.datasets.own.layout import ROLES, Layout
+from evgram.datasets.legend import Legend
+from evgram.datasets.own.layout import Layout
 from evgram.datasets.own.poses import find_poses
 from evgram.datasets.own.video import Shot, picture, shots
-from evgram.scene import Pose, Scene
+from evgram.scene import Camera, Pose, Scene
 from evgram.scene.calibration import Calibration, read_calibration
 from evgram.scene.images import read_disparity, read_indices
 from evgram.scene.scans import read_scan
 
 DEPTH = "right", "disparity", "lidar"
+RIVALS = ("gps", "track"), ("fps", "times"), ("start", "times"), ("right", "disparity")
+_CAMERA = 'needs a camera: a camera file, or text such as --camera "fov=70, baseline=0.3"'
+NEEDS = [(name, "camera", _CAMERA) for name in (*DEPTH, "map")]
+NEEDS += [("track", "map", "needs a map, which `evgram fetch map` gets")]
 
 File = str | Path | None
 
@@ -35,7 +40,7 @@ class Options:
     lidar: File = None
     labels: File = None
     instances: File = None
-    camera: File = None
+    camera: File | Camera = None
     classes: File = None
     split: str | None = None
     map: File = None
@@ -51,91 +56,74 @@ class Options:
         return {name: value for name, value in values if value is not None}
 
 
-def own(
-    path: Path, options: Options, step: int, truth: bool, held_out: bool
-) -> tuple[Dataset, Path | None]:
+def own(path: Path, asked: Options, step: int, truth: bool, held_out: bool) -> tuple[Dataset, File]:
     """The frames at a path, and their map. Files that a folder has stand in for options."""
-    splits = (
-        [options.split] if options.split else ["val", "test", "train"] if held_out else ["train"]
-    )
-    layout = Layout.of(path.absolute(), splits)  # workers may be in another folder
-    found = layout.found(truth)
-    if not (options.map or ("map" in found and (options.camera or "camera" in found))):
-        found = {
-            name: file for name, file in found.items() if name not in ("map", "track", "times")
-        }
-    if options.gps or options.fps or options.start:
-        found.pop("track" if options.gps else "times", None)
-    if not (options.camera or "camera" in found):
-        _without_camera(options, found)
-    options = replace(options, **found | options.given())
-
+    splits = ["val", "test", "train"] if held_out else ["train"]
+    layout = Layout.of(path.absolute(), [asked.split] if asked.split else splits)
+    options = _completed(asked, layout.found(truth))
     pictures = layout.pictures if layout.video is None else shots(layout.video)
-    files: dict[str, Mapping[str, Any]] = {
-        role: layout.match(pictures, role, Path(source).expanduser().absolute())
-        for role in ROLES
-        if (source := getattr(options, role, None)) and (role != "camera" or _per_frame(source))
-    }
-    legend = _legend(options, layout, files.get("labels", {})) if truth else None
-    if legend is None:
-        files = {role: one for role, one in files.items() if role not in ("labels", "instances")}
-    calibration = None
-    if options.camera and "camera" not in files:
+
+    def match(role: str) -> Mapping[str, Any]:
+        source = getattr(options, role)  # made absolute, as workers may be in another folder
+        return layout.match(pictures, role, Path(source).expanduser().absolute()) if source else {}
+
+    files, calibration, legend = {role: match(role) for role in DEPTH}, None, None
+    if isinstance(options.camera, Camera):
+        calibration = Calibration("The camera", options.camera)
+    elif options.camera and _is_a_folder_of_cameras(options.camera):
+        files["camera"] = match("camera")
+    elif options.camera:
         calibration = read_calibration(options.camera)
-        _check(calibration, files)
+    if calibration:
+        _check(calibration, [role for role in DEPTH if files[role]])
+    if truth and options.labels and (options.classes or layout.legend):
+        files |= {role: match(role) for role in ("labels", "instances")}
+        listed = options.classes and Path(options.classes).expanduser()
+        legend = read_legend(listed, files["labels"].values()) if listed else layout.legend
+    elif truth and asked.labels:
+        raise ValueError("--labels needs a class list, by --classes.")
+    elif truth and asked.classes:
+        raise ValueError(f"{layout.name} has no folder labels/. Name it with --labels.")
 
-    names = [*pictures][::step]
-    poses = find_poses(pictures, step, options)
-    sensors = _Sensors(calibration, legend, layout.cityscapes)
-    entries = (
-        Entry(name, partial(sensors.read, name, pictures[name], _of(files, name), pose), group)
-        for name, pose, group in zip(names, poses, layout.groups(names), strict=True)
-    )
-    notes = (
-        f"{name.replace('_', ' ')}: {_shown(value)}" for name, value in options.given().items()
-    )
-    notes = (note for note in notes if not note.startswith(("map:", "split:")))
+    names, sensors = [*pictures][::step], _Sensors(calibration, legend, layout.cityscapes)
+    poses, entries = find_poses(pictures, step, options), []
+    for name, pose, group in zip(names, poses, layout.groups(names), strict=True):
+        its = {role: found[name] for role, found in files.items() if name in found}
+        entries.append(Entry(name, partial(sensors.read, name, pictures[name], its, pose), group))
+    used = replace(options, map=None, split=None).given()
+    notes = (f"{name.replace('_', ' ')}: {_shown(value)}" for name, value in used.items())
     classes = legend.classes if legend else None
-    dataset = Dataset(layout.name, tuple(entries), classes, licence=layout.licence, notes=(*notes,))
-    return dataset, Path(options.map) if options.map else None
+    dataset = Dataset(layout.name, (*entries,), classes, licence=layout.licence, notes=(*notes,))
+    return dataset, options.map
 
 
-def _of(files: Mapping[str, Mapping[str, Any]], name: str) -> dict[str, Any]:
-    return {role: found[name] for role, found in files.items() if name in found}
+def _completed(asked: Options, found: dict[str, Any]) -> Options:
+    """With the found files, but for those that an option replaces or that are of no use."""
+    given = asked.given()
+    for option, rival in RIVALS:
+        if option in given:
+            found.pop(rival, None)
+    for name, need, cure in NEEDS:
+        if need not in given and need not in found:
+            if name in given and need == "camera":
+                raise ValueError(f"--{name} {cure}.")
+            if name in found:
+                warnings.warn(f"{found.pop(name)} is not used, since it {cure}.", stacklevel=4)
+    if "track" not in given and "track" not in found:
+        found.pop("times", None)
+    return replace(asked, **found | given)
 
 
 def _shown(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _per_frame(camera: str | Path) -> bool:
-    folder = Path(str(camera)[:1000]).expanduser()
+def _is_a_folder_of_cameras(camera: str | Path) -> bool:
+    folder = Path(camera).expanduser()
     return "=" not in folder.name and folder.is_dir() and not any(folder.glob("calib_cam_to_cam*"))
 
 
-def _without_camera(options: Options, found: dict[str, Any]) -> None:
-    """Refuse what was asked for, and drop from what was only found, all that needs a camera."""
-    cure = 'needs a camera: a camera file, or text such as --camera "fov=70, baseline=0.3"'
-    for name in (*DEPTH, "map"):
-        if getattr(options, name):
-            raise ValueError(f"--{name} {cure}.")
-        if name in found:
-            warnings.warn(f"{found.pop(name)} is not used, since it {cure}.", stacklevel=4)
-
-
-def _legend(options: Options, layout: Layout, labels: Mapping[str, Path]) -> Legend | None:
-    if not labels:
-        if options.classes and options.classes != layout.found(True).get("classes"):
-            raise ValueError(f"{layout.name} has no folder labels/. Name it with --labels.")
-        return None
-    if options.classes:
-        return read_legend(Path(options.classes).expanduser(), labels.values())
-    if layout.legend is None and options.labels != layout.found(True).get("labels"):
-        raise ValueError("--labels needs a class list, by --classes.")
-    return layout.legend
-
-
-def _check(calibration: Calibration, roles: Mapping[str, Any]) -> None:
+def _check(calibration: Calibration, roles: Collection[str]) -> None:
     if ("right" in roles or "disparity" in roles) and not calibration.stereo:
         raise ValueError(f"{calibration.name}: stereo needs a line `baseline = …`, in metres.")
     if "lidar" in roles:

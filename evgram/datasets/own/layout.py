@@ -60,19 +60,19 @@ class Layout:
         if not path.is_dir():
             filmed = path.suffix.lower() in video.SUFFIXES
             return cls(str(path), {} if filmed else {path.stem: path}, path if filmed else None)
-        root, name, split = path, str(path), ""
+        root, there = path, []
         if own := [split for split, names in SPLITS.items() if path.name.lower() in names.split()]:
             under = path.parent.name.lower() in ROLES["images"][0].split()
             root, split = path.parents[under], own[0]
-        elif not images.list_images(path):
+        else:
             there = [split for split in SPLITS if "images" in _folders(path, split)]
             split = next((split for split in splits if split in there), "")
-            if there and not split:
-                raise FileNotFoundError(
-                    f"{path} has no split {splits[0]}, only {there}. See --split."
-                )
-            name = f"{path} ({split})" if split else name
-        folders = _folders(root, split) | ({"images": path} if images.list_images(path) else {})
+        folders, loose = _folders(root, split), images.list_images(path)
+        if loose and not (folders.keys() >= {"images", "labels"} and not own):  # or just a preview
+            folders = _folders(root, split := split * bool(own)) | {"images": path}
+        elif not own and there and not split:
+            raise FileNotFoundError(f"{path} has no split {splits[0]}, only {there}. See --split.")
+        name = f"{path} ({split})" if split and not own else str(path)
         homes = dict.fromkeys([_child(root, SPLITS.get(split, "")) or path, path, root])
         if "images" in folders:
             nested = not images.list_images(folders["images"])

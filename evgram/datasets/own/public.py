@@ -2,7 +2,8 @@
 
 import re
 
-from evgram.datasets.legend import Legend, parse_legend
+from evgram.datasets.classlist import parse_legend
+from evgram.datasets.legend import Legend
 
 CITYSCAPES_LICENCE = "Trained on Cityscapes (Cordts et al.), whose terms allow no commercial use."
 CAMVID_LICENCE = "Trained on CamVid (Brostow, Fauqueur and Cipolla). See its terms."
