@@ -101,7 +101,7 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
         ("evaluate photos", "no labels"),
     ],
 )
-def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capfd, monkeypatch):
+def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, monkeypatch):
     monkeypatch.setenv("EVGRAM_DATA", "no data")
     for name in "empty", "broken", "truth/labels":
         Path(name).mkdir(parents=True)
@@ -116,7 +116,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capfd, mon
         status = main(command.split())
     except SystemExit as stop:
         status = stop.code
-    (line,) = capfd.readouterr().err.splitlines()
+    (line,) = capsys.readouterr().err.splitlines()
     assert status
     assert message in line
     assert contents() == before
