@@ -45,6 +45,7 @@ def _stop(args: list[object], after: float, compiling: bool) -> float:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # if we ignore it
         )
         time.sleep(after)
         start = time.perf_counter()

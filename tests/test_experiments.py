@@ -131,7 +131,7 @@ def test_text_in_a_report_stays_text(tmp_path):
 
 def test_the_experiments_share_their_folds_and_rerun_from_the_cache(hasty, monkeypatch, tmp_path):
     scenes = [small(1, frame).shrunk(20_000) for frame in (0, 4, 8, 12, 16)]
-    monkeypatch.setattr(eg.datasets, "load", lambda name: dataset_of(*scenes))
+    monkeypatch.setattr(eg.datasets, "load", lambda name, **_: dataset_of(*scenes))
     trained, train = [], studies.folds.train
     monkeypatch.setattr(
         studies.folds, "train", lambda d, *a: trained.append(d.names) or train(d, *a)

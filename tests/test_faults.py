@@ -25,6 +25,7 @@ from evgram import maps, viz
 from evgram.cli import main
 from evgram.datasets.street import Street
 from evgram.experiments import Report, evaluate
+from evgram.kernels import kernel
 from evgram.pictures import sheet
 from evgram.scene import VOID, Class
 
@@ -189,7 +190,14 @@ def command(*args, **settings):
 def test_training_that_is_stopped_leaves_no_process_and_no_file(stop, jobs, monkeypatch, tmp_path):
     monkeypatch.setenv("EVGRAM_CACHE", str(cache := tmp_path / ".cache"))
     process = command(
-        "train", "street:train", "--out", "a.npz", "--jobs", jobs, start_new_session=True
+        "train",
+        "street:train",
+        "--out",
+        "a.npz",
+        "--jobs",
+        jobs,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not any(cache.rglob("*.pickle")):
         assert process.poll() is None
@@ -302,3 +310,12 @@ def test_osm_tags_reach_no_web_page():
     scene = small(0, 9, map=maps.read_osm("town.osm"), name=NAMES[0])
     assert "<img onerror=alert(1)>" in scene.map.kinds
     assert "alert(1)" not in viz.web_map(scene).get_root().render()
+
+
+def test_a_kernel_runs_where_its_code_cannot_be_stored(monkeypatch):
+    def refuse(*_):
+        raise OSError("read-only")
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
+    double = kernel()(lambda x: 2 * x)
+    assert (double(21), double.stats.cache_path) == (42, None)

@@ -177,7 +177,7 @@ def test_the_analyses_equal_scikit_learns():
     assert (both.confusion_difference().to_numpy() == difference).all()
     changes = both.changes()
     assert (changes.corrected - changes.spoiled).tolist() == difference.diagonal().tolist()
-    assert changes.iloc[:, 1:].sum(axis=None) == (before != after).sum()
+    assert changes.iloc[:, 1:].to_numpy().sum() == (before != after).sum()
     five = np.array([0, 3, 2, 2, 3, 1, 5, 4, 5, 5])  # of the street's classes; 5 is none of them
     kept = five[truth] < 5
     expected = jaccard_score(

@@ -144,10 +144,9 @@ def test_a_tilted_stereo_camera_finds_the_road_level():
 
 def blank(name, **tags):
     exif = Image.Exif()
-    for key, value in tags.items():
-        gps = key.startswith("GPS")
-        group = exif.get_ifd(ExifTags.IFD.GPSInfo if gps else ExifTags.IFD.Exif)
-        group[(ExifTags.GPS if gps else ExifTags.Base)[key]] = value
+    for group, names in (ExifTags.IFD.GPSInfo, ExifTags.GPS), (ExifTags.IFD.Exif, ExifTags.Base):
+        if own := {names[key]: value for key, value in tags.items() if key in names.__members__}:
+            exif[group] = own
     Path(name).parent.mkdir(exist_ok=True)
     Image.new("RGB", (64, 48)).save(name, exif=exif)
 

@@ -5,18 +5,18 @@ packed end to end, after the row at which each starts: (items + 1,).
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from evgram.belief.bitsets import Words
 from evgram.belief.checks import Floats
+from evgram.kernels import kernel
 
 Packed = tuple[Words, Floats]
 Ragged = tuple[NDArray[np.int64], Words, Floats]
 Slots = NDArray[np.int32]  # a hash table of row numbers, −1 where free
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _overlap(a: Words, i: int, b: Words, j: int) -> int:
     """How many elements row i of `a` and row j of `b` share."""
     count = 0
@@ -28,7 +28,7 @@ def _overlap(a: Words, i: int, b: Words, j: int) -> int:
     return count
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _slots(rows: int) -> Slots:
     size = 8
     while size < 4 * rows:
@@ -36,7 +36,7 @@ def _slots(rows: int) -> Slots:
     return np.full(size, -1, np.int32)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _find(sets: Words, count: int, slots: Slots) -> int:
     """The first row that equals row `count`, which is entered in `slots` if it is that row."""
     code, mask = np.uint64(0), np.uint64(len(slots) - 1)
@@ -55,7 +55,7 @@ def _find(sets: Words, count: int, slots: Slots) -> int:
     return count
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _add(sets: Words, masses: Floats, count: int, slots: Slots, mass: float) -> int:
     """Give `mass` to the set in row `count`, or to an earlier equal row. Return the new count."""
     masses[count] = 0
@@ -64,7 +64,7 @@ def _add(sets: Words, masses: Floats, count: int, slots: Slots, mass: float) -> 
     return count + (row == count)
 
 
-@njit(cache=True)
+@kernel()
 def distinct(sets: Words, labels: int) -> tuple[Words, NDArray[np.int32]]:
     """The distinct rows, and the index of each row among them."""
     most = min(len(sets), 1 << min(labels, 62))
@@ -78,7 +78,7 @@ def distinct(sets: Words, labels: int) -> tuple[Words, NDArray[np.int32]]:
     return found[:count], ids
 
 
-@njit(cache=True)
+@kernel()
 def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     """Bauer's D1: keep the f − 1 heaviest sets beside the core, and share out the others.
 
@@ -136,7 +136,7 @@ def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     return kept[:count], out[:count]
 
 
-@njit(cache=True)
+@kernel()
 def _summarise(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     """Keep the f − 1 heaviest sets, and give the other masses to the union of their sets."""
     kept, out, slots = sets[order[:f]], masses[order[:f]], _slots(f)
@@ -150,7 +150,7 @@ def _summarise(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     return kept[:count], out[:count]
 
 
-@njit(cache=True)
+@kernel()
 def cut(mass: Packed, f: int, summarise: bool) -> Packed:
     """At most f non-empty focal sets. The empty set keeps its mass."""
     sets, masses = mass
@@ -163,7 +163,7 @@ def cut(mass: Packed, f: int, summarise: bool) -> Packed:
     return np.concatenate((kept, sets[empty])), np.concatenate((out, masses[empty]))
 
 
-@njit(cache=True)
+@kernel()
 def cut_each(batch: Ragged, f: int, summarise: bool) -> Ragged:
     """`cut` for each item."""
     starts, sets, masses = batch
@@ -180,7 +180,7 @@ def cut_each(batch: Ragged, f: int, summarise: bool) -> Ragged:
     return ends, kept[: ends[-1]], out[: ends[-1]]
 
 
-@njit(cache=True)
+@kernel()
 def _conjoin(a: Packed, b: Packed, out: Packed, keep_conflict: bool) -> int:
     """Write the conjunctive product to `out`, and count its sets. Stop if it fills every row."""
     (first, x), (second, y), (sets, masses) = a, b, out
@@ -198,7 +198,7 @@ def _conjoin(a: Packed, b: Packed, out: Packed, keep_conflict: bool) -> int:
     return count
 
 
-@njit(cache=True)
+@kernel()
 def _conjoin_narrow(a: Packed, b: Packed, out: Packed, keep_conflict: bool, table: Floats) -> int:
     """The same, five times faster, given a `table` of zeros with a place for every subset."""
     (first, x), (second, y), (sets, masses) = a, b, out
@@ -219,7 +219,7 @@ def _conjoin_narrow(a: Packed, b: Packed, out: Packed, keep_conflict: bool, tabl
     return kept
 
 
-@njit(cache=True)
+@kernel()
 def _normalise(masses: Floats) -> float:
     total = masses.sum()
     for i in range(len(masses)):
@@ -227,7 +227,7 @@ def _normalise(masses: Floats) -> float:
     return total
 
 
-@njit(cache=True)
+@kernel()
 def conjoin_each(
     a: Ragged, b: Ragged, labels: int, most: NDArray[np.int64], room: int, keep_conflict: bool
 ) -> tuple[Ragged, Floats]:
@@ -258,7 +258,7 @@ def conjoin_each(
     return (starts[: items + 1], sets[: starts[items]], masses[: starts[items]]), totals[:items]
 
 
-@njit(cache=True)
+@kernel()
 def dempster(a: Packed, b: Packed) -> Packed:
     """Dempster's rule. Total conflict leaves no focal set."""
     size = len(a[1]) * len(b[1]) + 1
@@ -282,7 +282,7 @@ def relay(belief: Packed, contour: Floats) -> Packed:
     return sets[:count], masses[:count]
 
 
-@njit(cache=True)
+@kernel()
 def _highest(sets: Words, contour: Floats, out: Floats) -> None:
     for a in range(len(sets)):
         for x in range(len(contour)):
@@ -291,7 +291,7 @@ def _highest(sets: Words, contour: Floats, out: Floats) -> None:
                     out[a, y] = max(out[a, y], contour[x, y])
 
 
-@njit(cache=True)
+@kernel()
 def _nest(
     shares: Floats, contours: Floats, order: NDArray, sets: Words, masses: Floats, nested: Words
 ) -> int:

@@ -1,9 +1,9 @@
 """Alpha-expansion: one minimum cut finds the best set of nodes to give a class, in one jump."""
 
 import numpy as np
-from numba import njit
 
 from evgram.belief import Floats
+from evgram.kernels import kernel
 from evgram.scene import Ints
 
 TRIFLE = 1e-9  # of cost: less is rounding
@@ -36,7 +36,7 @@ def expand(
     return labels
 
 
-@njit(cache=True)
+@kernel()
 def _price(
     labels: Ints,
     alpha: int,
@@ -61,7 +61,7 @@ def _price(
         room[2 * e] = room[2 * e + 1] = weights[e] * max(link, 0.0)
 
 
-@njit(cache=True)
+@kernel()
 def _push(
     start: Ints, arcs: Ints, heads: Ints, gain: Floats, room: Floats, height: Ints, queue: Ints
 ) -> bool:
@@ -93,7 +93,7 @@ def _push(
     return head < end
 
 
-@njit(cache=True)
+@kernel()
 def _distances(
     start: Ints,
     arcs: Ints,

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -22,6 +21,7 @@ from evgram.belief import Floats
 from evgram.grammar.attributes import LENGTH, PERIMETER, code, relation, shape
 from evgram.grammar.costs import ObjectCosts
 from evgram.grammar.graph import Graph
+from evgram.kernels import kernel
 from evgram.scene import Ints
 
 NEVER = 25.0  # an event of probability exp(−NEVER) is not worth drawing
@@ -67,7 +67,7 @@ def draw_clusters(graph: Graph, owner: Ints, bond: Floats, rng: np.random.Genera
     return Clusters(cluster, members, bounds[: count + 1])
 
 
-@njit(cache=True)
+@kernel()
 def _bond(
     start: Ints,
     target: Ints,
@@ -103,7 +103,7 @@ def _bond(
     return count
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def move_clusters(
     graph: Graph,
     state: State,
@@ -245,7 +245,7 @@ def _cuts_in_two(graph: Graph, state: State, leaving: Ints, scratch: Ints) -> bo
     return apart
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _flood(graph: Graph, state: State, seeds: Ints) -> int:
     """Find the root and the sums of each object that holds a seed.
 
@@ -274,7 +274,7 @@ def _flood(graph: Graph, state: State, seeds: Ints) -> int:
     return end
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def object_cost(graph: Graph, state: State, rules: ObjectCosts, seeds: Ints) -> float:
     """The cost of the shapes and relations of the objects that hold the seeds."""
     size, nodes, root = _flood(graph, state, seeds), state.queue, state.root
@@ -319,7 +319,7 @@ def _shape_cost(rules: ObjectCosts, sums: Floats, label: int) -> float:
     return best
 
 
-@njit(cache=True)
+@kernel()
 def local_cost(graph: Graph, label: Ints, owner: Ints) -> float:
     """The cost of every node and edge: the energy without the object rules."""
     total = 0.0

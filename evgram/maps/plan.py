@@ -12,10 +12,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 import shapely
-from numba import njit
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
+from evgram.kernels import kernel
 from evgram.maps.streetmap import StreetMap
 from evgram.maps.tags import MAJOR_ROADS, SERVICE_ROADS
 from evgram.scene import Camera, Pose
@@ -165,7 +165,7 @@ def _remap(raster: NDArray, points: Floats, shifts: Floats, method: int, outside
     )
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _cast(
     walls: Floats, slopes: Floats, rises: Floats, height: float, shifts: Floats, depths: Floats
 ) -> None:

@@ -116,20 +116,17 @@ def read_calibration(source: str | Path) -> Calibration:
         fields = _fields(read_text(path, MAX_LIST, "replace"))
         if "p rect 02" not in fields:
             return _interpret(str(path), fields)
-        left, right, rectify = (fields.matrix(*m) for m in _KITTI_RAW)
-        size = _size(fields)
     lidar, unit = (_rigid(path.with_name(f"calib_{x}.txt")) for x in ("velo_to_cam", "imu_to_velo"))
     with reading(path, "a camera file"):
-        camera, lidar = _kitti(left, right, None if lidar is None else rectify @ lidar)
+        lidar = None if lidar is None else fields.matrix("r rect 00", 3, 3) @ lidar
+        left, right = (fields.matrix(f"p rect 0{n}", 3, 4) for n in (2, 3))
+        camera, lidar = _kitti(left, right, lidar)
         if lidar is not None and unit is not None:
             from_unit = lidar @ np.vstack([unit, [0, 0, 0, 1]])
             ahead, aside, _ = np.linalg.solve(from_unit[:, :3], -from_unit[:, 3]).tolist()
             pan = float(np.arctan2(from_unit[2, 1], from_unit[2, 0]))
             camera = replace(camera, offset=(ahead, aside), pan=pan)
-        return Calibration(str(path), camera, size, camera_from_lidar=lidar)
-
-
-_KITTI_RAW = ("p rect 02", 3, 4), ("p rect 03", 3, 4), ("r rect 00", 3, 3)
+        return Calibration(str(path), camera, _size(fields), camera_from_lidar=lidar)
 
 
 def _fields(text: str) -> Fields:

@@ -1,9 +1,9 @@
 """From descriptors to one feature vector a segment, through a vocabulary that k-means learns."""
 
 import numpy as np
-from numba import njit
 
 from evgram.belief import Floats
+from evgram.kernels import kernel
 from evgram.scene import Ints, Segments
 from evgram.scene.scene import resample
 from evgram.sources import geometry, texture
@@ -77,7 +77,7 @@ def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
     return features
 
 
-@njit(cache=True)
+@kernel()
 def _average(start: Ints, members: Ints, bags: Floats, out: Floats) -> None:
     """`neighbourhood @ bags`, into an array that is used again."""
     for i in range(len(bags)):
@@ -90,7 +90,7 @@ def _average(start: Ints, members: Ints, bags: Floats, out: Floats) -> None:
                 mean[w] += share * bag[w]
 
 
-@njit(cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _root(bags: Floats, out: Floats, column: int) -> None:
     """Write the square roots of each bag's shares, from this column on."""
     for i in range(len(bags)):

@@ -101,9 +101,9 @@ def _legend(figure: Chart, ax: Axes) -> None:
     """Matplotlib would leave out a name that starts with _, and typeset one that holds $."""
     drawn: list[Any] = [*(ax.containers or ax.collections or ax.lines)]
     names = [str(artist.get_label()) for artist in drawn]
-    legend = figure.legend(drawn, [" "] * len(names), loc="outside right upper", frameon=False)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)
+    legend = figure.legend(drawn, names, loc="outside right upper", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def _chart(title: str, height: float) -> tuple[Chart, Axes]:

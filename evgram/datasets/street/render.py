@@ -2,12 +2,12 @@
 
 import cv2
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy.spatial import ConvexHull
 
 from evgram.belief import Floats
 from evgram.datasets.street.town import BLOCK, SIDE_STREET, Town
+from evgram.kernels import kernel
 from evgram.scene import Ints
 
 NEAR = 0.1  # metres: the near clipping plane
@@ -106,7 +106,7 @@ class Renderer:
         return colour
 
 
-@njit(cache=True)
+@kernel()
 def _cast(
     planes: Floats,
     first: Ints,
