@@ -22,7 +22,7 @@ import joblib
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from evgram import stages
-from evgram.startup import start_lightly
+from evgram.startup import start_worker
 
 T = TypeVar("T")
 Jobs = int | str  # so many processes, −1 for one a core, or the address of a Dask scheduler
@@ -184,7 +184,7 @@ def _workers(jobs: Jobs, tasks: int) -> Iterator[dict[str, Any]]:
     if not isinstance(jobs, str):
         # joblib renews a worker whose memory has grown, as after loading torch. Nothing is lost.
         warnings.filterwarnings("ignore", "A worker stopped while")
-        yield {"n_jobs": min(joblib.effective_n_jobs(jobs), tasks), "initializer": start_lightly}
+        yield {"n_jobs": min(joblib.effective_n_jobs(jobs), tasks), "initializer": start_worker}
         return
     from evgram.cluster import connect
 

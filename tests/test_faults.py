@@ -19,6 +19,7 @@ import psutil
 import pytest
 from PIL import Image
 from scenes import dataset_of, small
+from sklearn.neural_network import MLPClassifier
 
 import evgram as eg
 from evgram import maps, viz
@@ -26,8 +27,10 @@ from evgram.cli import main
 from evgram.datasets.street import Street
 from evgram.experiments import Report, evaluate
 from evgram.kernels import kernel
+from evgram.parallel import runner
 from evgram.pictures import sheet
 from evgram.scene import VOID, Class
+from evgram.training.networks import fit_networks
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
@@ -206,9 +209,27 @@ def test_training_that_is_stopped_leaves_no_process_and_no_file(stop, jobs, monk
     os.killpg(process.pid, getattr(signal, stop))  # as a terminal does
     said = process.communicate(timeout=20)[1]
     if stop == "SIGINT":
-        assert (process.returncode, said) == (130, "evgram: interrupted.\n")
+        assert (process.returncode, said.splitlines()[-1]) == (130, "evgram: interrupted.")
     assert all(one.status() == psutil.STATUS_ZOMBIE for one in psutil.wait_procs(workers, 1)[1])
     assert [*tmp_path.iterdir()] == [cache]
+
+
+def test_ctrl_c_is_not_lost_in_a_callback_or_in_a_networks_training(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(MLPClassifier, "_backprop", interrupt)
+    samples = np.eye(300, 4), np.arange(300) % 2, [np.ones(300, bool)]
+    with pytest.raises(KeyboardInterrupt):
+        fit_networks(*samples, 2, runner(1, False), "", units=4, steps=48)
+    code = (
+        "import ctypes, signal, time; from evgram.startup import start_command; start_command()\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()\n"
+        "[time.sleep(0.01) for _ in range(500)]; print('went on')"
+    )
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr.split()[-1]) == ("", "KeyboardInterrupt")
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The `evgram` command: its arguments, and its errors."""
 
 import argparse
-import io
 import logging
 import sys
 import warnings
@@ -25,7 +24,7 @@ from evgram.cli.commands import (
     reproduce,
     train,
 )
-from evgram.startup import start_lightly
+from evgram.startup import start_command
 
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 SOURCES = "paper", "default", "deep"
@@ -184,9 +183,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def program() -> NoReturn:
     """`main`, as a process of its own."""
-    start_lightly()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the console's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    start_command()
     sys.exit(main())
 
 

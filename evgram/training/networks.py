@@ -1,6 +1,8 @@
 """Fitting `Perceptrons`."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -60,6 +62,17 @@ def draw(
     return np.divmod(cells, len(shares))
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """scikit-learn answers Ctrl-C with a warning, and would hand us a network that is cut short."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Training interrupted")
+        try:
+            yield
+        except UserWarning as warning:
+            raise warning.__context__ or warning from None
+
+
 def _network(
     features: Floats,
     mean: Floats,
@@ -78,7 +91,10 @@ def _network(
     layers, rounds = [], 24
     for _ in range(rounds):
         batch = rng.choice(rows, 256 * steps // rounds)
-        network.partial_fit(standardise(features[batch], mean, spread), y[batch], classes=outputs)
+        with _interruptible():
+            network.partial_fit(
+                standardise(features[batch], mean, spread), y[batch], classes=outputs
+            )
         layers.append(
             [np.vstack(pair) for pair in zip(network.coefs_, network.intercepts_, strict=True)]
         )
