@@ -4,12 +4,14 @@ import csv
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from evgram.files import check_bytes
+
+T = TypeVar("T")
 
 MAX_TABLE, MAX_LIST = 100_000_000, 1_000_000  # bytes: of a track or rules; of a camera or classes
 MAX_TITLE = 50  # lines above a header
@@ -23,7 +25,6 @@ UNITS: dict[str, dict[str, float]] = {  # in metres, degrees or seconds
     "pixels": {"": 1, "px": 1, "pixels": 1},
 }
 _SPELLINGS = {"μs": "us", "millis": "ms", "milliseconds": "ms", "minutes": "min", "feet": "ft"}
-_NUMBER = re.compile(NUMBER)
 
 
 def read_text(path: Path, limit: int = MAX_TABLE, errors: str = "strict") -> str:
@@ -42,8 +43,12 @@ def plain(words: str) -> str:
 
 def number(cell: str) -> float:
     """A finite number, with a decimal point or a decimal comma."""
-    text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
-    if not _NUMBER.fullmatch(text) or math.isinf(value := float(text.replace(",", "."))):
+    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value) or "_" in text:
         raise ValueError(f"{cell.strip()[:60]!r} is not a decimal number.")
     return value
 
@@ -85,6 +90,18 @@ def on_line(line: int) -> Iterator[None]:
         raise ValueError(f"line {line}: {error}") from None
 
 
+def by_line(read: Callable[[Any], T], lines: Mapping[int, Any]) -> list[T]:
+    """What `read` makes of each line's content. An error names the line."""
+    found = []
+    for line, content in lines.items():
+        try:
+            found.append(read(content))
+        except ValueError:
+            with on_line(line):
+                raise
+    return found
+
+
 class Table(NamedTuple):
     header: list[str]
     columns: dict[str, int]  # where each of those that were sought is, if it is there
@@ -92,8 +109,9 @@ class Table(NamedTuple):
 
     def column(self, key: str) -> dict[int, str]:
         """By line number. A column that is not there is blank."""
-        at = self.columns.get(key)
-        return {line: "" if at is None else row[at].strip() for line, row in self.rows.items()}
+        if (at := self.columns.get(key)) is None:
+            return dict.fromkeys(self.rows, "")
+        return {line: row[at].strip() for line, row in self.rows.items()}
 
     def unit(self, key: str) -> str:
         return name_and_unit(self.header[self.columns[key]])[1] if key in self.columns else ""
@@ -138,7 +156,7 @@ def rows_below(
     rows, reader = {}, _reader((f"{line}\n" for line in lines[start + 1 :]), separator)
     for row in reader:
         line, joined = start + 1 + reader.line_num, "".join(row).strip()
-        if not joined or re.match("```|#( |$)", separator.join(row)):
+        if not joined or (joined[0] in "#`" and re.match("```|#( |$)", separator.join(row))):
             continue
         if "".join(row[width:]).strip() or (len(row) < width and not ragged):
             raise ValueError(

@@ -15,6 +15,7 @@ from evgram.text import (
     MAX_TITLE,
     NUMBER,
     QUOTED,
+    by_line,
     find_table,
     number,
     on_line,
@@ -37,12 +38,8 @@ def read_rows(frame: Frame, path: Path) -> tuple[list[int], Floats]:
     """The sets and masses in the columns of those names."""
     if (table := find_table(_text(path), COLUMNS, COLUMNS)) is None:
         raise ValueError("no line names the columns set and mass.")
-    sets, masses, cells = [], [], table.column("mass")
-    for line, cell in table.column("set").items():
-        with on_line(line):
-            sets += read_sets(frame, [cell])
-            masses.append(_mass(cells[line]))
-    return sets, np.array(masses)
+    sets = by_line(lambda cell: read_sets(frame, [cell])[0], table.column("set"))
+    return sets, np.array(by_line(_mass, table.column("mass")))
 
 
 def read_columns(frame: Frame, path: Path) -> tuple[list[int], Floats]:
@@ -61,11 +58,8 @@ def read_columns(frame: Frame, path: Path) -> tuple[list[int], Floats]:
     with on_line(start + 1):
         sets = read_sets(frame, [header[at] for at in titled])
     rows = rows_below(lines, start, separator, header)
-    masses = np.empty((len(rows), len(sets)))
-    for item, (line, row) in zip(masses, rows.items(), strict=True):
-        with on_line(line):
-            item[:] = [_mass(row[at].strip() or "0") for at in titled]
-    return sets, masses
+    masses = by_line(lambda row: [_mass(row[at].strip() or "0") for at in titled], rows)
+    return sets, np.reshape(masses, (len(rows), len(sets)))
 
 
 def _is_numeric(line: str) -> bool:
@@ -80,4 +74,4 @@ def _text(path: Path) -> str:
 
 
 def _mass(cell: str) -> float:
-    return number(cell.removesuffix("%")) / (100 if cell.endswith("%") else 1)
+    return number(cell[:-1]) / 100 if cell[-1:] == "%" else number(cell)

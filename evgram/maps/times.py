@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -56,7 +57,8 @@ def spell_out(text: str) -> str | None:
 
 def read_times(cells: Sequence[str], unit: str = "") -> Times:
     """Times in one spelling: numbers, times of day, or dates with their times."""
-    texts = [re.sub(r"(?<=\d),(?=\d+\S*$)", ".", " ".join(cell.split())) for cell in cells]
+    texts = [" ".join(cell.split()) for cell in cells]
+    texts = [re.sub(r"(?<=\d),(?=\d+\S*$)", ".", text) if "," in text else text for text in texts]
     if not texts or "" in texts:
         raise ValueError(f"time {texts.index('') + 1} is blank." if texts else "it has no times.")
     if STAMP.match(texts[0]) and not re.match(r"\d{4}-\d\d-\d\d.\d\d:", texts[0]):
@@ -76,7 +78,7 @@ def _date_of(day: int) -> str:
 
 
 def _require(texts: list[str], pattern: str) -> None:
-    if wrong := next((text for text in texts if not re.fullmatch(pattern, text)), None):
+    if wrong := next(filterfalse(re.compile(pattern).fullmatch, texts), None):
         raise _no_time(wrong)
 
 

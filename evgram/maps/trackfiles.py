@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree as ET
 
@@ -12,7 +13,7 @@ from evgram.belief import Floats
 from evgram.files import check_bytes, reading
 from evgram.maps.times import Times, read_times
 from evgram.maps.track import Track
-from evgram.text import MAX_TABLE, NUMBER, UNITS, Table, find_table, number, on_line, read_text
+from evgram.text import MAX_TABLE, NUMBER, UNITS, Table, by_line, find_table, number, read_text
 
 
 def _titles(names: str) -> set[str]:
@@ -106,17 +107,19 @@ def _read_table(path: Path) -> tuple[Times, Floats]:
     table = find_table(read_text(path, errors="replace"), COLUMNS, ["latitude", "longitude"])
     if table is None:
         raise ValueError("no line names the columns latitude and longitude.")
-    rows = {line: row for line, row in table.rows.items() if re.search(r"\d", "".join(row))}
+    digit = re.compile(r"\d").search
+    rows = {line: row for line, row in table.rows.items() if digit("".join(row))}
     if not (table := table._replace(rows=rows)).rows:  # a row of units has no digit
         raise ValueError("it needs one or more fixes.")
 
     def values(key: str, kind: str, read: Callable[[str], float]) -> Floats:
         if table.unit(key) not in UNITS[kind]:
             raise ValueError(f"the {key} cannot be in {table.unit(key)}.")
-        found, sides = [], table.column(f"{key}'s side")
-        for line, cell in table.column(key).items():
-            with on_line(line):
-                found.append(np.nan if cell.lower() in BLANKS else read(cell + sides[line]))
+        sides = table.column(f"{key}'s side")
+        cells = {
+            n: "" if x.lower() in BLANKS else x + sides[n] for n, x in table.column(key).items()
+        }
+        found = by_line(lambda cell: read(cell) if cell else np.nan, cells)
         return UNITS[kind][table.unit(key)] * np.array(found)
 
     latitude = values("latitude", "angle", lambda cell: degrees(cell, "NS"))
@@ -141,7 +144,7 @@ def degrees(cell: str, sides: str = "") -> float:
     >>> degrees("33° 52' 30\\" S", "NS"), degrees("8,25°")
     (-33.875, 8.25)
     """
-    if re.fullmatch(NUMBER, cell):
+    with suppress(ValueError):
         return number(cell)
     text = "".join(unicodedata.normalize("NFKC", cell).replace("−", "-").split())
     side = next((side for side in sides if side in (text[:1].upper(), text[-1:].upper())), "")

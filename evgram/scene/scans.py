@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.files import check_bytes, reading
-from evgram.text import MAX_TABLE, find_table, number, on_line, read_text, split
+from evgram.text import MAX_TABLE, by_line, find_table, number, read_text
 
 SUFFIXES = {".bin", ".npy", ".pcd", ".ply", ".csv", ".txt", ".xyz"}
 FARTHEST = 300.0  # metres: if most points lie beyond it, they are not the sensor's own metres
@@ -61,14 +61,14 @@ def _read_rows(text: str) -> Floats:
     else:
         separator = r"\s*;\s*" if ";" in text else r"\s*,\s*|\s+" if "." in text else r",?\s+"
         lines = enumerate(map(str.strip, text.split("\n")), 1)
-        rows = {line: split(row, separator)[:3] for line, row in lines if row.strip(";,")}
-    points = np.full((len(rows), 3), np.nan)
-    for point, (line, cells) in zip(points, rows.items(), strict=True):
-        with on_line(line):
-            if len(cells) < 3:
-                raise ValueError("it needs x, y and z.")
-            point[:] = [np.nan if cell.lower() == "nan" else number(cell) for cell in cells]
-    return points
+        rows = {line: re.split(separator, row)[:3] for line, row in lines if row.strip(";,")}
+    return np.array(by_line(_point, rows))
+
+
+def _point(cells: list[str]) -> list[float]:
+    if len(cells) < 3:
+        raise ValueError("it needs x, y and z.")
+    return [np.nan if cell.lower() == "nan" else number(cell) for cell in cells]
 
 
 def _read_pcd(content: bytes) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections import Counter
@@ -73,12 +74,14 @@ class Layout:
         elif not own and there and not split:
             raise FileNotFoundError(f"{path} has no split {splits[0]}, only {there}. See --split.")
         name = f"{path} ({split})" if split and not own else str(path)
-        homes = dict.fromkeys([_child(root, SPLITS.get(split, "")) or path, path, root])
+        homes = dict.fromkeys(
+            [_first(_subfolders(root), SPLITS.get(split, "")) or path, path, root]
+        )
         if "images" in folders:
-            nested = not images.list_images(folders["images"])
-            if pictures := _list(folders["images"], images.SUFFIXES, nested):
+            pictures = loose if folders["images"] == path else images.list_images(folders["images"])
+            if pictures := pictures or _list(folders["images"], images.SUFFIXES):
                 return cls(name, pictures, None, folders, [*homes])
-        if len(videos := _list(path, video.SUFFIXES, nested=False)) == 1:
+        if len(videos := images.list_images(path, video.SUFFIXES)) == 1:
             return cls(name, {}, videos.popitem()[1], folders, [path])
         raise FileNotFoundError(
             f"{path}: no images ({', '.join(sorted(images.SUFFIXES))}) here or in images/, "
@@ -90,9 +93,13 @@ class Layout:
         found = {role: folder for role, folder in self.folders.items() if role != "images"}
         if self.cityscapes and "labels" in found:
             found["instances"] = found["labels"]
-        for option, pattern in FILES.items():
-            for home in self.homes:
-                files = [p for p in home.iterdir() if re.fullmatch(pattern, p.name.lower())]
+        for home in self.homes:
+            there = sorted(entry.name for entry in os.scandir(home))
+            for option, pattern in FILES.items():
+                files = [
+                    home / name
+                    for name in filter(re.compile(pattern, re.IGNORECASE).fullmatch, there)
+                ]
                 if len(files) > 1 and (truth or option != "classes"):
                     raise ValueError(f"{files[0]} and {files[1].name} clash. Keep one of them.")
                 if files:
@@ -112,7 +119,7 @@ class Layout:
             if len(frames) > 1:
                 raise ValueError(f"For {len(frames)} frames, --{role} is a folder; got {source}.")
             return dict.fromkeys(frames, source)
-        files = _list(source, ROLES[role][2], nested=True)
+        files = _list(source, ROLES[role][2])
         marks = ROLES[role][1], ROLES["images"][1]
         unmarked = Counter(_unmarked(name, marks[0]) for name in files)
         keyed = {key: files[n] for n in files if unmarked[key := _unmarked(n, marks[0])] == 1}
@@ -168,35 +175,42 @@ class Layout:
         return public.CAMVID_LICENCE if camvid else ""
 
 
-def _child(folder: Path | None, names: str) -> Path | None:
-    """The first of these subfolders that exists, in any letter case."""
-    children = {p.name.lower(): p for p in folder.iterdir()} if folder else {}
-    return next((p for n in names.split() if (p := children.get(n)) and p.is_dir()), None)
+def _subfolders(folder: Path | None) -> dict[str, Path]:
+    """By their names in small letters."""
+    entries = os.scandir(folder) if folder else ()
+    return {entry.name.lower(): Path(entry.path) for entry in entries if entry.is_dir()}
+
+
+def _first(folders: Mapping[str, Path], names: str) -> Path | None:
+    return next((folders[name] for name in names.split() if name in folders), None)
 
 
 def _folders(root: Path, split: str) -> dict[str, Path]:
     """Each role's: `role`; or for a split, `split/role`, `role/split`, `split_role` or the like."""
-    found, splits = {}, SPLITS.get(split, "")
+    found, splits, top = {}, SPLITS.get(split, ""), _subfolders(root)
+    below = _subfolders(own := _first(top, splits))
     for role, (names, _, _) in ROLES.items():
-        joined = (f"{s}{x}{n}" for s in splits.split() for n in names.split() for x in ("_", ""))
-        choices = [_child(root, names)]
+        folder = _first(top, names)
         if split:
-            own = _child(root, splits)
-            choices = [
-                _child(own, names),
-                _child(choices[0], splits),
-                _child(root, " ".join(joined)),
-            ]
-            choices += [own] if role == "images" else []
-        if folder := next(filter(None, choices), None):
+            joined = (s + x + n for s in splits.split() for n in names.split() for x in ("_", ""))
+            folder = (
+                _first(below, names)
+                or _first(_subfolders(folder), splits)
+                or _first(top, " ".join(joined))
+                or (own if role == "images" else None)
+            )
+        if folder:
             found[role] = folder
     return found
 
 
-def _list(folder: Path, suffixes: Collection[str], nested: bool) -> dict[str, Path]:
-    """The files by their stems, with their subfolders' names too where stems repeat."""
-    folders = [folder, *images.in_order(folder.glob("[!.]*/"))] if nested else [folder]
-    lists = {sub.name: images.list_images(sub, suffixes) for sub in folders if sub.is_dir()}
+def _list(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
+    """The files here and one folder down, by their stems; with its name too, if stems repeat."""
+    folders = [
+        folder,
+        *images.in_order(path for name, path in _subfolders(folder).items() if name[0] != "."),
+    ]
+    lists = {sub.name: images.list_images(sub, suffixes) for sub in folders}
     merged = {stem: path for files in lists.values() for stem, path in files.items()}
     if len(merged) == sum(map(len, lists.values())):
         return merged
