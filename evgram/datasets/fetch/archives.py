@@ -77,7 +77,7 @@ def _opened(source: str, work: Path) -> Iterator[IO[bytes]]:
     if re.match("https?://", source):
         with Remote(source) as remote:
             if remote.ranges and source.endswith(".zip"):
-                yield io.BufferedReader(remote)
+                yield io.BufferedReader(remote, 8192)  # more would run on into other members
                 return
             path = _download(remote, work)
     elif not path.is_file():
