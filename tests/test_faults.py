@@ -29,7 +29,7 @@ from evgram.experiments import Report, evaluate
 from evgram.kernels import kernel
 from evgram.parallel import runner
 from evgram.pictures import sheet
-from evgram.scene import VOID, Class
+from evgram.scene import VOID, Class, Classes
 from evgram.training.networks import fit_networks
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
@@ -99,6 +99,17 @@ def test_training_on_blank_frames_gives_a_sound_model_and_on_void_ones_an_error(
     void = [replace(scene, labels=np.full_like(scene.labels, VOID)) for scene in scenes]
     with pytest.raises(ValueError, match="fewer than two classes"):
         eg.Model.fit(dataset_of(*void), jobs=1, progress=False)
+    with pytest.raises(ValueError, match="only one fold has labelled segments"):
+        eg.Model.fit(dataset_of(*void[:2], scenes[2]), jobs=1, progress=False)
+
+
+def test_a_map_has_nothing_to_say_if_every_class_is_a_thing(hasty):
+    scenes = [small(1, frame).shrunk(12_000) for frame in (0, 9, 18)]
+    scenes = [replace(scene, labels=(scene.labels != 2).astype(np.uint8)) for scene in scenes]
+    things = Classes(tuple(Class(name, (9, 9, 9), True) for name in ("road", "building")))
+    model = eg.Model.fit(dataset_of(*scenes, classes=things), jobs=1, progress=False)
+    mapped, unmapped = model.parse(scenes[0]), model.parse(replace(scenes[0], map=None))
+    assert (mapped.labels == unmapped.labels).all()
 
 
 PAST_THE_LIMITS = """

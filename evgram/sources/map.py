@@ -37,7 +37,7 @@ class Sighting:
         if scene.map is None or scene.pose is None or camera is None:
             return None
         plan = Plan.of(scene.map, scene.pose, camera)
-        has_classes = all(classes.called(name).any() for name in NEEDS)
+        has_classes = all(classes.called(name).any() for name in NEEDS) and not classes.things.all()
         if not (has_classes and np.isin(plan.areas.layers, NEEDS).any()):
             return None
         view = View(segments, camera, classes, others / others.sum(axis=1, keepdims=True))

@@ -74,7 +74,16 @@ def fit_sources(
     }
     y, pixels = table["class"], np.bincount(table["class"], table["pixels"], len(classes))
     if np.count_nonzero(pixels) < 2:
-        raise ValueError(f"{dataset.name}: the labels show fewer than two classes.")
+        raise ValueError(
+            f"{dataset.name}: the labels show fewer than two classes. A segment counts only where "
+            "one class fills half of it, so label whole regions."
+        )
+    if len(labelled := np.unique(folds[frames])) < 2:
+        lacking = dataset.entries[np.argmax(folds != labelled[0])].name
+        raise ValueError(
+            f"{dataset.name}: only one fold has labelled segments, and training needs two. Label "
+            f"more frames, such as {lacking}, or leave out those whose labels are void."
+        )
     weight = table["pixels"] / pixels[y]
 
     jobs = [(table[name], y, weight, frames, folds, len(classes)) for name in learned]
