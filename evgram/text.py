@@ -23,6 +23,7 @@ UNITS: dict[str, dict[str, float]] = {  # in metres, degrees or seconds
     "angle": {"": 1, "deg": 1, "degrees": 1, "rad": 180 / math.pi, "radians": 180 / math.pi},
     "time": {"": 1, "s": 1, "sec": 1, "seconds": 1, "min": 60, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
     "pixels": {"": 1, "px": 1, "pixels": 1},
+    "pure": {"": 1},
 }
 _SPELLINGS = {"μs": "us", "millis": "ms", "milliseconds": "ms", "minutes": "min", "feet": "ft"}
 

@@ -127,6 +127,7 @@ def test_a_camera_in_one_line():
         ("focal = 900\ntilt_angle = 3", "Did you mean `tilt`"),
         ("focal = 4.2 mm", "line 1.*in pixels"),
         ("focal = 4.2", "in pixels"),
+        ("focal = 900\nk1 = 0.1 0.2", "`k1` takes 1 number; got"),
         ("focal = 1,200", "no thousands separator"),
         ("focal = 900\nfocal = 800", "lines 1 and 2"),
         ("focal = 900\nheight = 140", "in metres"),

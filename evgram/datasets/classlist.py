@@ -153,7 +153,7 @@ def _from_cells(cells: list[str]) -> _Line:
             (after if name else before).extend(words)
         else:
             name = _name_in(split(cell, r"\s+"), before, after)
-    if not name:
+    if not name or name.lower() in ("true", "false", "yes", "no"):
         raise ValueError("it needs a name.")
     traits: dict[str, Any] = {}
     for trait, value in [*_numbers(before), *_numbers(after), *_words(after)]:

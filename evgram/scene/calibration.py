@@ -225,12 +225,12 @@ def _lens(fields: Fields) -> Lens | None:
     if "fisheye" in fields and re.search(r"^(true|yes|false|no|0|1|)$", fields.words("fisheye")):
         fisheye = fields.words("fisheye") not in ("false", "no", "0")
     elif "fisheye" in fields:
-        return Lens(tuple(fields.numbers("fisheye", "pixels", 4)), fisheye=True)
+        return Lens(tuple(fields.numbers("fisheye", "pure", 4)), fisheye=True)
     if "distortion" in fields and fields.words("distortion") not in ("", "none"):
-        values = fields.numbers("distortion", "pixels", 4, 5, 8, 12, 14)
+        values = fields.numbers("distortion", "pure", 4, 5, 8, 12, 14)
     else:
         names = "k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
-        values = [fields.number(name, "pixels", 0) for name in names.split()]
+        values = [fields.number(name, "pure", 0) for name in names.split()]
     kept = 4 if fisheye else 8
     if any(values[kept:]):
         raise ValueError(f"its lens has more than the {kept} coefficients that evgram uses.")

@@ -116,11 +116,11 @@ def _numbers(name: str, field: Field, kind: str, counts: Collection[int]) -> lis
                 if len(cells) in counts:
                     return [UNITS[kind][min(units)] * number(cell) for cell in cells]
         count = " or ".join(map(str, counts))
-        unit = {"length": "metres", "angle": "degrees"}.get(kind, kind)
-        raise ValueError(
-            f"`{name}` takes {count} number{'s' * (count != '1')} in {unit}, with spaces between "
-            f"them; got {given[:60]!r}."
+        unit = {"length": " in metres", "angle": " in degrees", "pixels": " in pixels"}.get(
+            kind, ""
         )
+        what = f"number{unit}" if count == "1" else f"numbers{unit}, with spaces between them"
+        raise ValueError(f"`{name}` takes {count} {what}; got {given[:60]!r}.")
 
 
 def _readings(text: str, lengths: bool) -> list[list[str]]:
