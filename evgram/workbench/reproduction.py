@@ -24,7 +24,8 @@ from evgram.workbench.experiments import Experiments, provenance
 MANIFEST = "reproduction.json"
 COUNTERPART = re.compile(r"(bordes|zhou)-(figure|table)-\d+")  # a cell's tag
 KERNEL: dict[str, Any] = {
-    "config": Config({"KernelManager": {"transport_encryption": "auto"}}),
+    # A kernel that has not ended in half the wait is terminated, which bounds Ctrl-C.
+    "config": Config({"KernelManager": {"transport_encryption": "auto", "shutdown_wait_time": 2}}),
     "extra_arguments": ["--log-level=CRITICAL"],  # or it logs its own shutdown after Ctrl-C
 }
 PICTURES = {"image/png": ".png", "image/jpeg": ".jpg"}
