@@ -3,6 +3,7 @@ import pyproj
 import pytest
 
 from evgram.maps import Grid, Track, read_track
+from evgram.maps.times import read_times
 from evgram.maps.track import smooth
 from evgram.maps.trackfiles import read_oxts_record
 
@@ -210,3 +211,18 @@ def test_oxts_records_with_an_outage_and_a_gap(tmp_path):
     (tmp_path / "data" / f"{2:010}.txt").write_text("49 8.4")
     with pytest.raises(ValueError, match=r"2\.txt.*2 numbers, not 30"):
         read_track(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2024-03-05 11:00:01 GMT+1",
+        "2024-03-05 15:30:01 (UTC+05:30)",
+        "05.03.2024 05:00:01 utc-5",
+        "Tue Mar 05 2024 11:00:01 GMT+0100 (Central European Standard Time)",
+        "11:00:01 UTC+1",
+        "24-03-05 10:00:01",
+    ],
+)
+def test_a_named_offset_and_a_short_year_give_the_same_instant(spelling):
+    assert read_times([spelling]).after(read_times(["2024-03-05T10:00:00Z"])) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from itertools import filterfalse
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ STAMP = re.compile(
 )
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?\d\d)?", re.IGNORECASE)
 _SERIAL = re.compile(r"^(\d{5})(?:\.0*)?(?= \d+:)")  # a spreadsheet's day, before a time
+_OFFSET = re.compile(r" ?\(?(?:utc|gmt) ?([-+])(\d\d?):?(\d\d)?\)?(?: \(.*\))?$", re.IGNORECASE)
 _ZONE = re.compile(r":\d\d(\.\d+)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d(:?\d\d)?)$", re.IGNORECASE)
 
 
@@ -29,7 +30,7 @@ class Times(NamedTuple):
     """Dates count from 1970, times of day from midnight, and a count from a start of its own."""
 
     seconds: Floats  # from the first
-    starts: tuple[float, ...] = (0.0,)  # of the first: two, if its day and month could be swapped
+    starts: tuple[float, ...] = (0.0,)  # of the first: one for each order that its date may have
     kind: Literal["date", "time of day", "count"] = "count"
     zoned: bool = False  # times with no zone are taken as UTC
 
@@ -63,6 +64,8 @@ def read_times(cells: Sequence[str], unit: str = "") -> Times:
         raise ValueError(f"time {texts.index('') + 1} is blank." if texts else "it has no times.")
     if STAMP.match(texts[0]) and not re.match(r"\d{4}-\d\d-\d\d.\d\d:", texts[0]):
         texts = [STAMP.sub(lambda found: str(spell_out(found[0])), text) for text in texts]
+    if _OFFSET.search(texts[0]):  # pandas would take GMT+1 for an hour behind, as POSIX does
+        texts = [_OFFSET.sub(_as_iso, text) for text in texts]
     if _SERIAL.match(texts[0]):
         texts = [_SERIAL.sub(lambda day: _date_of(int(day[1])), text) for text in texts]
     if re.fullmatch(NUMBER, texts[0]):
@@ -71,6 +74,10 @@ def read_times(cells: Sequence[str], unit: str = "") -> Times:
     # A date alone is no time, and 12:34.5 is all that Excel keeps of a time with a fraction.
     _require(texts, r"(?!\d+:\d\d\.\d+$).*\d(:\d\d|T\d{6}).*")
     return _dated(texts)
+
+
+def _as_iso(offset: re.Match[str]) -> str:
+    return "{}{:0>2}:{}".format(*offset.groups("00"))
 
 
 def _date_of(day: int) -> str:
@@ -109,10 +116,10 @@ def _dated(texts: list[str]) -> Times:
 
     daily, zoned = bool(_CLOCK.fullmatch(texts[0])), bool(_ZONE.search(texts[0]))
     dates, readings = [f"1970-01-01 {text}" for text in texts] if daily else texts, []
-    for day_first in [False] if re.match(r"\d{4}", dates[0]) else [False, True]:
-        stamps = pd.to_datetime(
-            dates, format="mixed", dayfirst=day_first, utc=True, errors="coerce"
-        )
+    orders = ["year"] if re.match(r"\d{4}", dates[0]) else ["month", "day"]
+    for first in orders + ["year"] * bool(re.match(r"\d\d\D\d\d\D\d\d\D", dates[0])):
+        order: dict[str, Any] = {"dayfirst": first == "day", "yearfirst": first == "year"}
+        stamps = pd.to_datetime(dates, format="mixed", utc=True, errors="coerce", **order)
         if stamps.isna().any():
             raise _no_time(texts[stamps.isna().argmax()])
         readings.append(((stamps - stamps[0]).total_seconds().to_numpy(), stamps[0].timestamp()))
