@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.files import check_bytes, reading
-from evgram.text import MAX_TABLE, by_line, find_table, number, read_text
+from evgram.text import MAX_TABLE, UNITS, by_line, find_table, number, read_text
 
 SUFFIXES = {".bin", ".npy", ".pcd", ".ply", ".csv", ".txt", ".xyz"}
 FARTHEST = 300.0  # metres: if most points lie beyond it, they are not the sensor's own metres
@@ -56,6 +56,8 @@ def _read_floats(path: Path, width: int) -> Floats:
 def _read_rows(text: str) -> Floats:
     """Columns titled x, y and z, or else the first three."""
     if table := find_table(text, {axis: [axis] for axis in "xyz"}, "xyz"):
+        if any(UNITS["length"].get(table.unit(axis)) != 1 for axis in "xyz"):
+            raise ValueError(f"its columns are {table.header}. Give metres.")
         places = [table.columns[axis] for axis in "xyz"]
         rows = {line: [row[at] for at in places] for line, row in table.rows.items()}
     else:
