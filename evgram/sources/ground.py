@@ -69,11 +69,13 @@ class LidarGround:
         if scan is None or camera is None:
             return MassBatch.vacuous(classes.frame, len(segments))
         scan = scan[np.isfinite(scan).all(axis=1) & (scan[:, 2] > 0)]
-        if (plane := fit_ground(camera.level(scan), camera)) is None:
+        if (plane := fit_ground(level := camera.level(scan), camera)) is None:
             return MassBatch.vacuous(classes.frame, len(segments))
-        pixels = np.rint(camera.project(ahead := scan[scan[:, 2] > 1]))
+        far = scan[:, 2] > 1
+        pixels = np.rint(camera.project(scan[far]))
         seen = ((pixels >= 0) & (pixels < segments.scene.shape[::-1])).all(axis=1)
-        ids, ahead = segments.ids[*pixels[seen].astype(int).T[::-1]], camera.level(ahead[seen])
+        columns, rows = pixels[seen].astype(int).T
+        ids, ahead = segments.ids[rows, columns], level[far][seen]
         distance = medians(ids, np.abs(height_above(plane, ahead)), len(segments))
         depth = medians(ids, ahead[:, 2], len(segments))
         return _refine(_on_ground(distance, depth), classes)

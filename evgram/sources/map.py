@@ -36,9 +36,10 @@ class Sighting:
         camera = segments.scene.camera
         if scene.map is None or scene.pose is None or camera is None:
             return None
+        if classes.things.all() or not all(classes.called(name).any() for name in NEEDS):
+            return None
         plan = Plan.of(scene.map, scene.pose, camera)
-        has_classes = all(classes.called(name).any() for name in NEEDS) and not classes.things.all()
-        if not (has_classes and np.isin(plan.areas.layers, NEEDS).any()):
+        if not np.isin(plan.areas.layers, NEEDS).any():
             return None
         view = View(segments, camera, classes, others / others.sum(axis=1, keepdims=True))
         return cls(view, plan, align(plan, view.seen(), SAMPLES))

@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +122,9 @@ class Layout:
             return dict.fromkeys(frames, source)
         files = _list(source, ROLES[role][2])
         marks = ROLES[role][1], ROLES["images"][1]
-        unmarked = Counter(_unmarked(name, marks[0]) for name in files)
-        keyed = {key: files[n] for n in files if unmarked[key := _unmarked(n, marks[0])] == 1}
+        unmarked = {name: _unmarked(name, marks[0]) for name in files}
+        counts = Counter(unmarked.values())
+        keyed = {key: files[name] for name, key in unmarked.items() if counts[key] == 1}
         keyed |= {name.lower(): file for name, file in files.items()}
         matched = {
             frame: file
@@ -154,9 +156,9 @@ class Layout:
 
     @property
     def cityscapes(self) -> bool:
-        return any(name.endswith("_leftImg8bit") for name in [*self.pictures][:1])
+        return self._first_frame.endswith("_leftImg8bit")
 
-    @property
+    @cached_property
     def legend(self) -> Legend | None:
         """That of a public dataset, by the name of its folder of labels."""
         folder = self.folders.get("labels", Path())
@@ -171,8 +173,11 @@ class Layout:
     def licence(self) -> str:
         if self.cityscapes:
             return public.CITYSCAPES_LICENCE
-        camvid = any(public.CAMVID_FRAME.match(name) for name in [*self.pictures][:1])
-        return public.CAMVID_LICENCE if camvid else ""
+        return public.CAMVID_LICENCE if public.CAMVID_FRAME.match(self._first_frame) else ""
+
+    @property
+    def _first_frame(self) -> str:
+        return next(iter(self.pictures), "")
 
 
 def _subfolders(folder: Path | None) -> dict[str, Path]:
