@@ -114,12 +114,8 @@ def _check_room(folder: Path, size: int) -> None:
 
 class _Taker:
     def __init__(self, place: Place, folder: Path, members: Path, overwrite: bool) -> None:
-        self._place, self._folder, self._members, self._overwrite = (
-            place,
-            folder,
-            members,
-            overwrite,
-        )
+        self._place, self._overwrite = place, overwrite
+        self._folder, self._members = folder, members
         self.waiting, self.present = set[str](), 0
         members.mkdir(exist_ok=True)
 

@@ -145,7 +145,8 @@ class _Sensors:
         if calibration:
             parts["camera"] = calibration.camera_for(pixels.shape)
             if "disparity" in files:
-                parts["disparity"] = read_disparity(files["disparity"]) - self.cityscapes / 256
+                bias = 1 / 256 if self.cityscapes else 0  # it stores 256 × disparity + 1
+                parts["disparity"] = read_disparity(files["disparity"]) - bias
             elif "right" in files:
                 parts["right"] = picture(files["right"])
             if "lidar" in files:
@@ -153,6 +154,7 @@ class _Sensors:
         if self.legend and "labels" in files:
             parts["labels"] = self.legend.read(files["labels"])
         if "instances" in files:
-            codes = read_indices(files["instances"])  # Cityscapes: 1000 × class + instance
-            parts["instances"] = np.where(codes < 1000 * self.cityscapes, 0, codes)
+            codes = read_indices(files["instances"])
+            lowest = 1000 if self.cityscapes else 0  # its things are 1000 × class + instance
+            parts["instances"] = np.where(codes < lowest, 0, codes)
         return Scene(name, pixels, pose=pose, **parts)
