@@ -10,7 +10,7 @@ DATA = os.environ.get("EVGRAM_DATA") and Path(os.environ["EVGRAM_DATA"]).resolve
 DEEP = find_spec("torch") and find_spec("transformers")
 DASK = find_spec("distributed")
 BROWSER = find_spec("playwright") and shutil.which("chromium")
-NEED_TORCH = "evgram/sources/backbone.py", "evgram/sources/decoder.py", "evgram/training/deep.py"
+NEED_TORCH = "evgram/sources/dinov2.py", "evgram/training/deep.py"
 
 collect_ignore = ([] if DEEP else list(NEED_TORCH)) + ([] if DASK else ["evgram/cluster.py"])
 

@@ -15,8 +15,8 @@ import evgram as eg
 from evgram.experiments import Variant, compare
 from evgram.parse import Parse
 from evgram.sources import Detector, Segmenter
-from evgram.sources.decoder import Decoder
 from evgram.sources.deep import DEEP, load_backbone
+from evgram.sources.dinov2 import Decoder
 
 
 def boxes(parse: Parse) -> list[dict]:

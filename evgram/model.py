@@ -1,174 +1,72 @@
-"""A model joins sources, their discounts, a grammar, an object classifier and the map source."""
+"""The parser. A frame goes one way, in `Model.parse`:
+
+scene → segments → sources → fusion → sources that read the fusion → search → propagation → parse
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
-from evgram import storage
-from evgram.baselines import CRF, Hierarchy, StackedMachine
-from evgram.belief import Batch, Consonant, Floats
+from evgram.belief import Consonant, Mass
 from evgram.belief.checks import check_limit
-from evgram.grammar import Annealing, Grammar, Problem, Rule, Weights, search
-from evgram.grammar.classifier import (
-    CLASSIFIER,
-    PROPOSAL_ANNEALING,
-    PROPOSAL_WEIGHTS,
-    ObjectClassifier,
-)
-from evgram.grammar.graph import Graph, first_of
-from evgram.grammar.refining import refine
-from evgram.grammar.search import propose
-from evgram.parallel import Jobs, one_thread, runner
+from evgram.belief.frame import Subset
+from evgram.grammar import Annealing, Grammar, Problem, notation, search
+from evgram.grammar.rules import Kind, refine
+from evgram.parallel import Jobs, one_thread
 from evgram.parse import Parse
-from evgram.scene import Class, Classes, Ints, Scene, Segments
-from evgram.sources import Discount, Source
+from evgram.scene import Class, Classes, Scene, Segments
+from evgram.sources import Discount, Fusion, FusionReader, Source
+from evgram.sources.context import CONTEXT
 from evgram.sources.deep import Deep, locate
-from evgram.sources.fusion import FREQUENCY, Frequency, Heard, discounted, fuse, gather
-from evgram.sources.ground import Horizon, LidarGround, StereoGround
-from evgram.sources.learned import Learned
-from evgram.sources.map import MAP, MapSource, Sighting
-from evgram.sources.perceptron import Perceptrons
-from evgram.sources.refined import Inherited, Places
-from evgram.stages import digest, timed
+from evgram.sources.ground import Places
+from evgram.sources.map import MapSource
+from evgram.stages import timed
 
 if TYPE_CHECKING:
     from evgram.datasets import Dataset
 
-SHIPPED = Path(__file__).parent / "models"
-
-Method = Literal["evidential", "stochastic", "crf", "local", "stacked"]
-Fusion = tuple[dict[str, Batch], dict[str, Floats], Consonant]
+Method = Literal["evidential", "stochastic", "crf", "stacked", "local"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A trained parser. It never changes: the `with` methods return a new one."""
+    """Sources of evidence, their discounts, and a grammar.
+
+    Get one from `load` or `fit`. A model never changes: the `with` methods return a new one.
+
+    Attributes
+    ----------
+    grammar : Grammar
+        The classes and the rules.
+    sources : tuple of Source
+        The sources that look at the segments.
+    discounts : mapping
+        The `Discount` of each source, by its name.
+    readers : tuple of FusionReader
+        The sources that then read the fusion, in order.
+    trained_on, licence : str
+        The name of the training data, and the terms that it passes on to the model.
+    baselines : mapping
+        What training fitted for the other methods, by their names. The model only stores it.
+
+    Examples
+    --------
+    >>> import evgram as eg
+    >>> parse = eg.Model.load("street").parse(eg.datasets.load("street")[0])
+    >>> parse.labels.shape, parse.label_at(360, 620)
+    ((375, 1242), 'road')
+    """
 
     grammar: Grammar
     sources: tuple[Source, ...]
-    discounts: Mapping[str, Discount]  # by source
-    classifier: ObjectClassifier | None = None
-    trained_on: str = ""  # the dataset's name
+    discounts: Mapping[str, Discount]
+    readers: tuple[FusionReader, ...] = ()
+    trained_on: str = ""
     licence: str = ""
-    map: MapSource | None = None
-    # For the methods of these names:
-    stacked: StackedMachine | None = None
-    crf: CRF = CRF()  # noqa: RUF009
-    stochastic: Weights | None = None  # or else those of the grammar
-
-    @property
-    def classes(self) -> Classes:
-        return self.grammar.classes
-
-    @property
-    def source_names(self) -> list[str]:
-        later = [CLASSIFIER] * bool(self.classifier) + [MAP] * bool(self.map)
-        return [source.name for source in self.sources] + later
-
-    @classmethod
-    def fit(
-        cls,
-        dataset: Dataset,
-        sources: str = "default",
-        jobs: Jobs = -1,
-        progress: bool = True,
-        backbone: str | Path | None = None,
-    ) -> Model:
-        """Train on labelled scenes, with the source set `default`, `paper` or `deep`.
-
-        `jobs` is the number of processes, −1 for one a core, or the address of a Dask scheduler.
-        `backbone` is the DINOv2 of `deep`: a name on the Hugging Face Hub, or a folder.
-        """
-        from evgram.training import train
-
-        return train(dataset, sources, jobs, progress, backbone).model
-
-    @classmethod
-    def load(cls, name: str | Path) -> Model:
-        """A shipped model by its name, such as `unizg` or `unizg-deep`, or a model file."""
-        shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.npz"))}
-        path = shipped.get(name.lower() if isinstance(name, str) else "", Path(name).expanduser())
-        if not path.exists():
-            raise FileNotFoundError(f"{name}: no such model file. Shipped: {', '.join(shipped)}.")
-        return storage.load(path, cls, _STORED)
-
-    def save(self, path: str | Path) -> None:
-        """Write one file of arrays and text, whole or not at all."""
-        storage.save(Path(path).expanduser(), self, _STORED)
-
-    def fingerprint(self) -> str:
-        """A key to all that `save` would write."""
-        text, arrays = storage.flatten(self, _STORED)
-        return digest(text, [(x.dtype.str, x.shape, x.tobytes()) for x in arrays.values()])
-
-    def with_rule(self, *args: Any, **kwargs: Any) -> Model:
-        """Add a written rule, as `Grammar.with_rule` takes it."""
-        return self.with_grammar(self.grammar.with_rule(*args, **kwargs))
-
-    def with_rules(self, path: str | Path) -> Model:
-        """Add the rules of a text file. One that declares classes replaces the whole grammar."""
-        return self.with_grammar(Grammar.load(path, onto=self.grammar))
-
-    def with_grammar(self, grammar: Grammar) -> Model:
-        if grammar.classes.names != self.classes.names:
-            raise ValueError(f"The grammar must have the model's classes, {self.classes.names}.")
-        return replace(self, grammar=grammar)
-
-    def with_source(self, source: Source, reliability: float = 0.9, weight: float = 1.0) -> Model:
-        """Add a source of your own, discounted as `Discount` describes."""
-        if source.name in [*self.source_names, CLASSIFIER]:
-            raise ValueError(f"The name {source.name!r} is taken by another source.")
-        discounts = {**self.discounts, source.name: Discount(reliability, weight)}
-        return replace(self, sources=(*self.sources, source), discounts=discounts)
-
-    def with_fitted_source(
-        self, source: Source, dataset: Dataset, jobs: Jobs = -1, progress: bool = True
-    ) -> Model:
-        """Add a source, discounted by its record on labelled frames that it was not trained on."""
-        from evgram.training.discounts import fit_discount
-
-        self.with_source(source)  # refuses a name that is taken before the work, not after it
-        discount = fit_discount(self, source, dataset, runner(jobs, progress))
-        return self.with_source(source, discount.reliability, discount.weight)
-
-    def with_backbone(self, backbone: str | Path) -> Model:
-        """Take the source `deep`'s DINOv2 from elsewhere, such as a folder with a copy of it."""
-        if not any(isinstance(source, Deep) for source in self.sources):
-            raise ValueError("A backbone needs a model with the source 'deep', such as unizg-deep.")
-        moved = (
-            replace(s, backbone=locate(backbone)) if isinstance(s, Deep) else s
-            for s in self.sources
-        )
-        return replace(self, sources=tuple(moved))
-
-    def refine(self, name: str, into: Sequence[Class]) -> Model:
-        """Split a class into finer ones, with no training. This model becomes a source."""
-        grammar, parents = refine(self.grammar, name, into)
-        sources = Inherited(self, parents), Places(parents)
-        discounts = {sources[0].name: Discount(1), sources[1].name: Discount()}
-        return Model(grammar, sources, discounts, None, self.trained_on, self.licence, crf=self.crf)
-
-    def without(self, *names: str) -> Model:
-        """Drop sources by name."""
-        if unknown := [name for name in names if name not in self.source_names]:
-            raise ValueError(
-                f"The model has no source {unknown[0]!r}. It has {', '.join(self.source_names)}."
-            )
-        sources = tuple(source for source in self.sources if source.name not in names)
-        classifier = None if CLASSIFIER in names else self.classifier
-        return replace(
-            self, sources=sources, classifier=classifier, map=None if MAP in names else self.map
-        )
-
-    def having_heard(self, segments: Segments, heard: dict[int, Heard]) -> Model:
-        """The model for these segments alone. Each source speaks once, into `heard`, by its id."""
-        for source in self.sources:
-            if id(source) not in heard:
-                heard[id(source)] = Heard(*gather([source], segments, self.classes).popitem())
-        return replace(self, sources=tuple(heard[id(source)] for source in self.sources))
+    baselines: Mapping[str, Any] = field(default_factory=dict)
 
     def parse(
         self,
@@ -179,148 +77,345 @@ class Model:
         f: int | None = 15,
         segments: int | None = None,
     ) -> Parse:
-        """Label a scene and find its objects.
+        """Label a scene, and find its objects.
 
-        `without` names sources to leave out, and `f` is the limit on focal sets. The method `local`
-        stops after local fusion; `crf`, `stacked` and `stochastic` are the other baselines.
-        `segments` is about how many to cut, if not one for every 52 pixels.
+        Parameters
+        ----------
+        scene : Scene
+            An image, with whatever else was recorded.
+        method : {"evidential", "stochastic", "crf", "stacked", "local"}
+            The evidential grammar, or a baseline on the same evidence: the grammar with
+            probabilities for rules, a Potts model, a hierarchical inference machine, or each
+            segment's most plausible class. For the last three, an object is a connected region.
+        without : str or iterable of str
+            Sources to leave out, from `source_names`.
+        annealing : Annealing, optional
+            The schedule and the seed of the search.
+        f : int or None
+            The limit on focal sets in propagation.
+        segments : int, optional
+            About how many superpixels to cut. The shipped models are trained on the default, one
+            for every 52 pixels, and are less accurate far from it.
+
+        Returns
+        -------
+        Parse
+            The labels, the objects, and their uncertainty.
         """
         if not isinstance(scene, Scene):
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
+        check_limit(f)
         model = self.without(*([without] if isinstance(without, str) else without))
-        check_limit(f)
-        model._for(method)  # refuses a wrong one before the work
+        if method != "evidential":
+            from evgram import baselines
+
+            return baselines.parse(model, scene, method, annealing, f, segments)
+
         seconds: dict[str, float] = {}
-        cut = Segments.of(scene, seconds, segments)
-        return model.parse_segments(cut, method, annealing, f, seconds)
+        superpixels = Segments.of(scene, seconds, segments)
+        fusion = model.fuse(superpixels, seconds)
+        return interpret(fusion, model.grammar, annealing, f)
 
-    def parse_segments(
-        self,
-        segments: Segments,
-        method: Method = "evidential",
-        annealing: Annealing | None = None,
-        f: int | None = 15,
-        seconds: dict[str, float] | None = None,
-    ) -> Parse:
-        """`parse`, for a scene that is already cut into segments."""
-        check_limit(f)
-        model, seconds = self._for(method), {} if seconds is None else seconds
-        with one_thread():
-            scene, fusion = segments.original, model.fuse(segments, seconds)
-            return model.interpret(scene, segments, fusion, method, annealing, f, seconds)
+    def fuse(self, segments: Segments, seconds: dict[str, float] | None = None) -> Fusion:
+        """Gather and fuse the evidence of the sources, and then of those that read the fusion.
 
-    def _for(self, method: Method) -> Model:
-        """The parts of the model that a method uses."""
-        match method:
-            case "evidential":
-                return self
-            case "stochastic":
-                weights = self.stochastic or self.grammar.weights
-                return self.with_grammar(replace(self.grammar.stochastic(), weights=weights))
-            case "crf" | "local":
-                return replace(self, classifier=None)
-            case "stacked" if self.stacked:
-                return replace(self, classifier=None, map=None)
-            case "stacked":
-                raise ValueError("This model has no stacked machine. Train it again to get one.")
-        raise ValueError(f"Unknown method {method!r}. Choose from {get_args(Method)}.")
+        Parameters
+        ----------
+        segments : Segments
+            A scene, cut into superpixels.
+        seconds : dict, optional
+            The time of each stage is added to it.
 
-    def interpret(
-        self,
-        scene: Scene,
-        segments: Segments,
-        fusion: Fusion,
-        method: Method = "evidential",
-        annealing: Annealing | None = None,
-        f: int | None = 15,
-        seconds: dict[str, float] | None = None,
-    ) -> Parse:
-        """The rest of `parse`, after `fuse`. Only this reads the scene's pose and map."""
-        seconds = {} if seconds is None else seconds
-        (sources, opinions, fused), sighting = self.add_map(scene, segments, fusion, seconds)
-        if method == "stacked" and self.stacked:
-            with timed(seconds, "stacked"):
-                levels = Hierarchy.of(segments, opinions, len(self.classes), self.stacked.sources)
-                scores = self.stacked.scores(levels)
-                fused = Consonant.from_log(self.classes.frame, scores + opinions.get(FREQUENCY, 0))
-        evidence = scene, self.classes, segments, sources, opinions, fused, sighting
-        if method not in ("evidential", "stochastic"):
-            with timed(seconds, "search" if method == "crf" else "labels"):
-                pl = fused.contour()
-                labels = self.crf.labels(segments, pl) if method == "crf" else pl.argmax(axis=1)
-                objects = Graph.of(segments).components(labels)
-            return Parse(*evidence, fused, objects, first_of(objects, labels), None, [], seconds)
-        with timed(seconds, "search"):
-            graph, energies = search(Problem(self.grammar, segments, fused), annealing, f)
-        with timed(seconds, "propagation"):
-            beliefs = graph.propagate(f)
-            decided = beliefs.objects.contour().argmax(axis=1)
-        return Parse(*evidence, beliefs.segments, graph.objects, decided, graph, energies, seconds)
-
-    def fuse(self, segments: Segments, seconds: dict[str, float]) -> Fusion:
-        """The evidence of all but the map, the same as discounted log-contours, and its fusion.
-
-        The object classifier speaks for the sources that it has read, or they would count twice.
+        Returns
+        -------
+        Fusion
+            The evidence that every method starts from.
         """
-        with timed(seconds, "sources"):
-            sources = gather(self.sources, segments, self.classes)
-            opinions = counted = discounted(sources, self.discounts)
-        if self.classifier:
-            read = {n: o for n, o in opinions.items() if n in (*self.classifier.sources, FREQUENCY)}
-            with timed(seconds, "search"):
-                problem, objects = self.propose(segments, read)
-            with timed(seconds, CLASSIFIER):
-                sources[CLASSIFIER] = self.classifier.evidence(problem, objects, read)
-                opinions |= discounted({CLASSIFIER: sources[CLASSIFIER]}, self.discounts)
-            counted = {n: o for n, o in opinions.items() if n not in self.classifier.sources}
-        return sources, opinions, fuse(counted, segments, self.classes)
+        fusion = Fusion(segments, self.classes, {} if seconds is None else seconds)
+        with one_thread():
+            for source in self.sources:
+                with timed(fusion.seconds, "sources"):
+                    evidence = source.evidence(segments, self.classes)
+                    fusion = fusion.add(source.name, evidence, self.discounts[source.name])
+            for reader in self.readers:
+                with timed(fusion.seconds, reader.name):
+                    reading = reader.read_fusion(fusion, self.grammar)
+                    fusion = fusion.add(reader.name, reading, self.discounts[reader.name])
+        return fusion
 
-    def add_map(
-        self, scene: Scene, segments: Segments, fusion: Fusion, seconds: dict[str, float]
-    ) -> tuple[Fusion, Sighting | None]:
-        """What `fuse` gave, with the map's evidence; and the map as it was aligned."""
-        if not self.map:
-            return fusion, None
-        sources, opinions, fused = fusion
-        with timed(seconds, MAP):
-            sighting = Sighting.of(scene, segments, self.classes, fused.contour())
-            sources = {**sources, MAP: self.map.evidence(sighting, segments, self.classes)}
-            opinions = opinions | discounted({MAP: sources[MAP]}, self.discounts)
-            if opinions[MAP].any():
-                others = Discount(1).log_contour(fused.contour())
-                fused = Consonant.from_log(self.classes.frame, opinions[MAP] + others)
-        return (sources, opinions, fused), sighting
+    @property
+    def classes(self) -> Classes:
+        """The classes that it labels."""
+        return self.grammar.classes
 
-    def propose(self, segments: Segments, opinions: Mapping[str, Floats]) -> tuple[Problem, Ints]:
-        """A first, quick parse under the learned rules: its problem, and each segment's object."""
-        grammar = replace(self.grammar, written=(), weights=PROPOSAL_WEIGHTS)
-        problem = Problem(grammar, segments, fuse(opinions, segments, self.classes))
-        return problem, problem.graph.components(propose(problem, PROPOSAL_ANNEALING).state.label)
+    @property
+    def source_names(self) -> list[str]:
+        """The names of the `sources` and the `readers`."""
+        return [source.name for source in self.sources] + [reader.name for reader in self.readers]
+
+    @property
+    def map(self) -> MapSource | None:
+        """The source ``map``. Its ``reliability(parse.sighting)`` is how far a map was trusted."""
+        return next((reader for reader in self.readers if isinstance(reader, MapSource)), None)
+
+    def without(self, *names: str) -> Model:
+        """Drop sources.
+
+        Parameters
+        ----------
+        *names : str
+            From `source_names`. The other sources can still read a dropped one's sensor.
+
+        Returns
+        -------
+        Model
+            A new model.
+        """
+        if unknown := [name for name in names if name not in self.source_names]:
+            raise ValueError(
+                f"The model has no source {unknown[0]!r}. It has {', '.join(self.source_names)}."
+            )
+        sources = tuple(source for source in self.sources if source.name not in names)
+        readers = tuple(reader for reader in self.readers if reader.name not in names)
+        return replace(self, sources=sources, readers=readers)
+
+    def with_source(
+        self, source: Source | FusionReader, reliability: float = 0.9, weight: float = 1.0
+    ) -> Model:
+        """Add a source of your own.
+
+        Parameters
+        ----------
+        source : Source or FusionReader
+            Such as a `Segmenter` or a `Detector`. A model file cannot hold it.
+        reliability, weight : float
+            How far to trust it, as in `Discount`.
+
+        Returns
+        -------
+        Model
+            A new model.
+        """
+        if source.name in [*self.source_names, CONTEXT]:
+            raise ValueError(f"The name {source.name!r} is taken by another source.")
+        discounts = {**self.discounts, source.name: Discount(reliability, weight)}
+        if isinstance(source, FusionReader):
+            return replace(self, readers=(*self.readers, source), discounts=discounts)
+        return replace(self, sources=(*self.sources, source), discounts=discounts)
+
+    def with_fitted_source(
+        self, source: Source, dataset: Dataset, jobs: Jobs = -1, progress: bool = True
+    ) -> Model:
+        """Add a source of your own, with the discount under which it helps most.
+
+        Parameters
+        ----------
+        source : Source
+            As in `with_source`.
+        dataset : Dataset
+            Labelled frames that the source was not trained on. On the model's own training frames,
+            where the model is too good, the fit errs towards distrust.
+        jobs, progress : int or str, bool
+            As in `fit`.
+
+        Returns
+        -------
+        Model
+            A new model, whose `discounts` hold what was fitted.
+        """
+        from evgram import training
+
+        return training.add_source(self, source, dataset, jobs, progress)
+
+    def with_rule(
+        self,
+        kind: Kind,
+        given: str | Sequence[str],
+        attribute: str,
+        masses: Mapping[Subset, float] | Mass,
+    ) -> Model:
+        """Add a written rule, which needs no training.
+
+        Parameters
+        ----------
+        kind : {"scene", "contact", "relation", "specification", "shape", "inside", "boundary"}
+            The kind of rule, as in `Grammar.with_rule`.
+        given : str or sequence of str
+            The classes that it is about, such as ``("car", "road")``.
+        attribute : str
+            What it says something of, such as ``"orientation"``.
+        masses : mapping or Mass
+            Such as ``{"above": 0.9}``. What they lack of 1 is ignorance.
+
+        Returns
+        -------
+        Model
+            A new model.
+        """
+        return self.with_grammar(self.grammar.with_rule(kind, given, attribute, masses))
+
+    def with_rules(self, path: str | Path) -> Model:
+        """Add the rules of a text file.
+
+        Parameters
+        ----------
+        path : str or Path
+            A rule on each line. A file that declares classes replaces the whole grammar.
+
+        Returns
+        -------
+        Model
+            A new model.
+        """
+        return self.with_grammar(notation.load(path, self.grammar))
+
+    def with_grammar(self, grammar: Grammar) -> Model:
+        """Replace the grammar.
+
+        Parameters
+        ----------
+        grammar : Grammar
+            It must have the model's classes, in their order.
+
+        Returns
+        -------
+        Model
+            A new model.
+        """
+        if grammar.classes.names != self.classes.names:
+            raise ValueError(f"The grammar must have the model's classes, {self.classes.names}.")
+        return replace(self, grammar=grammar)
+
+    def with_backbone(self, backbone: str | Path) -> Model:
+        """Take the DINOv2 of the source ``deep`` from elsewhere.
+
+        Parameters
+        ----------
+        backbone : str or Path
+            A folder, or a name on the Hugging Face Hub, with the weights that it was trained on.
+
+        Returns
+        -------
+        Model
+            A new model.
+        """
+        if not any(isinstance(source, Deep) for source in self.sources):
+            raise ValueError("A backbone needs a model with the source 'deep', such as unizg-deep.")
+        place = locate(backbone)
+        moved = (replace(s, backbone=place) if isinstance(s, Deep) else s for s in self.sources)
+        return replace(self, sources=tuple(moved))
+
+    def refine(self, name: str, into: Sequence[Class]) -> Model:
+        """Split a class into finer ones, which inherit its rules and need no training.
+
+        Parameters
+        ----------
+        name : str
+            The class to split.
+        into : sequence of Class
+            Two or more new classes.
+
+        Returns
+        -------
+        Model
+            Its source ``inherited`` is all of this model's evidence. Its source ``places`` tells
+            the new classes apart if their `place` differs; if not, the ignorance there is 1.
+        """
+        grammar, parents = refine(self.grammar, name, into)
+        sources = Inherited(self, parents), Places(parents)
+        discounts = {sources[0].name: Discount(1), sources[1].name: Discount()}
+        crf = {method: x for method, x in self.baselines.items() if method == "crf"}
+        return Model(grammar, sources, discounts, (), self.trained_on, self.licence, crf)
+
+    @classmethod
+    def fit(
+        cls,
+        dataset: Dataset,
+        sources: str = "default",
+        jobs: Jobs = -1,
+        progress: bool = True,
+        backbone: str | Path | None = None,
+    ) -> Model:
+        """Train a model, and its baselines. An interrupted training resumes from the cache.
+
+        Parameters
+        ----------
+        dataset : Dataset
+            Three or more labelled frames.
+        sources : {"default", "paper", "deep"}
+            The set of sources, as the manual's page on sources lists them.
+        jobs : int or str
+            The number of processes, −1 for one on each core, or a Dask scheduler's address.
+        progress : bool
+            Whether to show progress bars.
+        backbone : str or Path, optional
+            The DINOv2 of ``"deep"``: a name on the Hugging Face Hub, or a folder.
+
+        Returns
+        -------
+        Model
+            The same for any number of jobs.
+        """
+        from evgram import training
+
+        return training.train(dataset, sources, jobs, progress, backbone).model
+
+    @classmethod
+    def load(cls, name: str | Path) -> Model:
+        """Open a model. No code from its file is run.
+
+        Parameters
+        ----------
+        name : str or Path
+            A file, or a shipped model: ``street``, ``unizg``, ``kitti2015``, ``unizg-deep`` or
+            ``kitti2015-deep``.
+
+        Returns
+        -------
+        Model
+            With its written rules and its baselines.
+        """
+        from evgram import storage
+
+        return storage.load(name)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model as one file of arrays and text, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, which is replaced if it exists.
+        """
+        from evgram import storage
+
+        storage.save(self, path)
 
     def __repr__(self) -> str:
         return f"Model({', '.join(self.source_names)}; {self.grammar}; from {self.trained_on})"
 
 
-# What a model file may hold. These names, and the names of their fields, are part of the format.
-_STORED = {
-    "model": Model,
-    "grammar": Grammar,
-    "classes": Classes,
-    "class": Class,
-    "rule": Rule,
-    "weights": Weights,
-    "discount": Discount,
-    "classifier": ObjectClassifier,
-    "learned": Learned,
-    "frequency": Frequency,
-    "stereo": StereoGround,
-    "lidar": LidarGround,
-    "horizon": Horizon,
-    "map": MapSource,
-    "perceptrons": Perceptrons,
-    "stacked": StackedMachine,
-    "crf": CRF,
-    "deep": Deep,
-    "inherited": Inherited,
-    "places": Places,
-}
+def interpret(
+    fusion: Fusion, grammar: Grammar, annealing: Annealing | None = None, f: int | None = 15
+) -> Parse:
+    """Search for the best parse graph of the fused evidence, and propagate beliefs through it."""
+    seconds = dict(fusion.seconds)
+    with one_thread():
+        with timed(seconds, "search"):
+            graph, energies = search(Problem(grammar, fusion.segments, fusion.masses), annealing, f)
+        with timed(seconds, "propagation"):
+            beliefs = graph.propagate(f)
+            classes = beliefs.objects.contour().argmax(axis=1)
+    return Parse(fusion, beliefs.segments, graph.objects, classes, seconds, graph, energies)
+
+
+@dataclass(frozen=True, eq=False)
+class Inherited:
+    """A coarser model as a source for a refined one. It says nothing of how a class divides."""
+
+    model: Model
+    parents: tuple[int, ...]  # the coarse class of each fine one
+    name: str = "inherited"
+
+    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+        return Consonant(classes.frame, self.model.fuse(segments).masses.contour()[:, self.parents])

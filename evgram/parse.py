@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,98 +15,230 @@ from evgram.belief import Batch, Consonant, Floats, MassBatch
 from evgram.belief.frame import Subset
 from evgram.grammar import ParseGraph
 from evgram.grammar.attributes import SHAPE
-from evgram.grammar.classifier import CLASSIFIER
-from evgram.pictures import sheet
 from evgram.scene import VOID, Classes, Ints, Scene, Segments
 from evgram.scene.scene import nearest, resample
-from evgram.sources.fusion import FREQUENCY, fuse
-from evgram.sources.map import MAP, Sighting
+from evgram.sources.base import FREQUENCY, Fusion
+from evgram.sources.map import MAP, AlignedMap
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from evgram.viz import Picture
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parse:
-    """Labels, objects and their uncertainty. Every map is (rows, columns), like the image."""
+    """Labels, objects and their uncertainty, as `Model.parse` returns them.
 
-    scene: Scene
-    classes: Classes
-    segments: Segments
-    sources: Mapping[str, Batch]  # what each source said of each segment
-    opinions: Mapping[str, Floats]  # the same as discounted log-contours
-    fused: Consonant  # the evidence that the grammar was given
-    sighting: Sighting | None  # the map as it was aligned, if there was one to read
-    beliefs: MassBatch | Consonant  # each segment's masses after propagation
-    segment_objects: Ints  # (segments,) numbered from 0
-    object_classes: Ints  # (objects,) the most plausible class of each
-    graph: ParseGraph | None  # None for the methods that have no grammar
-    energies: Sequence[float]  # the criterion after each sweep of the last annealing
-    seconds: Mapping[str, float]  # by stage
+    Every map is a read-only array with the image's rows and columns. A parse shows itself in a
+    notebook.
+
+    Attributes
+    ----------
+    fusion : Fusion
+        The evidence that the method was given.
+    beliefs : batch of mass functions
+        Each segment's masses after propagation.
+    segment_objects : (segments,) ndarray
+        Each segment's object, numbered from 0.
+    object_classes : (objects,) ndarray
+        The most plausible class of each object.
+    seconds : mapping
+        The time of each stage.
+    graph : ParseGraph or None
+        The objects with their shapes and relations. It is None for a method with no grammar.
+    energies : sequence of float
+        The criterion after each sweep of the last annealing.
+    """
+
+    fusion: Fusion
+    beliefs: MassBatch | Consonant
+    segment_objects: Ints
+    object_classes: Ints
+    seconds: Mapping[str, float]
+    graph: ParseGraph | None = None
+    energies: Sequence[float] = ()
+
+    @property
+    def scene(self) -> Scene:
+        """The scene that was parsed."""
+        return self.segments.original
+
+    @property
+    def segments(self) -> Segments:
+        """Its superpixels."""
+        return self.fusion.segments
+
+    @property
+    def classes(self) -> Classes:
+        """The model's classes."""
+        return self.fusion.classes
+
+    @property
+    def sources(self) -> Mapping[str, Batch]:
+        """Each source's mass functions: ``sources["lidar"][i]`` is that of segment i."""
+        return self.fusion.sources
+
+    @property
+    def fused(self) -> Consonant:
+        """Each segment's fused evidence, before the grammar."""
+        return self.fusion.masses
+
+    @property
+    def sighting(self) -> AlignedMap | None:
+        """The aligned map, if there was one: the corrected `pose`, and its `fit`."""
+        return self.fusion.readings[MAP].details if MAP in self.fusion.readings else None
 
     @cached_property
     def segment_classes(self) -> Ints:
+        """Each segment's label."""
         return self.object_classes[self.segment_objects]
 
     @cached_property
     def labels(self) -> NDArray[np.uint8]:
-        """Indices into `classes`."""
+        """The map of labels, as indices into ``classes.names``."""
         return self.paint(self.segment_classes.astype(np.uint8))
 
     @cached_property
     def local_labels(self) -> NDArray[np.uint8]:
-        """What local fusion alone decides."""
-        return self.paint(self.segment_local_classes.astype(np.uint8))
-
-    @cached_property
-    def segment_local_classes(self) -> Ints:
-        local = {name: opinion for name, opinion in self.opinions.items() if name != CLASSIFIER}
-        return fuse(local, self.segments, self.classes).contour().argmax(axis=1)
+        """The labels that the fused evidence gives without the grammar."""
+        return self.paint(self.fused.contour().argmax(axis=1).astype(np.uint8))
 
     @cached_property
     def objects(self) -> Ints:
-        """Object ids, from 1. Things and connected stuff both have one."""
+        """The map of object ids, from 1. Things and connected stuff both have one."""
         return self.paint(self.segment_objects.astype(np.int32) + 1)
 
     @cached_property
+    def segment_ignorance(self) -> Floats:
+        """The mass that each segment's fused evidence gives to no single class."""
+        return np.sort(self.fused.contour(), axis=1)[:, -2]
+
+    @cached_property
     def ignorance(self) -> Floats:
-        """The mass that a segment's fused evidence gives to no single class, from 0 to 1."""
+        """The map of `segment_ignorance`, from 0 to 1. It is the best guide to errors."""
         return self.paint(self.segment_ignorance)
 
     @cached_property
-    def segment_ignorance(self) -> Floats:
-        return np.sort(self.fused.contour(), axis=1)[:, -2]
+    def segment_conflict(self) -> Floats:
+        """The conflict K between each segment's label and the average plain source.
+
+        The weights of conflict are averaged. Each source counts as the consonant mass function of
+        its discounted contour, with an equal share of the class frequencies.
+        """
+        logs, others = self.fusion.log_contours, (FREQUENCY, *self.fusion.readings)
+        plain = [x for name, x in logs.items() if name not in others and x.any()]
+        weight, rows = np.zeros(len(self.segments)), np.arange(len(self.segments))
+        for source in plain:
+            source = source + logs.get(FREQUENCY, 0) / len(plain)
+            weight += (source.max(axis=1) - source[rows, self.segment_classes]) / len(plain)
+        return -np.expm1(-weight)
+
+    @cached_property
+    def conflict(self) -> Floats:
+        """The map of `segment_conflict`, from 0 to 1."""
+        return self.paint(self.segment_conflict)
+
+    @cached_property
+    def relative_confidence(self) -> Floats:
+        """The map of the highest probability minus the second, before propagation (Zhou)."""
+        contour = np.sort(self.fused.contour(), axis=1)
+        return self.paint((contour[:, -1] - contour[:, -2]) / contour.sum(axis=1))
+
+    @cached_property
+    def disagreement(self) -> Floats:
+        """Up to 1 on a building that the map lacks, and down to −1 where a mapped one is gone."""
+        none = np.zeros((2, len(self.segments)))
+        missing, gone = self.sighting.disagreement() if self.sighting else none
+        return self.paint(missing - gone)
+
+    def belief(self, subset: Subset = None) -> Floats:
+        """Map the belief in some classes, after propagation.
+
+        Propagation takes an object's segments as independent witnesses, so the belief in a large
+        object's label is close to 1, right or wrong. It is no probability of being right.
+
+        Parameters
+        ----------
+        subset : str or collection of str, optional
+            A class, or a set of classes. By default, each pixel's own label.
+
+        Returns
+        -------
+        (rows, columns) ndarray
+            From 0 to 1.
+        """
+        return self._measure(self.beliefs.bel, subset)
+
+    def plausibility(self, subset: Subset = None) -> Floats:
+        """Map the plausibility of some classes, after propagation.
+
+        Parameters
+        ----------
+        subset : str or collection of str, optional
+            A class, or a set of classes. By default, each pixel's own label.
+
+        Returns
+        -------
+        (rows, columns) ndarray
+            From 0 to 1.
+        """
+        return self._measure(self.beliefs.pl, subset)
+
+    def _measure(self, measure: Callable[[Subset], Any], subset: Subset) -> Floats:
+        if subset is not None:
+            return self.paint(measure(subset).clip(0, 1))
+        by_class = np.array([measure(name) for name in self.classes.names])
+        return self.paint(by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1))
 
     def sure_labels(self, coverage: float = 0.8) -> NDArray[np.uint8]:
-        """The labels of this share of the pixels, those of least ignorance. The rest are void."""
+        """Keep the labels of least ignorance, and abstain elsewhere.
+
+        Parameters
+        ----------
+        coverage : float
+            The share of the pixels to keep.
+
+        Returns
+        -------
+        (rows, columns) ndarray
+            The labels, with 255 (void) on the other pixels.
+        """
         if not 0 < coverage <= 1:
             raise ValueError(f"The coverage is a share, above 0 and up to 1; got {coverage}.")
         sure = self.ignorance <= np.quantile(self.ignorance, coverage)
         return np.where(sure, self.labels, VOID)
 
     def label_sets(self, level: float = 0.1) -> NDArray[np.bool_]:
-        """(rows, columns, classes): the label, and any class more plausible than `level`.
+        """Give each pixel its label, and every other class that is still plausible.
 
-        The fused evidence gives the set a belief of at least 1 − `level`.
+        Parameters
+        ----------
+        level : float
+            A class is kept if its plausibility before propagation is above this. So the fused
+            evidence gives each set a belief of at least 1 − `level`.
+
+        Returns
+        -------
+        (rows, columns, classes) ndarray of bool
+            The members of each pixel's set.
         """
         return self.paint(self._sets(level))
 
-    def segment_at(self, row: int, column: int) -> int:
-        """The segment that holds a pixel of the image."""
-        height, width = self.scene.shape
-        if not (0 <= row < height and 0 <= column < width):
-            raise ValueError(
-                f"Row {row}, column {column} is outside {height} rows, {width} columns."
-            )
-        rows, columns = (
-            nearest(*n) for n in zip(self.segments.ids.shape, self.scene.shape, strict=True)
-        )
-        return int(self.segments.ids[rows[row], columns[column]])
-
     def label_at(self, row: int, column: int, level: float = 0.1) -> str:
-        """One pixel of `label_sets` in words, such as "road or sidewalk", with its label first."""
+        """Put one pixel of `label_sets` into words.
+
+        Parameters
+        ----------
+        row, column : int
+            The pixel, counted from the top left.
+        level : float
+            As in `label_sets`.
+
+        Returns
+        -------
+        str
+            Such as ``"road or sidewalk"``, with the label first.
+        """
         segment = self.segment_at(row, column)
         members = np.flatnonzero(self._sets(level)[segment])
         ordered = sorted(members, key=lambda c: c != self.segment_classes[segment])
@@ -118,66 +250,65 @@ class Parse:
         given = np.arange(len(self.classes)) == self.segment_classes[:, None]
         return given | (self.fused.contour() > level)
 
-    @cached_property
-    def relative_confidence(self) -> Floats:
-        """The highest probability minus the second, by the plausibility transform (Zhou)."""
-        contour = np.sort(self.fused.contour(), axis=1)
-        return self.paint((contour[:, -1] - contour[:, -2]) / contour.sum(axis=1))
+    def segment_at(self, row: int, column: int) -> int:
+        """Find the segment that holds a pixel.
 
-    @cached_property
-    def disagreement(self) -> Floats:
-        """Up to 1 on a building that the map lacks, and down to −1 where a mapped one is gone."""
-        missing, gone = (
-            self.sighting.disagreement() if self.sighting else np.zeros((2, len(self.segments)))
-        )
-        return self.paint(missing - gone)
+        Parameters
+        ----------
+        row, column : int
+            The pixel, counted from the top left.
 
-    @cached_property
-    def conflict(self) -> Floats:
-        """The conflict K between a segment's label and the average local source, from 0 to 1."""
-        return self.paint(self.segment_conflict)
-
-    @cached_property
-    def segment_conflict(self) -> Floats:
-        """The sources' weights of conflict with the label are averaged. Each is the consonant mass
-        function of its discounted contour, with an equal share of the class frequencies."""
-        local = [
-            o for n, o in self.opinions.items() if n not in (FREQUENCY, CLASSIFIER, MAP) and o.any()
-        ]
-        weight, rows = np.zeros(len(self.segments)), np.arange(len(self.segments))
-        for opinion in local:
-            opinion = opinion + self.opinions.get(FREQUENCY, 0) / len(local)
-            weight += (opinion.max(axis=1) - opinion[rows, self.segment_classes]) / len(local)
-        return -np.expm1(-weight)
-
-    def belief(self, subset: Subset = None) -> Floats:
-        """The belief in a class or a set of classes; by default, in each pixel's own label."""
-        return self._measure(self.beliefs.bel, subset)
-
-    def plausibility(self, subset: Subset = None) -> Floats:
-        """The plausibility of a class or a set of classes; by default, of each pixel's label."""
-        return self._measure(self.beliefs.pl, subset)
-
-    def _measure(self, measure: Any, subset: Subset) -> Floats:
-        if subset is not None:
-            return self.paint(measure(subset).clip(0, 1))
-        by_class = np.array([measure(name) for name in self.classes.names])
-        return self.paint(by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1))
+        Returns
+        -------
+        int
+            An index into `sources`, `fused` and `beliefs`.
+        """
+        height, width = self.scene.shape
+        if not (0 <= row < height and 0 <= column < width):
+            raise ValueError(
+                f"Row {row}, column {column} is outside {height} rows, {width} columns."
+            )
+        rows, columns = map(nearest, self.segments.ids.shape, self.scene.shape)
+        return int(self.segments.ids[rows[row], columns[column]])
 
     def paint(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A read-only map from one value for each segment."""
+        """Spread a value for each segment over its pixels.
+
+        Parameters
+        ----------
+        values : (segments, ...) ndarray
+            One value, or one array, for each segment.
+
+        Returns
+        -------
+        (rows, columns, ...) ndarray
+            A read-only map.
+        """
         picture = resample(values.take(self.segments.ids, axis=0), self.scene.shape)
         picture.flags.writeable = False
         return picture
 
     def require_graph(self) -> ParseGraph:
-        """`graph`, or an error that says why there is none."""
+        """Get `graph`, or raise a `ValueError` that says why there is none.
+
+        Returns
+        -------
+        ParseGraph
+            The parse graph.
+        """
         if self.graph is None:
             raise ValueError("This parse has no parse graph. Use the method 'evidential'.")
         return self.graph
 
     def table(self) -> pd.DataFrame:
-        """One row an object: class, pixels and, from a parse graph, its subclass and shape."""
+        """List the objects.
+
+        Returns
+        -------
+        DataFrame
+            A row for each id, with `class`, `thing` and `pixels`. A parse graph adds `subclass`,
+            `compactness`, and `height`, `width` and `elevation` in metres.
+        """
         import pandas as pd
 
         table = pd.DataFrame(
@@ -193,25 +324,45 @@ class Parse:
             table[[attribute.name for attribute in SHAPE[1:]]] = self.graph.shapes[:, 1:]
         return table
 
-    def plot(self) -> Picture:
-        """The image, objects, labels, ignorance and conflict."""
+    def plot(self) -> Figure:
+        """Draw the parse.
+
+        Returns
+        -------
+        Figure
+            The image, objects, local fusion, labels, ignorance and conflict.
+        """
         from evgram.viz import plot_parse
 
         return plot_parse(self)
 
-    def plot_sources(self) -> Picture:
-        """What each source says."""
+    def plot_sources(self) -> Figure:
+        """Draw what each source says.
+
+        Returns
+        -------
+        Figure
+            A panel for each source.
+        """
         from evgram.viz import plot_sources
 
         return plot_sources(self)
 
-    def plot_map(self) -> Picture:
-        """The map over the image, before and after alignment, and where the two disagree."""
+    def plot_map(self) -> Figure:
+        """Draw the map over the image.
+
+        Returns
+        -------
+        Figure
+            The map before and after alignment, and where it disagrees with the sensors.
+        """
         from evgram.viz import plot_map
 
         return plot_map(self)
 
     def _repr_jpeg_(self) -> bytes:
+        from evgram.pictures import sheet
+
         sheet(self).save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
         return buffer.getvalue()
 

@@ -50,7 +50,7 @@ def views(parse: Parse, shape: tuple[int, int]) -> dict[str, NDArray[Any]]:
     found[borders(objects)] = 255
     local, final = (
         tint(image, palette[labels].take(ids, axis=0))
-        for labels in (parse.segment_local_classes, parse.segment_classes)
+        for labels in (parse.fused.contour().argmax(axis=1), parse.segment_classes)
     )
     return {
         f"Image: {parse.scene.name}": image,
@@ -69,7 +69,7 @@ def sheet(parse: Parse) -> Image.Image:
     cell = (WIDTH - GAP) // columns
     width = max(1, round((cell - GAP) * min(1, 2 / aspect)))
     height = max(1, round(width * aspect))
-    shown = np.union1d(parse.segment_local_classes, parse.object_classes)
+    shown = np.union1d(parse.fused.contour().argmax(axis=1), parse.object_classes)
     key, x, y = [], GAP, 6 // columns * (height + LINE + GAP // 2) + GAP // 2
     for member in (parse.classes.members[c] for c in shown):
         room = 20 + round(_font().getlength(member.name)) + GAP

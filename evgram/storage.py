@@ -5,25 +5,106 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evgram.baselines import CRF, StackedMachine
 from evgram.belief import Frame, Mass
 from evgram.files import check_arrays, reading, staged
+from evgram.grammar import Grammar, Rule, Weights
+from evgram.model import Inherited, Model
+from evgram.networks import Perceptrons
+from evgram.scene import Class, Classes
+from evgram.sources.base import Discount, Frequency
+from evgram.sources.context import ContextNetwork
+from evgram.sources.deep import Deep
+from evgram.sources.ground import Horizon, LidarGround, Places, StereoGround
+from evgram.sources.learned import Learned
+from evgram.sources.map import MapSource
+from evgram.stages import digest
 
-T = TypeVar("T")
+FORMAT = 3
+SHIPPED = Path(__file__).parent / "models"
+TEXT = "model.json"
 
-FORMAT = 3  # docs/architecture.md says what each adds
-_TEXT = "model.json"
+# All that a file may hold. These names, and the names of the classes' fields, are the format.
+KINDS: dict[str, type] = {
+    "model": Model,
+    "grammar": Grammar,
+    "classes": Classes,
+    "class": Class,
+    "rule": Rule,
+    "weights": Weights,
+    "discount": Discount,
+    "classifier": ContextNetwork,
+    "learned": Learned,
+    "frequency": Frequency,
+    "stereo": StereoGround,
+    "lidar": LidarGround,
+    "horizon": Horizon,
+    "map": MapSource,
+    "perceptrons": Perceptrons,
+    "stacked": StackedMachine,
+    "crf": CRF,
+    "deep": Deep,
+    "inherited": Inherited,
+    "places": Places,
+}
+# In a file, each of a model's readers and baselines is a field of its own, which may be null.
+READERS, BASELINES = ("classifier", "map"), ("stacked", "crf", "stochastic")
 
 
-def flatten(value: Any, kinds: Mapping[str, type]) -> tuple[str, dict[str, NDArray[Any]]]:
-    """A tree of tuples, mappings, arrays, mass functions and the dataclasses in `kinds`, as JSON
-    and the arrays that it names."""
-    names = {kind: name for name, kind in kinds.items()}
+def save(model: Model, path: str | Path) -> None:
+    text, arrays = _encode(model)
+    with staged(Path(path).expanduser()) as scratch:
+        with scratch.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
+        with zipfile.ZipFile(scratch, "a") as archive:
+            archive.writestr(zipfile.ZipInfo(TEXT), text, zipfile.ZIP_DEFLATED)
+
+
+def load(name: str | Path) -> Model:
+    """Read a shipped model by its name, or a file that `save` wrote."""
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.npz"))}
+    path = shipped.get(name.lower() if isinstance(name, str) else "", Path(name).expanduser())
+    if not path.exists():
+        raise FileNotFoundError(f"{name}: no such model file. Shipped: {', '.join(shipped)}.")
+    with reading(path, "an evgram model"), path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ValueError("it is truncated, or some other kind of file.")
+        check_arrays(path)
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        header = json.loads(bytes(archive[TEXT]))
+        if header["format"] > FORMAT:
+            raise ValueError(
+                f"it has format {header['format']}, from a newer evgram; this one reads up to "
+                f"{FORMAT}. Upgrade evgram."
+            )
+        if not isinstance(model := _decode(header["content"], archive), Model):
+            raise ValueError(f"it holds a {type(model).__name__}.")
+        return model
+
+
+def fingerprint(model: Model) -> str:
+    """A hash of all that `save` would write."""
+    text, arrays = _encode(model)
+    return digest(text, [(x.dtype.str, x.shape, x.tobytes()) for x in arrays.values()])
+
+
+def _encode(model: Model) -> tuple[str, dict[str, NDArray[Any]]]:
+    """The model as JSON, and the arrays that the JSON names."""
+    names = {kind: name for name, kind in KINDS.items()}
     arrays: dict[str, NDArray[Any]] = {}
+
+    def name_of(item: Any) -> str:
+        if type(item) not in names:
+            raise TypeError(
+                f"A model file holds no code, so it cannot hold a {type(item).__name__}. "
+                "Save the model without that source, and add it again after loading."
+            )
+        return names[type(item)]
 
     def encode(item: Any) -> Any:
         if isinstance(item, np.generic):
@@ -40,53 +121,30 @@ def flatten(value: Any, kinds: Mapping[str, type]) -> tuple[str, dict[str, NDArr
         if isinstance(item, Mass):
             focal = [[item.frame.members(bits), mass] for bits, mass in item.focal.items()]
             return {"mass": {"frame": item.frame.labels, "focal": focal}}
-        if type(item) not in names:
-            raise TypeError(
-                f"A model file holds no code, so it cannot hold a {type(item).__name__}. "
-                "Save the model without that source, and add it again after loading."
-            )
-        return {names[type(item)]: {f.name: encode(getattr(item, f.name)) for f in fields(item)}}
+        kind, members = name_of(item), {f.name: getattr(item, f.name) for f in fields(item)}
+        if kind == "model":
+            readers = {name_of(reader): reader for reader in members.pop("readers")}
+            parts = {"crf": CRF(), **members.pop("baselines"), **readers}
+            members |= {name: parts.get(name) for name in READERS + BASELINES}
+        return {kind: {key: encode(member) for key, member in members.items()}}
 
-    return json.dumps({"format": FORMAT, "content": encode(value)}, ensure_ascii=False), arrays
-
-
-def save(path: Path, value: Any, kinds: Mapping[str, type]) -> None:
-    text, arrays = flatten(value, kinds)
-    with staged(path) as scratch:
-        with scratch.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
-        with zipfile.ZipFile(scratch, "a") as archive:
-            archive.writestr(zipfile.ZipInfo(_TEXT), text, zipfile.ZIP_DEFLATED)
+    return json.dumps({"format": FORMAT, "content": encode(model)}, ensure_ascii=False), arrays
 
 
-def load(path: Path, expected: type[T], kinds: Mapping[str, type]) -> T:
-    """Read what `save` wrote."""
-
-    def decode(item: Any) -> Any:
-        if isinstance(item, list):
-            return tuple(map(decode, item))
-        if not isinstance(item, dict):
-            return item
-        ((kind, body),) = item.items()
-        if kind == "array":
-            return archive[body]
-        if kind == "mass":
-            frame = Frame(body["frame"])
-            return Mass.from_bits(frame, {frame.bits(labels): m for labels, m in body["focal"]})
-        members = {key: decode(member) for key, member in body.items()}
-        return members if kind == "mapping" else kinds[kind](**members)
-
-    with reading(path, "an evgram model"), path.open("rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise ValueError("it is truncated, or some other kind of file.")
-        check_arrays(path)
-        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-        header = json.loads(bytes(archive[_TEXT]))
-        if header["format"] > FORMAT:
-            raise ValueError(
-                f"it has format {header['format']}, from a newer evgram; this one reads up to "
-                f"{FORMAT}. Upgrade evgram."
-            )
-        if not isinstance(value := decode(header["content"]), expected):
-            raise ValueError(f"it holds a {type(value).__name__}.")
-        return value
+def _decode(item: Any, arrays: Mapping[str, Any]) -> Any:
+    if isinstance(item, list):
+        return tuple(_decode(member, arrays) for member in item)
+    if not isinstance(item, dict):
+        return item
+    ((kind, body),) = item.items()
+    if kind == "array":
+        return arrays[body]
+    if kind == "mass":
+        frame = Frame(body["frame"])
+        return Mass.from_bits(frame, {frame.bits(labels): m for labels, m in body["focal"]})
+    members = {key: _decode(member, arrays) for key, member in body.items()}
+    if kind == "model":
+        parts = {name: part for name in READERS + BASELINES if (part := members.pop(name, None))}
+        members["readers"] = tuple(parts[name] for name in READERS if name in parts)
+        members["baselines"] = {name: parts[name] for name in BASELINES if name in parts}
+    return members if kind == "mapping" else KINDS[kind](**members)

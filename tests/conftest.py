@@ -34,10 +34,9 @@ def data():
 def hasty(monkeypatch):
     """Train the later stages on less, in this process."""
     for name, value in [
-        ("map.STEPS", 240),
-        ("stacked.STEPS", 120),
-        ("objects.STEPS", 240),
-        ("zhou.SAMPLES", 1200),
-        ("zhou.PRIOR_SAMPLES", 1000),
+        ("training.readers.STEPS", 240),
+        ("training.methods.STEPS", 120),
+        ("priors.SAMPLES", 1200),
+        ("priors.PRIOR_SAMPLES", 1000),
     ]:
-        monkeypatch.setattr(f"evgram.training.{name}", value)
+        monkeypatch.setattr(f"evgram.{name}", value)

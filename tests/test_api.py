@@ -2,6 +2,7 @@
 
 import inspect
 from importlib import import_module
+from typing import Protocol
 
 import pytest
 from numpydoc.validate import Validator, get_doc_object, validate
@@ -46,7 +47,7 @@ def public_calls(module):
 
 def faults(name, value):
     errors = [error for error in validate(name)["errors"] if error[0] in CHECKS]
-    if not callable(value):  # a property needs only its summary
+    if not callable(value) or Protocol in getattr(value, "__bases__", ()):  # a summary will do
         return [text for code, text in errors if code in ("GL08", "SS01")]
     docstring = Validator(get_doc_object(value))
     if inspect.isclass(value):  # the fields of a result may stand under Attributes

@@ -1,11 +1,11 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 
 import evgram as eg
-from evgram.baselines import CRF
-from evgram.baselines.crf import solve_potts
+from evgram.baselines import CRF, solve_potts
 from evgram.datasets.classes import STREET
 from evgram.grammar import Grammar, Rule
 from evgram.scene import Camera, Scene, Segments
@@ -54,9 +54,26 @@ def test_the_stochastic_grammar_has_relative_frequencies():
         assert stochastic.written == grammar.written
 
 
-@pytest.mark.parametrize("method", ["crf", "stochastic"])
-def test_each_baseline_improves_on_local_fusion(method, model, street, parse):
-    local, other = (model.parse(street, name) for name in ("local", method))
-    assert np.mean(other.labels != street.labels) < 0.9 * np.mean(local.labels != street.labels)
+@pytest.mark.parametrize("method", ["local", "crf", "stacked", "stochastic"])
+def test_every_method_gets_the_same_evidence_and_uses_it(method, model, street, parse):
+    other = model.parse(street, method)
+    assert list(other.sources) == list(parse.sources) == model.source_names
+    assert (other.fused.contour() == parse.fused.contour()).all()
     assert (other.labels != parse.labels).any()
-    assert ("objects" in other.sources) == (other.graph is not None) == (method == "stochastic")
+    assert (other.labels == parse.local_labels).all() == (method == "local")
+    assert (other.graph is not None) == (method == "stochastic")
+    for source in "objects", "map":
+        assert (model.parse(street, method, without=source).labels != other.labels).any()
+
+
+@pytest.mark.parametrize("method", ["crf", "stacked", "stochastic"])
+def test_each_baseline_improves_on_the_plain_sources(method, model, street):
+    local, other = (model.parse(street, name, without="objects") for name in ("local", method))
+    assert np.mean(other.labels != street.labels) < 0.9 * np.mean(local.labels != street.labels)
+
+
+def test_a_method_that_the_model_lacks_is_refused(model, street):
+    with pytest.raises(ValueError, match="no stacked machine"):
+        replace(model, baselines={}).parse(street, "stacked")
+    with pytest.raises(ValueError, match="Unknown method 'best'"):
+        model.parse(street, "best")

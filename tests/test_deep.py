@@ -33,7 +33,7 @@ def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch, capsys, tmp
 @pytest.mark.deep
 @pytest.mark.parametrize("length", [2, 36, 37, 89, 500])
 def test_tiles_cover_every_patch_once_in_all(length):
-    from evgram.sources.backbone import TILE, _tiles
+    from evgram.sources.dinov2 import TILE, _tiles
 
     total = np.zeros(length)
     for start, weights in _tiles(length):

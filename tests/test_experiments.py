@@ -15,8 +15,8 @@ from evgram.datasets.classes import KITTI2015, STREET
 from evgram.datasets.listed import LIST
 from evgram.experiments import Evaluation, Report, evaluate
 from evgram.experiments.metrics import LEVELS, match_things, panoptic_quality
-from evgram.experiments.report import judge
 from evgram.scene import VOID
+from evgram.studies.bordes import judge
 
 
 @pytest.fixture(scope="module")
@@ -141,14 +141,12 @@ def test_the_experiments_share_their_folds_and_rerun_from_the_cache(hasty, monke
     frames = pd.read_csv(tmp_path / "frames.csv")
     assert [frames.frame[frames.fold != k].tolist() for k in range(3)] == trained
     scores = pd.read_csv(tmp_path / "scores.csv").query("measure == 'pixel accuracy'")
-    assert scores.method.tolist() == [
-        "local",
-        "crf",
-        "stochastic",
-        "stacked",
-        "evidential",
-        "rules alone",
-    ]
+    methods = pd.read_csv(tmp_path / "methods.csv", index_col=0)
+    assert list(methods) == ["local", "crf", "stacked", "stochastic", "evidential"]
+    assert list(methods.index) == ["with the context network", "without it"]
+    ious = pd.read_csv(tmp_path / "scores.csv").query("measure == 'mean IoU'").set_index("method")
+    assert methods.crf.tolist() == ious.value[["crf", "crf without objects"]].tolist()
+    assert methods.evidential.tolist() == ious.value[["evidential", "rules alone"]].tolist()
     assert ((scores.low > 50) & (scores.low < scores.value) & (scores.value < scores.high)).all()
 
     ablations = studies.ablate(dataset_of(*scenes), jobs=1)

@@ -1,7 +1,6 @@
 """The map as evidence: our source, Zhou's priors, and the analyses."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -16,9 +15,9 @@ from evgram.datasets.street import Street
 from evgram.experiments import Comparison
 from evgram.maps import LAYERS, faults, project
 from evgram.maps.prior import MaxEntropy
-from evgram.scene import VOID, Pose, Segments
+from evgram.scene import VOID, Pose
 from evgram.studies import study_maps
-from evgram.studies.maps import FAULTS
+from evgram.studies.zhou import FAULTS
 from evgram.workbench.experiments import RECORDED
 
 BUILDING = STREET.frame.index("building")
@@ -29,14 +28,7 @@ def scene():
     return Street().scene(9)
 
 
-@pytest.fixture(scope="module")
-def parse_with(model, scene):
-    """Parse the scene with another pose or map."""
-    segments = Segments.of(scene)
-    return partial(model.interpret, segments=segments, fusion=model.fuse(segments, {}))
-
-
-def test_with_nothing_to_read_the_map_is_vacuous(model, scene, parse_with):
+def test_with_nothing_to_read_the_map_is_vacuous(model, scene):
     without = model.parse(scene, without="map")
     for change in (
         {"pose": None},
@@ -44,18 +36,18 @@ def test_with_nothing_to_read_the_map_is_vacuous(model, scene, parse_with):
         {"map": scene.map[:0]},
         {"pose": Pose(-33, -70, 0)},
     ):
-        parse = parse_with(replace(scene, **change))
+        parse = model.parse(replace(scene, **change))
         assert (parse.sources["map"].contour() == 1).all()
         assert (parse.labels == without.labels).all()
         assert not parse.disagreement.any()
-    assert (parse_with(scene).labels != without.labels).any()
+    assert (model.parse(scene).labels != without.labels).any()
 
 
-def test_a_pose_is_corrected_by_lowering_the_conflict(scene, parse_with):
+def test_a_pose_is_corrected_by_lowering_the_conflict(model, scene):
     grid = scene.map.grid
     true = grid.place(Street().track(noisy=False)[9])
     sideways = np.array([3 * np.sin(true[2]), -3 * np.cos(true[2]), np.radians(2)])
-    sighting = parse_with(
+    sighting = model.parse(
         replace(scene, pose=grid.pose(true + sideways, np.diag([1, 1, 1e-3])))
     ).sighting
     error = grid.place(sighting.pose) - true
@@ -63,18 +55,18 @@ def test_a_pose_is_corrected_by_lowering_the_conflict(scene, parse_with):
     assert sighting.fit.conflict < sighting.fit.conflict_before / 2
 
 
-def test_a_wide_spread_or_a_bad_fit_lowers_the_reliability(model, scene, parse_with):
+def test_a_wide_spread_or_a_bad_fit_lowers_the_reliability(model, scene):
     lost = replace(
         scene, pose=replace(scene.pose, covariance=((900, 0, 0), (0, 900, 0), (0, 0, 1)))
     )
     views = scene, lost, replace(scene, map=scene.map["road"])
-    sound, *others = (model.map.reliability(parse_with(view).sighting) for view in views)
+    sound, *others = (model.map.reliability(model.parse(view).sighting) for view in views)
     assert sound > 0.6
     assert max(others) < 0.9 * sound
 
 
-def test_a_tree_before_a_house_is_not_taken_for_it(scene, parse_with):
-    parse = parse_with(scene)
+def test_a_tree_before_a_house_is_not_taken_for_it(model, scene):
+    parse = model.parse(scene)
     mapped = project(scene.map, parse.sighting.pose, scene.camera, scene.shape).layers
     wall, contour = mapped == LAYERS.index("building"), parse.sources["map"].contour()
     house, tree = (
@@ -86,15 +78,15 @@ def test_a_tree_before_a_house_is_not_taken_for_it(scene, parse_with):
     assert np.mean(parse.labels[tree] == BUILDING) < 0.05
 
 
-def test_a_missing_building_and_one_that_is_gone_are_shown(scene, parse_with):
-    house, sound = scene.labels == BUILDING, parse_with(scene)
+def test_a_missing_building_and_one_that_is_gone_are_shown(model, scene):
+    house, sound = scene.labels == BUILDING, model.parse(scene)
     assert np.abs(sound.disagreement).mean() < 0.03
-    assert parse_with(replace(scene, map=scene.map["road"])).disagreement[house].mean() > 0.5
+    assert model.parse(replace(scene, map=scene.map["road"])).disagreement[house].mean() > 0.5
     *place, yaw = scene.map.grid.place(scene.pose)
     kiosk = shapely.Point(place + 12 * np.array([np.cos(yaw), np.sin(yaw)])).buffer(1)
     haunted = scene.map[[*range(len(scene.map)), np.argmax(scene.map.layers == "building")]]
     haunted.shapes[-1] = kiosk
-    parse = parse_with(replace(scene, map=haunted))
+    parse = model.parse(replace(scene, map=haunted))
     assert np.mean(parse.disagreement < -0.5) > 0.01 + np.mean(sound.disagreement < -0.5)
     for figure in parse.plot_map(), eg.viz.plot_changes(sound, parse):
         assert len(figure._repr_jpeg_()) > 50_000
@@ -119,33 +111,33 @@ def small(*frames, **changes):
 def test_a_study_and_its_control_with_a_blank_map(scene, hasty, monkeypatch):
     frames, test = [(1, 0), (1, 8), (1, 16)], small((0, 0))
     study = study_maps(small(*frames), test, small((1, 16)), jobs=1, progress=False)
-    gains = study.by_fault()
-    assert list(gains.index) == list(FAULTS)
-    assert list(gains) == ["map source", "product", "logistic", "boosted", "stacked"]
-    assert gains.notna().all(axis=None)
-    for method in gains:
-        assert study.pooled(method).coarsened().scores().loc["mean", ("IoU", "after")] > 40
-    assert study.by_group().loc["synthetic_0", "mean"] == gains.loc["none", "map source"]
+    report, results = study.report(), study.frames[test.names[0]]
+    assert set(report.tables) == {path.stem for path in (RECORDED / "map-test").glob("*.csv")}
+    faults = report["faults"].set_index(["method", "fault"])
+    methods = ["map source", "product", "logistic", "boosted", "stacked"]
+    assert list(faults.index) == [(method, fault) for method in methods for fault in FAULTS]
+    gains = {key: one.gain()["mean"] for key, one in results.items()}
+    assert (faults["after"] - faults["before"]).to_dict() == pytest.approx(gains)
+    for method in methods:
+        assert results[method, "none"].coarsened().scores().loc["mean", ("IoU", "after")] > 40
+    by_group = report["gains"].set_index(["method", "group"])["mean"]
+    assert by_group["map source", "synthetic_0"] == gains["map source", "none"]
     assert all(fit.losses[-1] < fit.losses[0] for fit in study.priors.values())
 
-    report = study.report()
-    assert set(report.tables) == {path.stem for path in (RECORDED / "map-test").glob("*.csv")}
-    faults = report["faults"].set_index(["fault", "method"])
-    assert (faults["after"] - faults["before"]).to_dict() == pytest.approx(gains.stack().to_dict())
-    changes = study.pooled("stacked").changes()
-    net = 100 * (changes["corrected"] - changes["spoiled"]).sum() / study.pooled().counts.sum()
+    stacked, ours = results["stacked", "none"], results["map source", "none"]
+    net = (stacked.changes()["corrected"] - stacked.changes()["spoiled"]).sum() / ours.counts.sum()
     row = report["frames"].set_index("method").loc["stacked"]
-    assert row["after"] - row["before"] == pytest.approx(net)
+    assert row["after"] - row["before"] == pytest.approx(100 * net)
     with monkeypatch.context() as patch:  # a second run finds both of its steps in the cache
-        patch.setattr("evgram.studies.maps.train", None)
-        patch.setattr("evgram.studies.maps._compare", None)
+        patch.setattr("evgram.studies.zhou.train", None)
+        patch.setattr("evgram.studies.zhou._compare", None)
         again = study_maps(small(*frames), test, small((1, 16)), jobs=1, progress=False)
-    assert again.by_fault().equals(gains)
+    assert again.report()["faults"].equals(report["faults"])
 
     control = eg.Model.fit(small(*frames, map=scene.map[:0]), jobs=1, progress=False)
     labels = control.parse(test[0]).labels
     counts = Comparison.of(STREET, test[0].labels, labels, labels).counts
-    assert (counts.sum(axis=2) == study.pooled().counts.sum(axis=2)).all()
+    assert (counts.sum(axis=2) == ours.counts.sum(axis=2)).all()
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "iis"])

@@ -1,6 +1,6 @@
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,13 @@ from PIL import Image
 from scenes import dataset_of, small
 
 import evgram as eg
+from evgram.belief import Consonant
 from evgram.datasets.classes import STREET
-from evgram.experiments import evaluate
-from evgram.grammar import Annealing, context
-from evgram.model import SHIPPED
+from evgram.experiments import Variant, compare, evaluate
+from evgram.grammar import Annealing
 from evgram.scene import VOID, Class, Scene
+from evgram.sources import Reading, context
+from evgram.storage import SHIPPED
 
 DATA = Path(__file__).parent / "data"
 
@@ -38,18 +40,38 @@ def test_a_parse_is_consistent(parse, street):
         parse.labels[0, 0] = 1
 
 
-def test_the_grammar_improves_on_local_fusion(model, parse, street):
-    local = model.parse(street, "local", without="map")
-    assert (local.labels == model.parse(street, without="map").local_labels).all()
-    assert np.mean(parse.labels != street.labels) < 0.8 * np.mean(local.labels != street.labels)
+def test_the_learned_rules_improve_on_a_grammar_with_none(model):
+    """The two get the same evidence, and the same cost for a boundary."""
+    local = model.without("objects", "map")
+    bare = local.with_grammar(replace(model.grammar, learned=()))
+    scores = compare({"rules": Variant(local), "none": Variant(bare)}, eg.datasets.load("street"))
+    errors = 100 - scores.table().loc["pixel accuracy"]
+    assert errors["rules"] < 0.9 * errors["none"]
 
 
-def test_the_stacked_machine_improves_on_local_fusion_and_reads_no_map(model, street):
-    local, stacked = (model.parse(street, method, "map") for method in ("local", "stacked"))
-    assert np.mean(stacked.labels != street.labels) < np.mean(local.labels != street.labels)
-    assert (model.parse(street, "stacked").labels == stacked.labels).all()
-    with pytest.raises(ValueError, match="no stacked machine"):
-        eg.Model.load(DATA / "format-1.npz").parse(street, "stacked")
+def test_the_context_network_improves_on_the_sources_that_it_reads(model, parse, street):
+    without = model.parse(street, without="objects")
+    assert np.mean(parse.labels != street.labels) < 0.8 * np.mean(without.labels != street.labels)
+    logs = parse.fusion.log_contours
+    counted = logs["objects"] + logs["frequency"] + logs["map"]  # its sources do not count twice
+    assert parse.fused.contour() == pytest.approx(np.exp(counted - counted.max(axis=1)[:, None]))
+
+
+class Veto:
+    """Rules out whichever class the others like best."""
+
+    name = "veto"
+
+    def read_fusion(self, fusion, grammar):
+        return Reading(Consonant(fusion.classes.frame, 1.0 * (fusion.masses.contour() < 1)))
+
+
+def test_a_reader_of_ones_own_sees_all_the_evidence_before_it(model, parse, street, tmp_path):
+    vetoed = model.with_source(Veto(), reliability=1)
+    assert (vetoed.parse(street, "local").labels != parse.local_labels).all()
+    assert (vetoed.parse(street, without="veto").labels == parse.labels).all()
+    with pytest.raises(TypeError, match="cannot hold a Veto"):
+        vetoed.save(tmp_path / "model.npz")
 
 
 def test_a_parse_is_repeatable(model, parse, street, tmp_path, monkeypatch):
@@ -161,31 +183,47 @@ def test_shipped_models_are_small_and_hold_only_arrays_and_text(name):
     path = SHIPPED / f"{name}.npz"
     assert path.stat().st_size < 3e6
     with np.load(path, allow_pickle=False) as archive:
-        assert json.loads(archive["model.json"])["format"] in (2, 3)
+        assert json.loads(archive["model.json"])["format"] == 3
         assert all(archive[key].dtype.kind == "f" for key in archive if key != "model.json")
     assert ("non-commercial" in eg.Model.load(name).licence) == (name != "street")
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
-def test_a_stored_model_gives_the_labels_that_it_always_gave(street, name):
-    labels = eg.Model.load(DATA / f"{name}.npz").parse(street).labels
+def test_a_stored_model_gives_the_labels_that_it_always_gave(street):
+    """This is 0.6.0's `street`, as it saved it again. Its networks read fewer features."""
+    labels = eg.Model.load(DATA / "format-3-narrow.npz").parse(street).labels
     # Rounding differs a little between machines, and annealing then takes another path.
-    assert np.mean(labels == np.array(Image.open(DATA / f"{name}-labels.png"))) > 0.985
+    assert np.mean(labels == np.array(Image.open(DATA / "format-3-narrow-labels.png"))) > 0.985
 
 
 @pytest.mark.parametrize(
     ("name", "method"),
     [
-        ("format-2", "stacked"),
+        ("format-3-narrow", "stacked"),
         ("format-3", "stacked"),
         ("format-3", "evidential"),
         pytest.param("format-3-deep", "local", marks=pytest.mark.deep),
     ],
 )
 def test_stored_networks_read_the_features_that_they_always_read(street, name, method):
-    parse = eg.Model.load(DATA / f"{name}.npz").parse(street, method)
-    likeliest = parse.paint(parse.fused.contour().argmax(axis=1))
-    assert np.mean(likeliest == np.array(Image.open(DATA / f"{name}-{method}.png"))) > 0.97
+    model = eg.Model.load(DATA / f"{name}.npz")
+    if method == "stacked":
+        labels = model.parse(street, method, without=["objects", "map"]).labels
+    else:
+        labels = model.parse(street, method).local_labels
+    assert np.mean(labels == np.array(Image.open(DATA / f"{name}-{method}.png"))) > 0.97
+
+
+@pytest.mark.parametrize("name", ["format-3", "format-3-narrow", "format-3-deep"])
+def test_a_stored_model_is_saved_again_with_nothing_lost(name, tmp_path):
+    def content(path):
+        def filled(item):
+            return archive[item["array"]].tolist() if item.keys() == {"array"} else item
+
+        with np.load(path) as archive:
+            return json.loads(archive["model.json"], object_hook=filled)
+
+    eg.Model.load(DATA / f"{name}.npz").save(tmp_path / "again.npz")
+    assert content(tmp_path / "again.npz") == content(DATA / f"{name}.npz")
 
 
 def test_a_damaged_or_newer_model_is_named(tmp_path):
@@ -218,13 +256,16 @@ def test_training_learns_and_a_saved_model_parses_alike(sources, depth, tmp_path
     model.save(tmp_path / "model.npz")
     loaded = eg.Model.load(tmp_path / "model.npz")
     assert (loaded.parse(unseen).labels == labels).all()
-    assert (loaded.crf, loaded.stochastic) == (model.crf, model.stochastic)
+    assert [loaded.baselines[m] for m in ("crf", "stochastic")] == [
+        model.baselines[m] for m in ("crf", "stochastic")
+    ]
+    assert (loaded.parse(unseen, "stacked").labels == model.parse(unseen, "stacked").labels).all()
 
 
 @pytest.mark.real_data
 def test_accuracy_on_the_unizg_test_set():
     table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test")).table()
-    assert table.evidential["mean IoU"] >= max(58, table.local["mean IoU"] + 5)
+    assert table.evidential["mean IoU"] >= 59
     assert (
         table.evidential["error on the surest 80%"] < (100 - table.evidential["pixel accuracy"]) / 2
     )
@@ -243,4 +284,4 @@ def test_the_context_of_150_classes_is_that_of_each_alone(parse):
     shares = np.random.default_rng(0).random((len(parse.segments), 150))
     many, few = (context.nearby_classes(parse.segments, x) for x in (shares, shares[:, -2:]))
     assert np.allclose(many.reshape(-1, 150)[:, -2:], few.reshape(-1, 2), atol=1e-5)
-    assert all(len(part) == len(shares) for part in context.around(parse.segments, shares))
+    assert all(len(part) == len(shares) for part in context.surroundings(parse.segments, shares))

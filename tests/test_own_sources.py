@@ -11,7 +11,7 @@ from evgram.cli import main
 from evgram.datasets.classes import KITTI2015, STREET
 from evgram.scene import Scene, Segments
 from evgram.sources import Detection, Detector, Segmenter
-from evgram.sources.labels import read_labels
+from evgram.sources.external import read_labels
 
 HALVES = Segments(
     Scene("halves", np.zeros((32, 48, 3), np.uint8)), np.tile(np.arange(48) // 24, (32, 1))

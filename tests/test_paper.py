@@ -8,8 +8,8 @@ from exact import assert_masses
 
 from evgram import Mass, MassBatch, estimate
 from evgram.grammar import Annealing, Grammar, ParseGraph, Problem, Weights, search
-from evgram.grammar.counting import learn, observe
 from evgram.grammar.graph import Graph
+from evgram.grammar.learning import learn, observe
 from evgram.scene import Class, Classes, Scene, Segments
 
 

@@ -14,10 +14,10 @@ from scipy.special import softmax
 from evgram import Mass, MassBatch, TotalConflictError
 from evgram.belief import Consonant
 from evgram.grammar import Annealing, Grammar, ParseGraph, Problem, Weights, parse_graph, search
-from evgram.grammar.annealing import BONDS, SCHEDULES, Chain, ConflictChain
 from evgram.grammar.graph import first_of
 from evgram.grammar.moves import local_cost
 from evgram.grammar.rules import MEASURED
+from evgram.grammar.search import BONDS, SCHEDULES, Chain, ConflictChain
 from evgram.scene import Camera, Class, Classes, Scene, Segments
 
 CLASSES = Classes(

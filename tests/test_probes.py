@@ -61,7 +61,10 @@ def test_the_focal_limit_is_kept_and_its_error_vanishes(model):
 
 
 def test_the_curve_of_gamma_agrees_with_the_pixels(mix, model):
-    truth, local = mix.scene.labels.ravel(), model.parse(mix.scene, "local", "map").labels
+    truth, local = (
+        mix.scene.labels.ravel(),
+        model.parse(mix.scene, "local", ["objects", "map"]).labels,
+    )
     assert (mix.labels(0) == local).all()
     assert (mix.decide(1e6) == mix.logs.argmax(axis=1)).all()
     labels, row = mix.labels(0.7), pooled_curve([mix, mix], [0.7]).loc[0.7] / 100
@@ -82,15 +85,17 @@ def test_pose_noise_moves_the_vehicle_to_its_right(mix):
 
 def test_a_prior_is_learned_and_is_matched_to_classes_by_name(mix):
     prior = Prior.fit(dataset_of(small(1, 0), small(1, 8)))
-    logs = prior.logs(mix.scene, mix.segments, mix.classes)
+    logs = prior._logs(mix.scene, mix.segments, mix.classes)
     assert np.mean(logs.argmax(axis=1) == mix.counts.argmax(axis=1)) > 0.5
     finer = eg.Model.load("kitti2015").classes
-    matched = dict(zip(finer.names, prior.logs(mix.scene, mix.segments, finer).T, strict=True))
+    matched = dict(zip(finer.names, prior._logs(mix.scene, mix.segments, finer).T, strict=True))
     assert (matched["grass"] == logs[:, mix.classes.frame.index("vegetation")]).all()
     assert np.allclose(np.exp(matched["railway"]), 0.1)
     with pytest.raises(ValueError, match="knows none"):
-        prior.logs(mix.scene, mix.segments, Classes((Class("a", (0, 0, 0)), Class("b", (9, 9, 9)))))
-    assert "cyclist" in Prior.suiting(eg.Model.load("unizg")).names
+        prior._logs(
+            mix.scene, mix.segments, Classes((Class("a", (0, 0, 0)), Class("b", (9, 9, 9))))
+        )
+    assert "cyclist" in PriorMix.of(mix.scene, eg.Model.load("unizg")).prior.names
     with pytest.raises(ValueError, match="needs a map"):
         PriorMix.of(replace(mix.scene, map=None), eg.Model.load("street"))
 

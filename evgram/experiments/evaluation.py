@@ -1,30 +1,48 @@
-"""Parsing labelled scenes in several ways, and scoring each."""
+"""Parsing labelled scenes in several ways, and counting what each got right and wrong."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
+from evgram import baselines
 from evgram.belief import Floats
 from evgram.datasets import LABELLED, Dataset, Entry
+from evgram.datasets.classes import coarser
 from evgram.experiments.failures import Failures
 from evgram.experiments.keys import folders_key, model_key, scene_key, unique_key
-from evgram.experiments.scores import Evaluation
-from evgram.experiments.tally import Scored, Truth
+from evgram.experiments.metrics import confusion, histograms, match_things
+from evgram.experiments.results import Evaluation
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram.parallel import Jobs, attempts
-from evgram.scene import Scene, Segments
-from evgram.sources.fusion import Heard
+from evgram.parallel import Jobs, attempts, one_thread
+from evgram.parse import Parse
+from evgram.scene import VOID, Classes, Ints, Scene, Segments
+from evgram.scene.scene import resample
+from evgram.scene.segments import sum_by
+from evgram.sources.base import Fusion, Precomputed
 from evgram.stages import digest, recall
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """One way to parse: a model, the settings of `Model.parse`, and a fault in the sensors."""
+    """One way to parse, for `compare`.
+
+    Parameters
+    ----------
+    model : Model
+        The model, with any sources added or left out.
+    method, annealing, f : str, Annealing, int
+        As in `Model.parse`.
+    fault : callable, optional
+        A function that spoils each scene first, such as ``Scene.without_depth``.
+    segments : int, optional
+        As in `Model.parse`.
+    """
 
     model: Model
     method: Method = "evidential"
@@ -33,7 +51,7 @@ class Variant:
     fault: Callable[[Scene], Scene] | None = None
     segments: int | None = None
 
-    def key(self) -> str:
+    def _key(self) -> str:
         if self.fault:
             return unique_key()
         settings = self.method, self.annealing, self.f, self.segments
@@ -47,20 +65,61 @@ def evaluate(
     jobs: Jobs = -1,
     progress: bool = True,
     without: str | Iterable[str] = (),
-    **settings: Any,
+    annealing: Annealing | None = None,
+    f: int | None = 15,
+    segments: int | None = None,
 ) -> Evaluation:
-    """Parse every frame by each method, with these settings of `Model.parse`, and score it."""
+    """Score several methods of one model, all on the same evidence.
+
+    Parameters
+    ----------
+    model : Model
+        The model.
+    dataset : Dataset
+        Labelled frames.
+    methods : sequence of str
+        From those of `Model.parse`.
+    jobs, progress : int or str, bool
+        As in `Model.fit`.
+    without, annealing, f, segments : optional
+        As in `Model.parse`.
+
+    Returns
+    -------
+    Evaluation
+        It shows itself as a table.
+
+    Examples
+    --------
+    >>> import evgram as eg
+    >>> found = evaluate(eg.Model.load("street"), eg.datasets.load("street")[:1], ["crf"])
+    >>> bool(found.table().loc["mean IoU", "crf"] > 70)
+    True
+    """
     model = model.without(*([without] if isinstance(without, str) else without))
-    return compare({m: Variant(model, m, **settings) for m in methods}, dataset, jobs, progress)
+    variants = {str(m): Variant(model, m, annealing, f, segments=segments) for m in methods}
+    return compare(variants, dataset, jobs, progress)
 
 
 def compare(
     variants: Mapping[str, Variant], dataset: Dataset, jobs: Jobs = -1, progress: bool = True
 ) -> Evaluation:
-    """Score each variant on every frame. The evidence of a source that they share is found once.
+    """Score any ways of parsing on the same frames.
 
-    Where the models' classes differ from the dataset's, those that they share are scored. A frame
-    that fails is left out, with a warning.
+    Parameters
+    ----------
+    variants : mapping
+        Each `Variant` by a name. Their models must have the same classes.
+    dataset : Dataset
+        Labelled frames. If its classes differ from the models', those that they share by name or
+        by synonym are scored.
+    jobs, progress : int or str, bool
+        As in `Model.fit`.
+
+    Returns
+    -------
+    Evaluation
+        A frame that fails is left out, with a warning.
     """
     if dataset.classes is None or not len(dataset):
         raise ValueError(f"{dataset.name} has no labels to score against. {LABELLED}")
@@ -68,7 +127,7 @@ def compare(
     if any(other != classes for other in others):
         raise ValueError("The models that are compared must have the same classes.")
     scored = Scored.of(dataset.classes, classes)
-    key = digest([variant.key() for variant in variants.values()], dataset.classes.members)
+    key = digest([variant._key() for variant in variants.values()], dataset.classes.members)
 
     def score(entry: Entry) -> list[dict[str, Floats]]:
         scene = entry.read()
@@ -95,15 +154,112 @@ def compare(
 def _score(
     scene: Scene, variants: Mapping[str, Variant], scored: Scored
 ) -> list[dict[str, Floats]]:
+    """Each variant's counts on one frame."""
     counts = {}
     for fault, count in dict.fromkeys((one.fault, one.segments) for one in variants.values()):
         segments = Segments.of(fault(scene) if fault else scene, count=count)
-        heard: dict[int, Heard] = {}
-        truth = Truth.of(segments, scored)
-        for name, variant in variants.items():
-            if (variant.fault, variant.segments) != (fault, count):
-                continue
-            model = variant.model.having_heard(segments, heard)
-            parse = model.parse_segments(segments, variant.method, variant.annealing, variant.f)
-            counts[name] = truth.tally(parse)
+        truth, fuse = Truth.of(segments, scored), fuser(segments)
+        for name, one in variants.items():
+            if (one.fault, one.segments) == (fault, count):
+                label = baselines.choose(one.model, one.method, one.annealing, one.f)
+                counts[name] = truth.tally(label(fuse(one.model)))
     return [counts[name] for name in variants]
+
+
+def fuser(segments: Segments) -> Callable[[Model], Fusion]:
+    """`Model.fuse` on these segments, which runs a source once however many models share it."""
+    computed: dict[int, Precomputed] = {}
+
+    @lru_cache(maxsize=1)
+    def fuse(model: Model) -> Fusion:
+        with one_thread():
+            for one in model.sources:
+                if id(one) not in computed:
+                    computed[id(one)] = Precomputed(one.name, one.evidence(segments, model.classes))
+        sources = tuple(computed[id(one)] for one in model.sources)
+        return replace(model, sources=sources).fuse(segments)
+
+    return fuse
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The classes that are scored: those that the truth and a model share."""
+
+    names: list[str]
+    things: list[bool]
+    from_truth: Ints  # by label; `len(names)` is void
+    from_model: Ints  # by label; `len(names)` is a class that the truth lacks
+
+    @classmethod
+    def of(cls, true: Classes, predicted: Classes) -> Scored:
+        theirs = {name.casefold() for name in predicted.names}
+        both = {name.casefold(): name for name in true.names if name.casefold() in theirs}
+
+        def shared(name: str) -> str:
+            return both.get(name.casefold()) or both.get(coarser(name), coarser(name))
+
+        truths, guesses = ([*map(shared, classes.names)] for classes in (true, predicted))
+        if true == predicted:  # which may differ in case alone
+            truths = guesses = true.names
+        names = [name for name in dict.fromkeys(truths) if name in guesses]
+        if not names:
+            raise ValueError(f"The model's classes {predicted.names} are none of {true.names}.")
+        from_truth, from_model = (
+            np.array([names.index(name) if name in names else len(names) for name in labels])
+            for labels in (truths + [""] * (VOID + 1 - len(truths)), guesses)
+        )
+        things = [true.members[truths.index(name)].thing for name in names]
+        return cls(names, things, from_truth, from_model)
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """A frame's true regions: each numbered thing, and the rest of each class."""
+
+    scored: Scored
+    overlap: Ints  # (segments, regions) pixels
+    classes: Ints  # (regions,)
+    numbered: NDArray[np.bool_]  # (regions,)
+
+    @classmethod
+    def of(cls, segments: Segments, scored: Scored) -> Truth:
+        scene = segments.original
+        if scene.labels is None:
+            raise ValueError(f"Frame {scene.name} has no labels to score against.")
+        size, codes = len(scored.names) + 1, scored.from_truth[scene.labels]
+        if scene.instances is not None:
+            codes += size * np.array([*scored.things, False])[codes] * scene.instances.astype(int)
+        codes, regions = np.unique(codes, return_inverse=True)
+        cells = resample(segments.ids, scene.shape).astype(np.int64) * len(codes) + regions
+        overlap = np.bincount(cells.ravel(), minlength=len(segments) * len(codes))
+        return cls(scored, overlap.reshape(len(segments), -1), codes % size, codes >= size)
+
+    @cached_property
+    def counts(self) -> Floats:
+        """Each segment's pixels of each scored class, and a last column of zeros."""
+        size = len(self.scored.names) + 1
+        return sum_by(self.classes, self.overlap.T, size).T * (np.arange(size) < size - 1)
+
+    def tally(self, parse: Parse) -> dict[str, Floats]:
+        """The counts that `Evaluation` holds for one frame and one method."""
+        counts, size, from_model = self.counts, self.counts.shape[1], self.scored.from_model
+        labels, pixels = from_model[parse.segment_classes], counts.sum(axis=1)
+        wrong = pixels - counts[np.arange(len(labels)), labels]
+        contour = parse.fused.contour()
+        softmax = contour / contour.sum(axis=1, keepdims=True)
+        doubts = parse.segment_ignorance, parse.segment_conflict, 1 - softmax.max(axis=1)
+        given = np.eye(len(parse.classes))[parse.segment_classes]  # the label is in every set
+        members = (
+            np.column_stack([x[:, from_model == c].max(axis=1, initial=0) for c in range(size)])
+            for x in (np.maximum(contour, given), np.maximum(softmax, given))
+        )
+        objects = sum_by(parse.segment_objects, self.overlap, len(parse.object_classes))
+        found = from_model[parse.object_classes]
+        return {
+            "confusion": confusion(counts, labels),
+            "matches": match_things(objects, found, self.classes, self.numbered, size - 1),
+            "doubt": np.array([histograms(doubt, pixels, wrong) for doubt in doubts], np.float32),
+            "sets": np.array([histograms(x, pixels[:, None], counts) for x in members], np.float32),
+            "seconds": np.array(sum(parse.seconds.values()) - sum(parse.fusion.seconds.values())),
+        }

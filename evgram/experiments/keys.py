@@ -15,6 +15,7 @@ from evgram.parallel import Jobs, attempts
 from evgram.scene import Scene
 from evgram.sources import Detector, Segmenter, Source
 from evgram.stages import digest
+from evgram.storage import fingerprint
 
 
 def scene_key(scene: Scene) -> str:
@@ -37,7 +38,7 @@ def model_key(model: Model) -> str:
     """A source that reads a folder counts by its settings. `folders_key` is for its files."""
     readers = [source for source in model.sources if _folder(source)]
     try:
-        rest = model.without(*(source.name for source in readers)).fingerprint()
+        rest = fingerprint(model.without(*(source.name for source in readers)))
     except TypeError:
         return unique_key()
     return digest(rest, [vars(source) for source in readers])

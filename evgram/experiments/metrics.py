@@ -5,18 +5,24 @@ from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.scene import Ints
+from evgram.scene.segments import sum_by
 
 LEVELS, LEVELS_A_DECADE = 800, 100  # of the histograms of values from 1 down to 1e-8
 
 
 def ratio(part: NDArray, whole: NDArray) -> Floats:
-    """NaN where the whole is 0."""
+    """Divide, with NaN where the whole is 0."""
     return part / np.where(whole > 0, whole, np.nan)
 
 
 def mean(values: Floats) -> Floats:
-    """Over the last axis, of the values that are not NaN."""
+    """The mean over the last axis, of the values that are not NaN."""
     return ratio(np.nansum(values, axis=-1), np.isfinite(values).sum(axis=-1))
+
+
+def confusion(counts: Ints | Floats, labels: Ints) -> Floats:
+    """Pixels by (true class, predicted class), from each segment's true pixel counts and label."""
+    return sum_by(labels, counts, counts.shape[1]).T
 
 
 def iou(matrix: Ints | Floats) -> Floats:
@@ -58,7 +64,7 @@ def match_things(
 
 
 def panoptic_quality(matches: Floats) -> Floats:
-    """By class, from sums of `match_things`. NaN for a class that has no numbered object."""
+    """The PQ of each class, from sums of `match_things`. NaN if it has no numbered object."""
     ious, hits, false, missed = np.moveaxis(matches, -2, 0)
     return ratio(ious, (hits + (false + missed) / 2) * (hits + missed > 0))
 
@@ -70,14 +76,14 @@ def level(values: Floats | float) -> Ints:
 
 
 def histograms(values: Floats, pixels: Ints | Floats, marked: Ints | Floats) -> Floats:
-    """All pixels and the marked ones, by the `level` of their value: (2, LEVELS)."""
+    """Count all pixels, and the marked ones among them, by the `level` of their value."""
     bins = level(values).ravel()
     counts = (np.broadcast_to(x, values.shape).ravel() for x in (pixels, marked))
     return np.array([np.bincount(bins, count, LEVELS) for count in counts])
 
 
 def marked_among_first(counts: Floats, amount: Floats | float) -> Floats:
-    """How many marked pixels are among the first `amount` of `histograms`. Ties go pro rata."""
+    """Count the marked pixels among the `amount` of highest value. Ties are shared evenly."""
     pixels, marked = np.moveaxis(counts, -2, 0)
     taken = np.clip(np.expand_dims(amount, -1) - (pixels.cumsum(axis=-1) - pixels), 0, pixels)
     return (marked * taken / np.maximum(pixels, 1)).sum(axis=-1)

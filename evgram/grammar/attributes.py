@@ -86,7 +86,7 @@ def measure_edges(segments: Segments) -> tuple[Floats, Floats]:
     return np.column_stack([above / length, gap / depth, colour]), np.column_stack(sums)
 
 
-# `shape`, `relation` and `code` take one item in the search's kernels, and columns in NumPy.
+# The next three functions serve the compiled search, an item at a time, and NumPy, on columns.
 
 
 @register_jitable(error_model="numpy")
@@ -122,5 +122,5 @@ def cut_table(attributes: Sequence[Attribute]) -> Floats:
 
 
 def codes(cuts: Floats, values: Floats) -> Ints:
-    """`code` for values (n, attributes)."""
+    """Apply `code` to each column of (items, attributes)."""
     return np.column_stack([*map(code, cuts, np.ascontiguousarray(values.T))])

@@ -6,7 +6,7 @@ from evgram.belief import Floats
 from evgram.kernels import kernel
 from evgram.scene import Ints
 
-TRIFLE = 1e-9  # of cost: less is rounding
+TOLERANCE = 1e-9  # a smaller difference of cost is rounding error
 
 
 def expand(
@@ -20,16 +20,16 @@ def expand(
     labels, tails = np.array(labels, np.int64), edges.ravel()  # arc 2e runs from i, 2e + 1 from j
     arcs = np.argsort(tails, kind="stable")
     start = np.searchsorted(tails[arcs], np.arange(len(labels) + 1))
-    gain, room = np.empty(len(labels)), np.empty(len(tails))
-    network, queue = (start, arcs, tails[arcs ^ 1], gain, room), np.empty_like(labels)
+    gain, residual = np.empty(len(labels)), np.empty(len(tails))
+    network, queue = (start, arcs, tails[arcs ^ 1], gain, residual), np.empty_like(labels)
     alpha = settled = 0
     while settled < unary.shape[1]:
-        _price(labels, alpha, unary, tails, tables, kinds, weights, gain, room)
-        # A maximum flow from gains to losses. Whatever the gains that are left can reach, moves.
+        _price(labels, alpha, unary, tails, tables, kinds, weights, gain, residual)
+        # Find a maximum flow from gains to losses. The nodes that a leftover gain reaches take α.
         height = np.zeros_like(labels)
         while _push(*network, height, queue):
             _distances(*network, True, height, queue)
-        if moves := gain.max() > TRIFLE:
+        if moves := gain.max() > TOLERANCE:
             _distances(*network, False, height, queue)
             labels[height < len(labels)] = alpha
         alpha, settled = (alpha + 1) % unary.shape[1], 1 if moves else settled + 1
@@ -46,7 +46,7 @@ def _price(
     kinds: Ints,
     weights: Floats,
     gain: Floats,
-    room: Floats,
+    residual: Floats,
 ) -> None:
     """Fill in what a node gains by taking `alpha`, and what an arc costs if just one end does."""
     for i in range(len(labels)):
@@ -58,35 +58,35 @@ def _price(
         link = (only_i + only_j - neither - both) / 2
         gain[i] -= weights[e] * (only_i - neither - link)
         gain[j] -= weights[e] * (only_j - neither - link)
-        room[2 * e] = room[2 * e + 1] = weights[e] * max(link, 0.0)
+        residual[2 * e] = residual[2 * e + 1] = weights[e] * max(link, 0.0)
 
 
 @kernel()
 def _push(
-    start: Ints, arcs: Ints, heads: Ints, gain: Floats, room: Floats, height: Ints, queue: Ints
+    start: Ints, arcs: Ints, heads: Ints, gain: Floats, residual: Floats, height: Ints, queue: Ints
 ) -> bool:
-    """Goldberg and Tarjan's push-relabel, for a while. Returns whether gains are still moving.
+    """Run Goldberg and Tarjan's push-relabel for a while, and return whether flow is left to push.
 
-    A node's `height` is at most its distance from a loss. The count of nodes is infinity.
+    A node's `height` is at most its distance from a loss. The number of nodes stands for infinity.
     """
     nodes, head, end = len(gain), 0, 0  # the queue is a ring
     for i in range(nodes):
-        if gain[i] > TRIFLE and height[i] < nodes:
+        if gain[i] > TOLERANCE and height[i] < nodes:
             queue[end], end = i, end + 1
-    last = end + nodes // 2  # by then, exact heights are worth their cost
+    last = end + nodes // 2  # then it pays to stop and compute the exact heights
     while head < min(end, last):
         i, lowest, head = queue[head % nodes], nodes, head + 1
         for a in range(start[i], start[i + 1]):
             j, arc = heads[a], arcs[a]
-            if room[arc] > TRIFLE and height[j] >= height[i]:
+            if residual[arc] > TOLERANCE and height[j] >= height[i]:
                 lowest = min(lowest, height[j])
-            elif room[arc] > TRIFLE and gain[i] > TRIFLE:
-                flow = min(gain[i], room[arc])
-                if gain[j] <= TRIFLE < gain[j] + flow:
+            elif residual[arc] > TOLERANCE and gain[i] > TOLERANCE:
+                flow = min(gain[i], residual[arc])
+                if gain[j] <= TOLERANCE < gain[j] + flow:
                     queue[end % nodes], end = j, end + 1
                 gain[i], gain[j] = gain[i] - flow, gain[j] + flow
-                room[arc], room[arc ^ 1] = room[arc] - flow, room[arc ^ 1] + flow
-        if gain[i] > TRIFLE:
+                residual[arc], residual[arc ^ 1] = residual[arc] - flow, residual[arc ^ 1] + flow
+        if gain[i] > TOLERANCE:
             height[i] = lowest + 1
             if height[i] < nodes:
                 queue[end % nodes], end = i, end + 1
@@ -99,20 +99,20 @@ def _distances(
     arcs: Ints,
     heads: Ints,
     gain: Floats,
-    room: Floats,
+    residual: Floats,
     to_loss: bool,
     height: Ints,
     queue: Ints,
 ) -> None:
-    """Fill in the steps along arcs with room, to the nearest loss or from the nearest gain."""
+    """Count the arcs to the nearest loss, or from the nearest gain, in the residual graph."""
     nodes, head, end = len(gain), 0, 0
     for i in range(nodes):
         height[i] = nodes
-        if (-gain[i] if to_loss else gain[i]) > TRIFLE:
+        if (-gain[i] if to_loss else gain[i]) > TOLERANCE:
             queue[end], height[i], end = i, 0, end + 1
     while head < end:
         i, head = queue[head], head + 1
         for a in range(start[i], start[i + 1]):
             j = heads[a]
-            if height[j] == nodes and room[arcs[a] ^ to_loss] > TRIFLE:
+            if height[j] == nodes and residual[arcs[a] ^ to_loss] > TOLERANCE:
                 queue[end], height[j], end = j, height[i] + 1, end + 1

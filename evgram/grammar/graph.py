@@ -21,7 +21,7 @@ from evgram.grammar.attributes import (
     relation,
     shape,
 )
-from evgram.grammar.costs import EDGE_KINDS
+from evgram.grammar.energy import EDGE_KINDS
 from evgram.scene import Ints, Segments
 from evgram.scene.segments import components, sum_by
 
@@ -45,7 +45,7 @@ class Graph(NamedTuple):
     across: Floats  # (kinds, class of the target, class of the source) cost between two
 
     @staticmethod
-    @lru_cache(maxsize=1)  # both rounds of a parse ask for it
+    @lru_cache(maxsize=1)  # the context network and the search both ask for it
     def of(segments: Segments) -> Graph:
         """The graph of a scene's segments, with no costs yet: it has no classes."""
         values, sums = measure_edges(segments)
@@ -83,7 +83,7 @@ class Graph(NamedTuple):
         return csr_array((np.ones(len(self.kind)), self.kind, self.span), shape)
 
     def enclosed(self, edges: NDArray[np.bool_] | bool = True) -> Floats:
-        """Each node's cost if these edges are inside its object. It pays for half of each."""
+        """Each node's cost, with half the cost of each of these edges, taken as inner edges."""
         halves = np.repeat(np.broadcast_to(edges, self.source.shape) / 2, np.diff(self.span))
         shape = len(self.unary), len(self.inside)
         return (
@@ -118,8 +118,10 @@ class Graph(NamedTuple):
         return Graph(start, *edges, region, unary, self.inside, self.across)
 
     def parts(self, objects: Ints, rounds: int) -> list[tuple[Ints, Graph]]:
-        """Each node's part after each round, in which every part of an object joins its likest;
-        and the graph of those parts."""
+        """Cut objects into nested parts. In a round, each part joins its most similar neighbour.
+
+        Returns, for each round, the part of each node and the graph of the parts.
+        """
         parts: list[tuple[Ints, Graph]] = [(np.arange(len(objects)), self)]
         for _ in range(rounds):
             before, graph = parts[-1]

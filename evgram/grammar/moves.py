@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.grammar.attributes import LENGTH, PERIMETER, code, relation, shape
-from evgram.grammar.costs import ObjectCosts
+from evgram.grammar.energy import ObjectCosts
 from evgram.grammar.graph import Graph
 from evgram.kernels import kernel
 from evgram.scene import Ints
 
-NEVER = 25.0  # an event of probability exp(−NEVER) is not worth drawing
+NEGLIGIBLE = 25.0  # an event of probability exp(−NEGLIGIBLE) is not worth drawing
 
 
 class State(NamedTuple):
@@ -134,7 +134,7 @@ def move_clusters(
     for n in range(len(bounds) - 1):
         first, last = bounds[n], bounds[n + 1]
         old_label, old_owner = label[members[first]], owner[members[first]]
-        # Places 0 to classes − 1 are the classes. Those after are things, each by one of its nodes.
+        # The first places are the classes. The rest are adjacent things, each named by one node.
         count, current = classes, old_label
         for c in range(classes):
             cost[c] = 0
@@ -163,19 +163,19 @@ def move_clusters(
         for p in range(count):
             cost[p] += cost[label[place[p]]] if p >= classes else 0
             rival = min(rival, cost[p]) if p != current else rival
-        # The first stage's draw comes first, as it mostly refuses even the best of the rivals.
-        luck, lead = rng.standard_exponential(), rival - cost[current] - slack
-        if lead > temperature * luck and lead > temperature * (luck + np.log(count)):
+        # The first stage's threshold is drawn early, since it mostly refuses even the best rival.
+        threshold, lead = rng.standard_exponential(), rival - cost[current] - slack
+        if lead > temperature * threshold and lead > temperature * (threshold + np.log(count)):
             continue
 
         forward = _log_total(cost, count, current, temperature)
         chosen, left = current, rng.random()
         for p in range(count):
-            if p != current and left >= 0 and -cost[p] / temperature - forward > -NEVER:
+            if p != current and left >= 0 and -cost[p] / temperature - forward > -NEGLIGIBLE:
                 chosen, left = p, left - np.exp(-cost[p] / temperature - forward)
         ratio = forward - _log_total(cost, count, chosen, temperature)
         late = max(min(ratio, slack / temperature), -slack / temperature)
-        if late - ratio > luck:
+        if late - ratio > threshold:
             continue
         moving = members[first:last]
         if current >= classes and _cuts_in_two(graph, state, moving, seeds):
@@ -204,7 +204,7 @@ def _log_total(cost: Floats, count: int, skip: int, temperature: float) -> float
     for p in range(count):
         lowest = min(lowest, cost[p]) if p != skip else lowest
     for p in range(count):
-        if p != skip and cost[p] - lowest < NEVER * temperature:
+        if p != skip and cost[p] - lowest < NEGLIGIBLE * temperature:
             total += np.exp((lowest - cost[p]) / temperature)
     return np.log(total) - lowest / temperature
 

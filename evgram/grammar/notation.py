@@ -5,15 +5,17 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from evgram.belief import Frame, Mass
 from evgram.belief.checks import ROUNDED, SUM_TOLERANCE
+from evgram.files import reading, staged
 from evgram.grammar.attributes import Attribute
-from evgram.grammar.rules import MEASURED, NAMED, Grammar, Kind, Rule, Weights
+from evgram.grammar.rules import MEASURED, NAMED, Grammar, Kind, Rule, Weights, frame_of
 from evgram.scene import Class, Classes
 from evgram.scene.classes import PLACES
-from evgram.text import NUMBER, number, on_line, plain, quote, split, unquote
+from evgram.text import NUMBER, number, on_line, plain, quote, read_text, split, unquote
 
 FORMAT = 1
 EXAMPLE = "relation(car, road) orientation: above = 0.9"
@@ -33,6 +35,16 @@ class _Statement(NamedTuple):
     given: list[str]
     attribute: str
     body: str
+
+
+def load(path: str | Path, base: Grammar | None = None) -> Grammar:
+    with reading(path := Path(path).expanduser(), "a grammar"):
+        return read(read_text(path), base)
+
+
+def save(grammar: Grammar, path: str | Path) -> None:
+    with staged(Path(path).expanduser()) as scratch:
+        scratch.write_text(write(grammar), "utf-8")
 
 
 def write(grammar: Grammar) -> str:
@@ -147,7 +159,7 @@ def _class(statement: _Statement) -> Class:
 
 
 def _declare(grammar: Grammar, statement: _Statement) -> Grammar:
-    """With the statement's weights or subclasses."""
+    """Apply a statement that sets weights or subclasses. Other statements change nothing."""
     if statement.word == "weights":
         names = Frame(asdict(grammar.weights))
         given = {_among(name, names): float(x) for name, x in _entries(statement.body)}
@@ -172,7 +184,7 @@ def _rule(grammar: Grammar, statement: _Statement) -> Rule:
         names = Frame(dict.fromkeys([*names, *grammar.subclass_frame]))
     given = tuple(_among(name, names) for name in statement.given)
     attribute = statement.attribute.lower().replace("color", "colour").replace("bor", "bour")
-    frame = grammar.frame_of(kind, given, attribute := attribute or NAMED.get(kind, ""))
+    frame = frame_of(grammar, kind, given, attribute := attribute or NAMED.get(kind, ""))
     measured = grammar.attribute(kind, attribute) if kind in MEASURED else None
     masses: dict[int, Fraction] = {}
     for values, mass in _entries(statement.body):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,23 +19,33 @@ from evgram.belief import (
     ProductFrame,
     TotalConflictError,
 )
+from evgram.belief.discount import Discount
 from evgram.belief.messages import pass_messages
 from evgram.belief.network import elimination_order
 from evgram.grammar.attributes import codes
-from evgram.grammar.costs import IMPOSSIBLE, ObjectCosts, edge_costs, look_up, object_costs
+from evgram.grammar.energy import IMPOSSIBLE, ObjectCosts, edge_costs, look_up, object_costs
 from evgram.grammar.graph import Graph, measure_objects
 from evgram.grammar.rules import Grammar
 from evgram.scene import Ints, Segments
-from evgram.sources import Discount
 
 MAX_EXACT_SEGMENTS = 40  # past either limit, propagation passes messages
 MAX_EXACT_FRAME = 2**16
-FAINTEST = 600.0  # messages cap costs here, as exp(−cost) must stay above 0 in floating point
+MAX_MESSAGE_COST = 600.0  # so that exp(−cost) stays above 0 in floating point
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
-    """A grammar, the segments to parse with it, and the evidence about each of them."""
+    """What `search` solves.
+
+    Parameters
+    ----------
+    grammar : Grammar
+        The rules.
+    segments : Segments
+        The terminals of the parse.
+    evidence : batch of mass functions
+        One for each segment, on the grammar's classes.
+    """
 
     grammar: Grammar
     segments: Segments
@@ -49,6 +60,7 @@ class Problem:
 
     @property
     def frame(self) -> Frame:
+        """The grammar's classes, as a frame of discernment."""
         return self.grammar.classes.frame
 
     @property
@@ -58,11 +70,12 @@ class Problem:
 
     @cached_property
     def rules(self) -> ObjectCosts:
+        """The rules about whole objects, as tables of cost."""
         return object_costs(self.grammar)
 
     @cached_property
     def graph(self) -> Graph:
-        """The segments. Each costs by its evidence, discounted by the composition rule."""
+        """The graph of the segments, with the cost of each class at each node and edge."""
         cost = -self.composition.log_contour(self.evidence.contour())
         # A class that the rules forbid outright is kept from the search's start.
         cost[:, self.rules.by_class(self.rules.subclass) >= IMPOSSIBLE] = IMPOSSIBLE
@@ -71,22 +84,28 @@ class Problem:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Beliefs:
+class Beliefs(NamedTuple):
     """The masses after bottom-up and top-down propagation."""
 
     objects: MassBatch
     segments: MassBatch | Consonant
-    exact: bool  # whether variables were eliminated, and so only the focal limit approximates
+    exact: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ParseGraph:
-    """Segments grouped into objects. `objects` gives each segment's, numbered from 0.
+    """Segments grouped into objects.
 
     The classes are not part of it: they are the variables of its evidential network. Each rule
     enters that network as the consonant mass function of its contour, given what was observed.
     Rules on the same variables are combined first, by multiplying their contours.
+
+    Parameters
+    ----------
+    problem : Problem
+        The grammar, the segments and their evidence.
+    objects : (segments,) array of int
+        Each segment's object, numbered from 0.
     """
 
     problem: Problem
@@ -116,7 +135,7 @@ class ParseGraph:
 
     @property
     def shapes(self) -> Floats:
-        """The `SHAPE` attributes: (objects, 5)."""
+        """Each object's size, compactness, height, width and elevation: (objects, 5)."""
         return self._measured[0]
 
     @property
@@ -126,7 +145,7 @@ class ParseGraph:
 
     @property
     def relations(self) -> Floats:
-        """The `RELATION` attributes of `pairs`: (pairs, 3)."""
+        """The orientation, distance and topology of each of the `pairs`: (pairs, 3)."""
         return self._measured[1][self._forward]
 
     @property
@@ -135,37 +154,65 @@ class ParseGraph:
 
     @cached_property
     def subclass_costs(self) -> Floats:
-        """Specification and shape: (objects, subclasses)."""
+        """The cost of the specification and shape rules: (objects, subclasses)."""
         rules = self.problem.rules
         return rules.subclass + look_up(rules.shape, codes(rules.shape_cuts, self.shapes))
 
     @cached_property
     def class_costs(self) -> Floats:
-        """An object's segments, inner edges and best subclass: (objects, classes)."""
+        """The cost of an object's segments, inner edges and best subclass: (objects, classes)."""
         return self.graph.unary + self.problem.rules.by_class(self.subclass_costs)
 
     @cached_property
     def pair_costs(self) -> Floats:
-        """The boundary and the relation of each pair: (pairs, class of i, class of j)."""
+        """The cost of each pair's boundary and relation: (pairs, class of i, class of j)."""
         rules, across = self.problem.rules, self.graph.across
         boundary = self.graph.contacts()[self._forward] @ across.reshape(len(across), -1)
         boundary = boundary.reshape(-1, *across.shape[1:]).mT
         return boundary + look_up(rules.relation, codes(rules.relation_cuts, self.relations))
 
     def subclasses(self, classes: Ints) -> list[str]:
-        """The most plausible subclass of each object, given its class."""
+        """Find the most plausible subclass of each object.
+
+        Parameters
+        ----------
+        classes : (objects,) array of int
+            The class of each object.
+
+        Returns
+        -------
+        list of str
+            The names of the subclasses.
+        """
         allowed = self.problem.rules.parent == np.asarray(classes)[:, None]
         names = self.problem.grammar.subclass_frame.labels
         return [names[z] for z in np.where(allowed, self.subclass_costs, np.inf).argmin(axis=1)]
 
     def energy(self, classes: Ints) -> float:
-        """−log pl of one class for each object: an upper bound on the weight of conflict."""
+        """Compute the cost of one labelling.
+
+        Parameters
+        ----------
+        classes : (objects,) array of int
+            The class of each object.
+
+        Returns
+        -------
+        float
+            −log pl of the labelling, which is an upper bound on the weight of conflict.
+        """
         classes = np.asarray(classes)
         pairs = self.pair_costs[np.arange(len(self.pairs)), *classes[self.pairs.T]]
         return float(self.class_costs[np.arange(len(self)), classes].sum() + pairs.sum())
 
     def network(self) -> Network:
-        """The whole network, on the variables `object 0`, `subclass 0`, `segment 0` and so on."""
+        """Write the parse graph out as an evidential network.
+
+        Returns
+        -------
+        Network
+            Its variables are ``"object 0"``, ``"subclass 0"``, ``"segment 0"`` and so on.
+        """
         problem, frame = self.problem, self.problem.frame
         subclasses = problem.grammar.subclass_frame
         kind_of = np.where(np.eye(len(frame))[:, problem.rules.parent], 0, np.inf)
@@ -187,11 +234,23 @@ class ParseGraph:
         return Network(masses)
 
     def propagate(self, f: int | None = 15) -> Beliefs:
-        """Every object's and segment's mass function, given all the evidence and all the rules.
+        """Pass the evidence up to the objects, and back down to the segments.
 
-        Each combination is cut to `f` focal sets. Small networks are solved by elimination. In
-        large ones, an object's segments are pooled by their contours, objects pass messages, and
-        each segment then gets the consonant mass of its own contour times its object's.
+        Small networks are solved by elimination. In large ones, an object's segments are pooled by
+        their contours, objects pass messages, and each segment then gets the consonant mass
+        function of its own contour times its object's.
+
+        Parameters
+        ----------
+        f : int or None
+            Each combination is cut to this many focal sets.
+
+        Returns
+        -------
+        objects, segments : batch of mass functions
+            The evidence about each one's class, given all the sources and all the rules.
+        exact : bool
+            Whether elimination was used, so that only `f` approximates.
         """
         frame = self.problem.frame
         if (stuck := self.class_costs.min(axis=1) >= IMPOSSIBLE).any():
@@ -228,4 +287,4 @@ def _rule(variables: dict[str, Frame], cost: Floats) -> Mass:
 def _contours(costs: Floats) -> Floats:
     """exp(−cost) for each row, scaled to a highest value of 1."""
     costs = costs - costs.min(axis=tuple(range(1, costs.ndim)), keepdims=True)
-    return np.where(costs < IMPOSSIBLE / 2, np.exp(-np.minimum(costs, FAINTEST)), 0)
+    return np.where(costs < IMPOSSIBLE / 2, np.exp(-np.minimum(costs, MAX_MESSAGE_COST)), 0)

@@ -7,18 +7,17 @@ segments (And).
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
+from itertools import combinations_with_replacement, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from evgram.belief import Frame, Mass
+from evgram.belief import Frame, Mass, Refinement
 from evgram.belief.frame import Subset
-from evgram.files import reading, staged
 from evgram.grammar.attributes import EDGE, RELATION, SHAPE, Attribute
-from evgram.scene import Classes
-from evgram.text import read_text
+from evgram.scene import Class, Classes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,12 +27,20 @@ Kind = Literal["scene", "contact", "relation", "specification", "shape", "inside
 MEASURED = {"relation": RELATION, "shape": SHAPE, "inside": EDGE, "boundary": EDGE}
 NAMED = {"scene": "class", "contact": "neighbour", "specification": "subclass"}
 _ARITY = {"scene": 0, "relation": 2, "boundary": 2}  # the other kinds are given one class
-TRACE = 1e-9
+TRACE = 1e-9  # the count that a stochastic rule gives to a value that was never seen
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A conditional mass function: what an attribute is, given the classes concerned."""
+    """A conditional mass function: what an attribute is, given the classes concerned.
+
+    Attributes
+    ----------
+    kind, given, attribute : str, tuple of str, str
+        As in `Grammar.with_rule`.
+    mass : Mass
+        On the attribute's values.
+    """
 
     kind: Kind
     given: tuple[str, ...]
@@ -46,19 +53,31 @@ class Rule:
 
 @dataclass(frozen=True)
 class Weights:
-    """Learned rules are not independent, so each kind's contours are raised to a power.
+    """How much the learned rules count.
 
-    Twins are two things of one class. No source tells them apart, so edges count for more there.
+    They are not independent, so the contours of each kind are raised to a power.
+
+    Parameters
+    ----------
+    edge, twin : float
+        The power of `inside` and `boundary` rules; and the same between two things of one class,
+        which no source tells apart.
+    contact, shape, relation : float
+        The powers of those rules. `shape` is also that of `specification` and `scene` rules.
+    boundary_cost, twin_cost : float
+        −log plausibility of any edge between two objects; and between two things of one class.
+    composition : float
+        The reliability of the rule that a segment has its object's class.
     """
 
-    edge: float = 0.25  # the power of `inside` and `boundary` rules
-    twin: float = 0.5  # the same, between twins
+    edge: float = 0.25
+    twin: float = 0.5
     contact: float = 0.15
-    shape: float = 0.7  # and `specification`
+    shape: float = 0.7
     relation: float = 0.5
-    boundary_cost: float = 0.5  # −log plausibility of any edge between two objects
-    twin_cost: float = 0.55  # the same, between twins
-    composition: float = 0.95  # the reliability of "a segment has its object's class"
+    boundary_cost: float = 0.5
+    twin_cost: float = 0.55
+    composition: float = 0.95
 
     def __post_init__(self) -> None:
         if not all(0 <= value < math.inf for value in astuple(self)) or self.composition > 1:
@@ -67,49 +86,51 @@ class Weights:
 
 @dataclass(frozen=True, repr=False)
 class Grammar:
-    """Learned and written rules over some classes. With no rules, only boundaries cost anything."""
+    """Learned and written rules over some classes. With no rules, only boundaries cost anything.
+
+    Parameters
+    ----------
+    classes : Classes
+        What an object can be.
+    subclasses : mapping
+        The names of the alternatives of each class that has any.
+    learned, written : tuple of Rule
+        Learned rules count by the `weights`, and written ones in full.
+    weights : Weights
+        The powers and costs of the learned rules.
+    """
 
     classes: Classes
     subclasses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     learned: tuple[Rule, ...] = ()
-    written: tuple[Rule, ...] = ()  # these count in full, whatever the weights
+    written: tuple[Rule, ...] = ()
     weights: Weights = field(default_factory=Weights)
 
     def __hash__(self) -> int:  # quick, so that tables of costs can be kept by their grammar
         return hash((len(self.learned), len(self.written), self.weights, self.learned[:1]))
 
-    def subclasses_of(self, name: str) -> tuple[str, ...]:
-        """The alternatives of a class. A class that has none is its own subclass."""
-        self.classes.frame.index(name)
-        return self.subclasses.get(name, (name,))
-
     @property
     def subclass_frame(self) -> Frame:
-        return Frame(sub for name in self.classes.names for sub in self.subclasses_of(name))
+        """The subclasses of all the classes. A class that has none is its own subclass."""
+        return Frame(sub for name in self.classes.names for sub in subclasses_of(self, name))
 
     def attribute(self, kind: Kind, name: str) -> Attribute:
-        """A measured attribute, such as ("shape", "height")."""
+        """Look up an attribute that rules measure.
+
+        Parameters
+        ----------
+        kind, name : str
+            The kind of rule and the attribute, such as ``"shape"`` and ``"height"``.
+
+        Returns
+        -------
+        Attribute
+            Its `frame` lists its values, and ``between(low, high)`` gives those in a range.
+        """
         known = {attribute.name: attribute for attribute in MEASURED.get(kind, ())}
         if name not in known:
             raise ValueError(f"A {kind} rule measures one of {list(known)}, not {name!r}.")
         return known[name]
-
-    def frame_of(self, kind: Kind, given: tuple[str, ...], attribute: str) -> Frame:
-        """The values that a rule chooses among."""
-        if kind not in get_args(Kind):
-            raise ValueError(f"Unknown kind of rule {kind!r}. Choose from {get_args(Kind)}.")
-        if len(given) != _ARITY.get(kind, 1):
-            raise ValueError(f"A {kind} rule is given {_ARITY.get(kind, 1)} classes; got {given}.")
-        for name in given:
-            if kind != "shape" or name not in self.subclass_frame.labels:
-                self.classes.frame.index(name)
-        if kind in MEASURED:
-            return self.attribute(kind, attribute).frame
-        if attribute != NAMED[kind]:
-            raise ValueError(f"A {kind} rule is about {NAMED[kind]!r}, not {attribute!r}.")
-        return (
-            Frame(self.subclasses_of(given[0])) if kind == "specification" else self.classes.frame
-        )
 
     def with_rule(
         self,
@@ -118,12 +139,34 @@ class Grammar:
         attribute: str,
         masses: Mapping[Subset, float] | Mass,
     ) -> Grammar:
-        """Add a written rule. What its masses lack of 1 is ignorance.
+        """Add a written rule.
 
-        For example `with_rule("relation", ("car", "road"), "orientation", {"above": 0.9})`.
+        Parameters
+        ----------
+        kind : {"scene", "contact", "relation", "specification", "shape", "inside", "boundary"}
+            The kind of rule. The manual's page on grammars lists the attributes of each.
+        given : str or sequence of str
+            The classes that it is about: none, one or two, depending on its kind.
+        attribute : str
+            What it says something of.
+        masses : mapping or Mass
+            The mass of each set of the attribute's values. What they lack of 1 is ignorance.
+
+        Returns
+        -------
+        Grammar
+            A new grammar, with the rule.
+
+        Examples
+        --------
+        >>> import evgram as eg
+        >>> grammar = eg.Model.load("street").grammar
+        >>> ruled = grammar.with_rule("relation", ("car", "road"), "orientation", {"above": 0.9})
+        >>> ruled.written[0].mass["above"]
+        0.9
         """
         names = (given,) if isinstance(given, str) else tuple(given)
-        frame = self.frame_of(kind, names, attribute)
+        frame = frame_of(self, kind, names, attribute)
         if not isinstance(masses, Mass):
             rest = max(1 - sum(masses.values()), 0) + masses.get(frame, 0)
             masses = Mass(frame, {**masses, frame: rest})
@@ -133,8 +176,21 @@ class Grammar:
         return replace(self, written=(*self.written, rule))
 
     def with_subclasses(self, name: str, shares: Mapping[str, float]) -> Grammar:
-        """Declare a class's subclasses and their masses. The old ones go, with their rules."""
-        old = set(self.subclasses_of(name)) - {name}
+        """Replace the subclasses of a class. The old ones go, with their rules.
+
+        Parameters
+        ----------
+        name : str
+            The class.
+        shares : mapping
+            The mass of each new subclass, by its name. What they lack of 1 is ignorance.
+
+        Returns
+        -------
+        Grammar
+            A new grammar, in which shape rules can be given these subclasses.
+        """
+        old = set(subclasses_of(self, name)) - {name}
         if taken := set(shares) & ({*self.subclass_frame, *self.classes.names} - old):
             raise ValueError(f"The names {sorted(taken)} are already in use.")
 
@@ -149,13 +205,36 @@ class Grammar:
         return new.with_rule("specification", name, "subclass", shares)
 
     def stochastic(self, add_one: bool = False) -> Grammar:
-        """The same counts as probabilities: by maximum likelihood (Eq. 10 and 11), or with one
-        added to each. What was never seen keeps `TRACE`, so that some parse is always possible."""
+        """Turn the learned rules into probabilities, by maximum likelihood (Bordes Eq. 10, 11).
+
+        Parameters
+        ----------
+        add_one : bool
+            Whether to add one to every count first.
+
+        Returns
+        -------
+        Grammar
+            A value that was never seen keeps 1e-9, so that some parse is always possible.
+        """
         return _stochastic(self, add_one)
 
     def rules(self, kind: Kind | None = None, *about: str) -> list[Rule]:
-        """The rules, or those of one kind, or those that are also given all of these classes."""
-        names = [{name, *self.subclasses_of(name)} for name in about]
+        """List the rules.
+
+        Parameters
+        ----------
+        kind : str, optional
+            Only rules of this kind.
+        *about : str
+            Only rules that are given all of these classes, or their subclasses.
+
+        Returns
+        -------
+        list of Rule
+            The learned ones first.
+        """
+        names = [{name, *subclasses_of(self, name)} for name in about]
         return [
             rule
             for rule in self.learned + self.written
@@ -163,7 +242,13 @@ class Grammar:
         ]
 
     def table(self) -> pd.DataFrame:
-        """Every rule as rows of kind, given, attribute, origin, focal set and mass."""
+        """Tabulate the rules.
+
+        Returns
+        -------
+        DataFrame
+            A row for each focal set, with `kind`, `given`, `attribute`, `origin`, `set` and `mass`.
+        """
         import pandas as pd
 
         rows = [
@@ -176,24 +261,100 @@ class Grammar:
 
     @classmethod
     def load(cls, path: str | Path, onto: Grammar | None = None) -> Grammar:
-        """A whole grammar from a text file; or the rules of a file, added `onto` another."""
+        """Read a grammar from a text file.
+
+        Parameters
+        ----------
+        path : str or Path
+            A whole grammar, which declares its classes, or a list of rules.
+        onto : Grammar, optional
+            The grammar to which a list of rules is added.
+
+        Returns
+        -------
+        Grammar
+            With masses to 14 digits, if `save` wrote the file.
+        """
         from evgram.grammar import notation
 
-        with reading(path := Path(path).expanduser(), "a grammar"):
-            return notation.read(read_text(path), onto)
+        return notation.load(path, onto)
 
     def save(self, path: str | Path) -> None:
-        """Write all of it as text, which `load` reads back."""
+        """Write the whole grammar as text, which `load` reads back.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, which is replaced if it exists.
+        """
         from evgram.grammar import notation
 
-        with staged(Path(path).expanduser()) as scratch:
-            scratch.write_text(notation.write(self), "utf-8")
+        notation.save(self, path)
 
     def __repr__(self) -> str:
         return (
             f"Grammar({len(self.classes)} classes, {len(self.subclass_frame)} subclasses, "
             f"{len(self.learned)} learned and {len(self.written)} written rules)"
         )
+
+
+def subclasses_of(grammar: Grammar, name: str) -> tuple[str, ...]:
+    """The alternatives of a class. A class that has none is its own subclass."""
+    grammar.classes.frame.index(name)
+    return grammar.subclasses.get(name, (name,))
+
+
+def frame_of(grammar: Grammar, kind: Kind, given: tuple[str, ...], attribute: str) -> Frame:
+    """The values that a rule chooses among."""
+    if kind not in get_args(Kind):
+        raise ValueError(f"Unknown kind of rule {kind!r}. Choose from {get_args(Kind)}.")
+    if len(given) != _ARITY.get(kind, 1):
+        raise ValueError(f"A {kind} rule is given {_ARITY.get(kind, 1)} classes; got {given}.")
+    for name in given:
+        if kind != "shape" or name not in grammar.subclass_frame.labels:
+            grammar.classes.frame.index(name)
+    if kind in MEASURED:
+        return grammar.attribute(kind, attribute).frame
+    if attribute != NAMED[kind]:
+        raise ValueError(f"A {kind} rule is about {NAMED[kind]!r}, not {attribute!r}.")
+    return (
+        Frame(subclasses_of(grammar, given[0]))
+        if kind == "specification"
+        else grammar.classes.frame
+    )
+
+
+def refine(grammar: Grammar, name: str, into: Sequence[Class]) -> tuple[Grammar, tuple[int, ...]]:
+    """Split a class into finer ones, which inherit its rules. Also returns each one's parent."""
+    at, old = grammar.classes.frame.index(name), grammar.classes.members
+    if len(into) < 2 or not all(isinstance(member, Class) for member in into):
+        raise ValueError(f"Refine {name!r} into two or more of evgram.scene.Class; got {into}.")
+    classes = Classes((*old[:at], *into, *old[at + 1 :]))
+    parents = (*range(at), *[at] * len(into), *range(at + 1, len(old)))
+    kinds, children = grammar.subclasses.get(name, ()), [member.name for member in into]
+    heirs = {name: children} | {kind: [f"{c}: {kind}" for c in children] for kind in kinds}
+    subclasses = {c: names for c, names in grammar.subclasses.items() if c != name}
+    subclasses |= {c: tuple(f"{c}: {kind}" for kind in kinds) for c in children if kinds}
+    finer = Grammar(classes, subclasses, weights=grammar.weights)
+
+    def inherit(rule: Rule) -> Iterator[Rule]:
+        givens = product(*(heirs.get(given, [given]) for given in rule.given))
+        for given in (
+            combinations_with_replacement(children, 2) if rule.given == (name, name) else givens
+        ):
+            frame, mass = frame_of(finer, rule.kind, given, rule.attribute), rule.mass
+            if rule.kind not in MEASURED:  # its values are classes or subclasses
+                images = {
+                    v: [h for h in heirs.get(v, [v]) if h in frame.labels] for v in mass.frame
+                }
+                mass = Refinement(mass.frame, frame, images)(mass)
+            yield replace(rule, given=given, mass=mass)
+
+    learned, written = (
+        tuple(heir for rule in rules for heir in inherit(rule))
+        for rules in (grammar.learned, grammar.written)
+    )
+    return replace(finer, learned=learned, written=written), parents
 
 
 @lru_cache(maxsize=2)

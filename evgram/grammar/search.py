@@ -1,18 +1,226 @@
-"""The search for the best parse graph: first over segments, then over parts of objects."""
+"""The search for the best parse graph, by simulated annealing and graph cuts (Bordes 4.3)."""
+
+from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from evgram.grammar.annealing import Annealing, Chain, ConflictChain, Sweep, Watch
+from evgram.belief import Floats
+from evgram.grammar.energy import ObjectCosts
 from evgram.grammar.expansion import expand
-from evgram.grammar.graph import first_of
+from evgram.grammar.graph import Graph, first_of
+from evgram.grammar.moves import (
+    Clusters,
+    draw_clusters,
+    local_cost,
+    move_clusters,
+    new_state,
+    object_cost,
+)
 from evgram.grammar.parse_graph import MAX_EXACT_SEGMENTS, ParseGraph, Problem
 from evgram.scene import Ints
 
-FEW_SEGMENTS = 200  # up to this many, every rule is priced at every move of a segment
-MAX_PARTS = 1200  # about: pricing the objects takes time by their square. A round joins 3.6 to one
+FEW_SEGMENTS = 200  # up to this many, every rule is evaluated at every move of a segment
+MAX_PARTS = 1200  # the time to evaluate the object rules grows with the square of their number
+SEGMENTS_A_ROUND = 3.6  # about so many nodes become one in each round of `Graph.parts`
+
+# The temperature, from the share t of the run that has passed and the first and last ones.
+SCHEDULES: dict[str, Callable[[Floats, float, float], Floats]] = {
+    "geometric": lambda t, hot, cold: hot * (cold / hot) ** t,
+    "linear": lambda t, hot, cold: hot + (cold - hot) * t,
+    "logarithmic": lambda t, hot, cold: hot / (1 + (hot / cold - 1) * np.log1p(9 * t) / np.log(10)),
+}
+
+# The probability that an edge holds a cluster together. Each move has its own size of cluster.
+BONDS: dict[str, Callable[[Floats], Floats]] = {
+    "merge": lambda affinity: 0.98 * affinity**0.1,
+    "split": lambda affinity: 0.7 * affinity,
+    "compete": lambda affinity: 0.3 * affinity,
+}
+
+
+@dataclass(frozen=True)
+class Annealing:
+    """The settings of the search.
+
+    Parameters
+    ----------
+    sweeps : int
+        Each sweep offers every part one move. A quarter as many come first, on single segments.
+    hot, cold : float
+        The first and last temperatures. Equal values hold the temperature fixed.
+    schedule : {"linear", "geometric", "logarithmic"}
+        How the temperature falls.
+    merge, split, compete : float
+        How often each kind of move is made, relative to the others.
+    criterion : {"bound", "conflict"}
+        ``"conflict"`` minimises the weight of conflict, as the paper does, and takes up to 40
+        segments. ``"bound"`` minimises an upper bound on it, which is a sum of local terms.
+    seed : int
+        The same settings and seed give the same parse on the same machine.
+    """
+
+    sweeps: int = 40
+    hot: float = 0.8
+    cold: float = 0.05
+    schedule: str = "linear"
+    merge: float = 1.0
+    split: float = 2.0
+    compete: float = 3.0
+    criterion: Literal["bound", "conflict"] = "bound"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.schedule not in SCHEDULES:
+            raise ValueError(f"Unknown schedule {self.schedule!r}. Choose from {list(SCHEDULES)}.")
+        if self.criterion not in ("bound", "conflict"):
+            raise ValueError(f"Unknown criterion {self.criterion!r}. Choose 'bound' or 'conflict'.")
+        if self.sweeps < 1 or self.seed < 0:
+            raise ValueError(f"Need sweeps ≥ 1 and seed ≥ 0; got {self.sweeps} and {self.seed}.")
+        if not 0 < self.cold <= self.hot < np.inf:
+            raise ValueError(f"Need 0 < cold ≤ hot; got cold={self.cold} and hot={self.hot}.")
+        mix = self.merge, self.split, self.compete
+        if not (min(mix) >= 0 and sum(mix) > 0):
+            raise ValueError(f"The shares of the moves must be ≥ 0 and not all 0; got {mix}.")
+
+    def _steps(self) -> Iterator[tuple[str, float]]:
+        """The move and the temperature of each sweep.
+
+        The moves take turns by their shares. Merging counts double at the start, when regions are
+        many. That depends on the sweep's number: counting the regions would bias the chain.
+        """
+        elapsed = np.linspace(0, 1, self.sweeps)
+        due = np.zeros(len(BONDS))
+        for t, temperature in zip(
+            elapsed, SCHEDULES[self.schedule](elapsed, self.hot, self.cold), strict=True
+        ):
+            shares = np.array([self.merge * (2 - t), self.split, self.compete])
+            due += shares / shares.sum()
+            turn = due.argmax()
+            due[turn] -= 1
+            yield list(BONDS)[turn], float(temperature)
+
+
+class Sweep(NamedTuple):
+    """Where a chain stands after one sweep, or at its start."""
+
+    move: str  # a key of `BONDS`, "start" or "expand"
+    temperature: float
+    energy: float
+    labels: Ints  # (nodes,)
+    objects: Ints  # (nodes,) numbered from 0
+
+
+Watch = Callable[[Sweep], None]  # it may raise an exception to stop the search
+
+
+class Chain:
+    """A Markov chain on the parse graphs of `graph`. It starts from these labels, with no joins.
+
+    Adjacent stuff of one class is one object. With `object_rules` off, only nodes and edges cost.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        things: NDArray[np.bool_],
+        rules: ObjectCosts,
+        label: Ints,
+        seed: int = 0,
+        object_rules: bool = True,
+    ) -> None:
+        self.graph, self.things, self.rules = graph, things, rules
+        owner = np.where(things[label], len(things) + np.arange(len(label)), label)
+        self.state = new_state(graph, label, owner)
+        self.rng = np.random.default_rng(seed)
+        self._slack = rules.most / 2 if object_rules else 0.0
+        self._enclosed = graph.enclosed()
+        self._bond = {move: bond(graph.affinity) for move, bond in BONDS.items()}
+        self._cut = {move: -np.log1p(-bond) for move, bond in self._bond.items()}
+        room = len(things) + len(label) + len(graph.target)
+        self._scratch = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
+        if self._slack:
+            self.energy()  # finds every object's root
+
+    def sweep(self, move: str, temperature: float) -> None:
+        """Draw clusters for one kind of move, and offer each of them a jump."""
+        self.jump(self.clusters(move), move, temperature)
+
+    def clusters(self, move: str) -> Clusters:
+        return draw_clusters(self.graph, self.state.owner, self._bond[move], self.rng)
+
+    def jump(self, clusters: Clusters, move: str, temperature: float) -> None:
+        fresh = max(int(self.state.owner.max()), len(self.things)) + 1
+        where = self.graph, self.state, self.things, clusters, self._enclosed, self._cut[move]
+        # Whole objects are few, and the object rules have the most to gain from moving them.
+        slack = 4 * self._slack if move == "merge" else self._slack
+        move_clusters(*where, float(temperature), self.rules, slack, fresh, self.rng, self._scratch)
+
+    def energy(self) -> float:
+        """−log pl of the present parse graph and its classes."""
+        energy = local_cost(self.graph, self.state.label, self.state.owner)
+        if self._slack:
+            everything = np.arange(len(self.state.label))
+            energy += object_cost(self.graph, self.state, self.rules, everything)
+        return energy
+
+    def run(self, annealing: Annealing) -> Iterator[tuple[str, float]]:
+        """Follow a schedule. Yield the move and temperature at the start and after each sweep."""
+        yield "start", annealing.hot
+        for step in annealing._steps():
+            self.sweep(*step)
+            yield step
+
+    def report(self, move: str, temperature: float, energy: float) -> Sweep:
+        objects = self.graph.components(self.state.owner)
+        return Sweep(move, temperature, energy, self.state.label.copy(), objects)
+
+    def anneal(self, annealing: Annealing, watch: Watch | None = None) -> tuple[Ints, list[float]]:
+        """Run a schedule. Return the best objects that were met, and the energies."""
+        energies, lowest, owner = [], np.inf, self.state.owner.copy()
+        for step in self.run(annealing):
+            energies.append(self.energy())
+            if watch:
+                watch(self.report(*step, energies[-1]))
+            if energies[-1] < lowest:
+                lowest, owner = energies[-1], self.state.owner.copy()
+        return self.graph.components(owner), energies
+
+
+class ConflictChain(Chain):
+    """A Markov chain on partitions, whose energy is any function of the partition.
+
+    With one class and no costs, a jump is reversible for the uniform distribution on partitions.
+    That makes it a symmetric proposal, to accept or refuse on the change of energy alone.
+    """
+
+    def __init__(
+        self, graph: Graph, rules: ObjectCosts, weight: Callable[[Ints], float], seed: int = 0
+    ) -> None:
+        nodes, kinds = len(graph.unary), len(graph.inside)
+        flat = graph.priced(np.zeros((nodes, 1)), np.zeros((kinds, 1)), np.zeros((kinds, 1, 1)))
+        self._weight = cache(lambda objects: weight(np.array(objects)))
+        label = np.zeros(nodes, int)
+        super().__init__(flat, np.ones(1, bool), rules, label, seed, object_rules=False)
+
+    def energy(self) -> float:
+        numbers: dict[int, int] = {}
+        owners = self.state.owner.tolist()
+        return self._weight(tuple(numbers.setdefault(owner, len(numbers)) for owner in owners))
+
+    def sweep(self, move: str, temperature: float) -> None:
+        clusters = self.clusters(move)
+        for n in range(len(clusters.bounds) - 1):
+            before, owner = self.energy(), self.state.owner.copy()
+            self.jump(clusters._replace(bounds=clusters.bounds[n : n + 2]), move, temperature)
+            if self.energy() > before + temperature * self.rng.exponential():
+                self.state.owner[:] = owner
 
 
 def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Chain:
@@ -30,7 +238,7 @@ def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) 
 
 
 def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Chain:
-    """`propose`, and then graph cuts, which move the large regions that annealing is slow to."""
+    """Run `propose`, and then graph cuts, which relabel large regions faster than annealing."""
     chain, graph = propose(problem, annealing, watch), problem.graph
     tables, diagonal = graph.across.copy(), np.arange(len(problem.frame))
     tables[:, diagonal, diagonal] = graph.inside
@@ -49,12 +257,30 @@ def search(
     f: int | None = 15,
     watch: Watch | None = None,
 ) -> tuple[ParseGraph, list[float]]:
-    """The best parse graph that annealing finds, and the criterion after each of the last sweeps.
+    """Find the parse graph of least conflict.
 
-    Shapes and relations cost a pass over each object that a move changes. So in a large scene the
-    segment rules settle first, in a run a quarter as long; then parts of about 13 segments move
-    under all the rules, starting half as hot. `f` is the focal limit of the criterion `conflict`.
-    `watch` is shown each segment's class and object after every sweep of both runs.
+    Evaluating shapes and relations takes a pass over each object that a move changes. So in a
+    large scene the segments first settle under the rules about edges. Then parts of about 13
+    segments move under all the rules, starting half as hot.
+
+    Parameters
+    ----------
+    problem : Problem
+        The grammar, the segments and their evidence, such as ``parse.graph.problem``.
+    annealing : Annealing, optional
+        The schedule, the mix of moves and the seed.
+    f : int or None
+        The limit on focal sets, for the criterion ``"conflict"``.
+    watch : callable, optional
+        Called after every sweep with its `move`, `temperature` and `energy`, and each segment's
+        `labels` and `objects`. The graph cuts count as one sweep, with the move ``"expand"``.
+
+    Returns
+    -------
+    graph : ParseGraph
+        The best one that the search met.
+    energies : list of float
+        The criterion after each sweep of the last round.
     """
     annealing = annealing or Annealing()
     graph = problem.graph
@@ -76,9 +302,9 @@ def search(
         if len(parts) > FEW_SEGMENTS:
             first = settle(problem, replace(annealing, sweeps=-(-annealing.sweeps // 4)), watch)
             label = first.state.label
-            if not (things.any() or problem.rules.most):  # there is nothing more to price
+            if not (things.any() or problem.rules.most):  # no rule is about whole objects
                 return ParseGraph(problem, graph.components(label)), [first.energy()]
-            rounds = max(2, math.ceil(math.log(len(parts) / MAX_PARTS, 3.6)))
+            rounds = max(2, math.ceil(math.log(len(parts) / MAX_PARTS, SEGMENTS_A_ROUND)))
             parts, graph = graph.parts(label, rounds)[-1]
             label = first_of(parts, label)
             annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)

@@ -14,13 +14,15 @@ from evgram.maps.plan import MARKS, Plan
 from evgram.maps.projection import LAYERS, SAMPLES, on_ground, shares
 from evgram.scene import Ints, Scene, Segments
 
+__all__ = ["MaxEntropy"]
+
 Solver = Literal["lbfgs", "iis"]
 
 KINDS = [list(MARKS).index(name) for name in ("major road", "service road", "housing", "business")]
 
 
 def features(scene: Scene, segments: Segments) -> Floats:
-    """From 0 to 1, for each segment: its blurred layers, the road type and land use, and its place.
+    """Each segment's blurred map layers, road type, land use and place in the image, from 0 to 1.
 
     With no map or pose, every segment shows the layer "nothing".
     """
@@ -39,7 +41,7 @@ def features(scene: Scene, segments: Segments) -> Floats:
 
 
 def _hats(values: Floats, count: int) -> Floats:
-    """Values from 0 to 1, each shared between the two nearest of so many knots."""
+    """Share each value, from 0 to 1, between the two nearest of `count` evenly spaced knots."""
     return np.maximum(1 - np.abs(values[:, None] * (count - 1) - np.arange(count)), 0)
 
 
@@ -49,22 +51,56 @@ def _cross(a: Floats, b: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class MaxEntropy:
-    """p(class | f) ∝ exp(f · weights[:, class])."""
+    """The maximum-entropy model p(class | f) ∝ exp(f · weights[:, class]).
 
-    weights: Floats = field(repr=False)  # (features, classes)
-    losses: Floats = field(repr=False)  # the mean −log-likelihood, after each iteration of the fit
+    Attributes
+    ----------
+    weights : (features, classes) ndarray
+        The parameters.
+    losses : ndarray
+        The mean −log-likelihood after each iteration of the fit.
+    """
+
+    weights: Floats = field(repr=False)
+    losses: Floats = field(repr=False)
 
     def log_probabilities(self, features: Floats) -> Floats:
+        """Apply the model.
+
+        Parameters
+        ----------
+        features : (items, features) ndarray
+            As in `fit`.
+
+        Returns
+        -------
+        (items, classes) ndarray
+            The logarithm of the probability of each class.
+        """
         return log_softmax(features @ self.weights, axis=1)
 
     @classmethod
     def fit(
         cls, features: Floats, truth: Floats, solver: Solver = "lbfgs", iterations: int = 100
     ) -> MaxEntropy:
-        """Match each feature's mean under each class. `truth` is (items, classes) of shares.
+        """Find the weights that match each feature's mean under each class.
 
-        The features may not be negative. A trace of every class is added to each item, so that a
-        feature never seen with a class gives a finite weight.
+        Parameters
+        ----------
+        features : (items, features) ndarray
+            None may be negative.
+        truth : (items, classes) ndarray
+            Shares that sum to 1. A trace of every class is added, so that a feature which was never
+            seen with a class gets a finite weight.
+        solver : {"lbfgs", "iis"}
+            L-BFGS, or improved iterative scaling.
+        iterations : int
+            The most that the solver takes.
+
+        Returns
+        -------
+        MaxEntropy
+            The fitted model.
         """
         if solver not in ("lbfgs", "iis") or not (features >= 0).all():
             raise ValueError("The solver is 'lbfgs' or 'iis', and no feature may be negative.")

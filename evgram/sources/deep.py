@@ -14,7 +14,7 @@ from evgram.belief import Consonant, Floats
 from evgram.scene import Classes, Segments
 
 if TYPE_CHECKING:
-    from evgram.sources.backbone import Backbone
+    from evgram.sources.dinov2 import Backbone
 
 DEEP = "deep"  # its name as a source
 BACKBONE = "facebook/dinov2-small"
@@ -26,7 +26,7 @@ def load_backbone(name: str | Path) -> Backbone:
             "The source 'deep' needs torch and transformers. Install evgram's extra: "
             'python -m pip install ".[deep]"'
         )
-    from evgram.sources.backbone import Backbone
+    from evgram.sources.dinov2 import Backbone
 
     return Backbone.load(locate(name))
 
@@ -49,7 +49,7 @@ class Deep:
 
     def evidence(self, segments: Segments, classes: Classes) -> Consonant:
         backbone = load_backbone(self.backbone)
-        from evgram.sources.decoder import Decoder
+        from evgram.sources.dinov2 import Decoder
 
         if backbone.fingerprint != self.fingerprint:
             raise ValueError(

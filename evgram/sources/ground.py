@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evgram.belief import Floats, Frame, MassBatch
+from evgram.belief import Consonant, Floats, Frame, MassBatch
 from evgram.scene import Classes, Segments
 from evgram.scene.depth import fit_ground, height_above
 from evgram.scene.segments import medians
-from evgram.sources.fusion import Source
+from evgram.sources.base import Source
 
 GROUND = Frame(["ground", "not ground"])
 LAYERS = Frame(["ground", "upright", "sky"])
@@ -101,3 +101,18 @@ class Horizon:
 
 
 UNTRAINED: dict[str, Source] = {s.name: s for s in (StereoGround(), LidarGround(), Horizon())}
+
+
+@dataclass(frozen=True)
+class Places:
+    """For a refined model: what the sources above say of how a class divides, and nothing else."""
+
+    parents: tuple[int, ...]  # the coarse class of each fine one
+    name: str = "places"
+
+    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+        contours = (source.evidence(segments, classes).contour() for source in UNTRAINED.values())
+        contour = np.prod([0.001 + one for one in contours], axis=0)
+        siblings = np.equal.outer(self.parents, self.parents)
+        best = np.column_stack([contour[:, row].max(axis=1) for row in siblings])
+        return Consonant(classes.frame, contour / best)

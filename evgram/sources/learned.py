@@ -1,13 +1,19 @@
-"""Sources that are trained: features, one-against-all SVMs, and evidential calibration."""
+"""The classical learned sources: descriptors, visual words, SVMs and evidential calibration."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from evgram.belief import Floats, OneAgainstAll
-from evgram.scene import Classes, Segments
-from evgram.sources.features import encode
+from evgram.kernels import kernel
+from evgram.scene import Classes, Ints, Segments
+from evgram.scene.scene import resample
+from evgram.sources import descriptors
+from evgram.stages import recall
 
+DENSE = {"gabor": descriptors.gabor, "sift": descriptors.colour_sift}
+BY_SEGMENT = {"position": descriptors.position, "geometry": descriptors.geometry}
+WORDS = {"gabor": 192, "sift": 192, "position": 48, "geometry": 192}  # LBP's words are fixed
 SCORES = np.linspace(-4, 3, 29)  # the SVM scores at which a calibration is tabulated
 
 
@@ -21,10 +27,10 @@ class Learned:
     calibration: Floats = field(repr=False)  # (2, classes, SCORES): logits of m(yes) and m(no)
 
     def evidence(self, segments: Segments, classes: Classes) -> OneAgainstAll:
-        return self.judge(encode(self.name, segments, self.vocabulary), classes)
+        return self.classify(encode(self.name, segments, self.vocabulary), classes)
 
-    def judge(self, features: Floats, classes: Classes) -> OneAgainstAll:
-        """The evidence in features (items, features). A row with NaN is vacuous."""
+    def classify(self, features: Floats, classes: Classes) -> OneAgainstAll:
+        """Turn (items, features) into calibrated evidence. A row with NaN is vacuous."""
         scores = features @ self.svm[:-1] + self.svm[-1]
         known = np.isfinite(scores[:, :1])
         # `np.interp` for each class, with no search, as the steps are even.
@@ -38,3 +44,90 @@ class Learned:
             for side in self.calibration
         )
         return OneAgainstAll(classes.frame, yes, np.minimum(no, 1 - yes))
+
+
+def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
+    """The features of a learned source: (segments, features), NaN where its sensor is missing.
+
+    Dense descriptors become bags of words. A segment's own descriptor becomes its closeness to
+    each word, which makes a linear classifier a kernel machine.
+    """
+    if name == "lbp":
+        return bag_of_words(descriptors.lbp(segments.lab), descriptors.LBP_WORDS, segments)
+    if name in DENSE:
+        key = name, segments.scene.image, vocabulary
+        words = recall("words", lambda: _quantise(DENSE[name](segments.lab), vocabulary), *key)
+        return bag_of_words(words, len(vocabulary), segments)
+    weights = _closeness(BY_SEGMENT[name](segments), _lifted(vocabulary))
+    weights -= weights.max(axis=1, keepdims=True)
+    weights /= 2
+    np.exp(np.maximum(weights, -30, out=weights), out=weights)
+    weights /= np.sqrt(np.vecdot(weights, weights))[:, None]
+    return weights
+
+
+def describe(name: str, segments: Segments) -> Floats:
+    """The descriptor at the centre of each segment: (segments, values)."""
+    if name in BY_SEGMENT:
+        return BY_SEGMENT[name](segments)
+    grid = DENSE[name](segments.lab)
+    u, v = (segments.centre / segments.ids.shape[::-1] * grid.shape[1::-1]).astype(int).T
+    return grid[v, u]
+
+
+def _quantise(grid: Floats, vocabulary: Floats) -> Ints:
+    """The nearest word at each point of a descriptor's grid: (rows, columns, 1)."""
+    lifted = _lifted(vocabulary)  # a row at a time, the distances stay in the processor's cache
+    return np.array([_closeness(row, lifted).argmax(axis=1) for row in grid], np.int16)[..., None]
+
+
+def _lifted(vocabulary: Floats) -> Floats:
+    """The words as columns, with −½ their squared length as a last row."""
+    return np.vstack([vocabulary.T, (vocabulary**2).sum(axis=1) / -2], dtype=np.float32)
+
+
+def _closeness(points: Floats, lifted: Floats) -> Floats:
+    """−½ the squared distance to each word, up to a constant for each descriptor."""
+    return np.hstack([points, np.ones((len(points), 1))], dtype=np.float32) @ lifted
+
+
+def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
+    """Histograms of a (rows, columns, n) grid of words, near each segment and farther around.
+
+    They are square-rooted, so that a dot product is the Hellinger kernel: (segments, 2 × size).
+    """
+    cells = resample(segments.ids, words.shape[:2])[..., None] * np.intp(size) + words
+    bag, spare = np.zeros((2, len(segments), size), np.float32)
+    np.add.at(bag.reshape(-1), cells.ravel(), np.float32(1))
+    features, around = np.empty((len(segments), 2 * size), np.float32), segments.neighbourhood
+    for ring in range(4):
+        _average(around.indptr, around.indices, bag, spare)
+        if not ring:
+            _root(np.add(bag, spare, out=bag), features, 0)
+        bag, spare = spare, bag
+    _root(bag, features, size)
+    return features
+
+
+@kernel()
+def _average(start: Ints, members: Ints, bags: Floats, out: Floats) -> None:
+    """Compute `neighbourhood @ bags` in place, which spares allocating a large array."""
+    for i in range(len(bags)):
+        share = np.float32(1 / (start[i + 1] - start[i]))
+        for w in range(bags.shape[1]):
+            out[i, w] = 0
+        for n in range(start[i], start[i + 1]):
+            bag, mean = bags[members[n]], out[i]
+            for w in range(len(bag)):
+                mean[w] += share * bag[w]
+
+
+@kernel(fastmath=True)
+def _root(bags: Floats, out: Floats, column: int) -> None:
+    """Normalise each bag, and write its square roots into `out`, starting at `column`."""
+    for i in range(len(bags)):
+        bag, roots, total = bags[i], out[i, column:], np.float32(1e-6)
+        for w in range(len(bag)):
+            total += bag[w]
+        for w in range(len(bag)):
+            roots[w] = np.sqrt(bag[w] / total)

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
 from evgram.experiments.keys import readable
-from evgram.grammar.classifier import CLASSIFIER
-from evgram.model import SHIPPED, Model
+from evgram.model import Model
 from evgram.parallel import Jobs, runner
+from evgram.sources.context import CONTEXT
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
 from evgram.stages import recall
+from evgram.storage import SHIPPED
 from evgram.training import Trained, train
-from evgram.training.tuning import tuned
+from evgram.training.methods import fit_methods
 
 T = TypeVar("T")
 
@@ -29,14 +30,14 @@ def _lacks_no_frame(result: object) -> bool:
 
 
 def remember(compute: Callable[[], T], *key: Any) -> T:
-    """A whole step of an experiment. It outlasts the many entries that its frames leave."""
+    """Cache a whole step of an experiment, apart from the many entries of its frames."""
     return recall("experiments", compute, *key, shelf="experiments", whole=_lacks_no_frame)
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
     trained: Trained  # on the other folds
-    alone: Model  # the same with no object classifier, and with its rules tuned for that
+    alone: Model  # the same without the context network, with every method tuned for that
     test: Dataset
 
     @property
@@ -72,7 +73,7 @@ class Folds:
         step: int = 1,
         only: Callable[[Entry], bool] = lambda _: True,
     ) -> Evaluation:
-        """Each fold's variants on every `step`th of its frames. The cache goes by their names."""
+        """Score each fold's variants on one in `step` of its frames. They are cached by name."""
         if step < 1:
             raise ValueError(f"The step between frames must be 1 or more; got {step}.")
         parts, shipped = [], [path.read_bytes() for path in sorted(SHIPPED.glob("*.npz"))]
@@ -87,8 +88,7 @@ class Folds:
 
 def _train(dataset: Dataset, sources: str, jobs: Jobs, progress: bool) -> tuple[Trained, Model]:
     trained = train(dataset, sources, jobs, progress)
-    if trained.model.classifier is None:
+    if CONTEXT not in trained.model.source_names:
         return trained, trained.model
-    held_out = [model.without(CLASSIFIER) for model in trained.held_out]
-    alone = tuned(trained.model, dataset, held_out, runner(jobs, progress))
-    return trained, alone.without(CLASSIFIER)
+    model, *held_out = (one.without(CONTEXT) for one in (trained.model, *trained.held_out))
+    return trained, fit_methods(model, dataset, held_out, trained.shares, runner(jobs, progress))

@@ -14,23 +14,22 @@ from evgram.parallel import Each
 from evgram.scene import VOID, Ints
 from evgram.scene.scene import resample
 from evgram.scene.segments import MAX_PIXELS
-from evgram.sources.backbone import DEVICE, HALF
-from evgram.sources.decoder import CELLS, Decoder, cell_pixels
 from evgram.sources.deep import Deep, load_backbone, locate
+from evgram.sources.dinov2 import CELLS, DEVICE, HALF, Decoder, cell_pixels
 from evgram.stages import cached
 
 MAX_FRAMES = 400  # their features stay in memory: 2.8 MB each at KITTI's size
 UNITS, STEPS, WINDOWS, SIDE, RATE = 96, 2400, 32, 8, 0.002  # a step sees windows of SIDE² patches
 
-Frame = tuple[NDArray[np.int8], NDArray[np.uint8], Ints]  # patches, pixels, and the cells' classes
+Example = tuple[NDArray[np.int8], NDArray[np.uint8], Ints]  # patches, pixels, and true cells
 
 
 def fit_deep(dataset: Dataset, classes: int, backbone: str | Path, each: Each) -> Deep:
-    """One decoder that leaves out each fold."""
+    """Train one decoder for each fold, on the other folds."""
     backbone = locate(backbone)
     fingerprint = load_backbone(backbone).fingerprint
     some = np.linspace(0, len(dataset) - 1, min(len(dataset), MAX_FRAMES)).astype(int)
-    frames = list(each(lambda e: _frame(e, backbone), dataset.subset(some).entries, "DINOv2"))
+    frames = list(each(lambda e: _example(e, backbone), dataset.subset(some).entries, "DINOv2"))
     folds = dataset.folds()
     rests = [
         [f for f, own in zip(frames, folds[some], strict=True) if own != k]
@@ -40,7 +39,7 @@ def fit_deep(dataset: Dataset, classes: int, backbone: str | Path, each: Each) -
     return Deep(backbone, fingerprint, decoders, np.array(shares))
 
 
-def _frame(entry: Entry, backbone: str) -> Frame:
+def _example(entry: Entry, backbone: str) -> Example:
     scene = entry.read().shrunk(MAX_PIXELS)
     if scene.labels is None:
         raise ValueError(f"Frame {scene.name} has no labels to train on.")
@@ -49,8 +48,8 @@ def _frame(entry: Entry, backbone: str) -> Frame:
     return tokens, cell_pixels(scene.image, tokens), cells
 
 
-def _windows(frames: Sequence[Frame], classes: int, count: int, side: int) -> Ints:
-    """Rows of frame, top and left. Rare classes are favoured, and so is a variety of frames."""
+def _windows(frames: Sequence[Example], classes: int, count: int, side: int) -> Ints:
+    """Draw windows as rows of (frame, top, left), favouring rare classes and varied frames."""
     rng = np.random.default_rng(0)
     cells = np.array([np.bincount(y.ravel(), minlength=VOID + 1)[:classes] for *_, y in frames])
     odds = np.sqrt(cells) / np.maximum(np.sqrt(cells).sum(axis=0), 1) * cells.sum(axis=0) ** 0.3
@@ -66,7 +65,7 @@ def _windows(frames: Sequence[Frame], classes: int, count: int, side: int) -> In
 
 
 @cached("training", DEVICE.type, HALF)
-def _fit(frames: Sequence[Frame], classes: int, steps: int) -> tuple[dict[str, Floats], Floats]:
+def _fit(frames: Sequence[Example], classes: int, steps: int) -> tuple[dict[str, Floats], Floats]:
     """A decoder's layers, and each class's share of the cells that it saw."""
     side = min(SIDE, *(n for tokens, *_ in frames for n in tokens.shape[:2]))
     windows, seen = _windows(frames, classes, steps * WINDOWS, side), np.zeros(VOID + 1)

@@ -1,32 +1,33 @@
-"""Training the local sources and their discounts, on out-of-fold outputs and balanced classes."""
+"""Training the plain sources and their discounts, on out-of-fold outputs and balanced classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+from scipy.optimize import minimize
+from scipy.special import log_softmax, logit
 from sklearn.cluster import KMeans
 
 from evgram.belief import Floats
 from evgram.belief.calibration import calibrate
-from evgram.datasets import Dataset
-from evgram.grammar.counting import Observations, majority, observe, true_objects
+from evgram.datasets import Dataset, Entry
+from evgram.experiments.evaluation import Scored, Truth
 from evgram.grammar.graph import Graph
+from evgram.grammar.learning import Observations, majority, observe, true_objects
+from evgram.model import Model
 from evgram.parallel import Each
 from evgram.scene import Classes, Ints, Scene, Segments
-from evgram.sources import Discount, Source
+from evgram.sources.base import FREQUENCY_WEIGHT, Discount, Frequency, Source
 from evgram.sources.deep import DEEP, Deep
-from evgram.sources.features import WORDS, describe, encode
-from evgram.sources.fusion import FREQUENCY_WEIGHT, Frequency
 from evgram.sources.ground import UNTRAINED
-from evgram.sources.learned import SCORES, Learned
-from evgram.training.discounts import fit_discounts
-from evgram.training.svm import fit_svms
+from evgram.sources.learned import SCORES, WORDS, Learned, describe, encode
 
 VOCABULARY_FRAMES = 40
-MAX_SAMPLES = 120_000
-UNSEEN_SHARE = 1e-9
+MAX_SAMPLES, MAX_DISCOUNT_SAMPLES = 120_000, 150_000  # segments, over all frames
+SVM_PENALTY = 1e-4
+FITTED_RELIABILITY = 0.999
+UNSEEN_SHARE = 1e-9  # of the pixels, for a class that has no example
 
 
 @dataclass(frozen=True)
@@ -36,22 +37,34 @@ class Fitted:
     sources: tuple[Source, ...]
     held_out: list[tuple[Source, ...]]
     discounts: dict[str, Discount]
-    spoke: tuple[str, ...]  # the sources that had something to say of these frames
+    informative: tuple[str, ...]  # the sources that were not vacuous on all these frames
     shares: Floats  # of the pixels, by class
     observations: list[Observations]  # of each frame's true objects
 
 
-def truth(segments: Segments, classes: Classes) -> Ints:
+def true_counts(segments: Segments, classes: Classes) -> Ints:
     """The true pixel counts: (segments, classes)."""
     if segments.scene.labels is None:
         raise ValueError(f"Frame {segments.scene.name} has no labels to train on.")
     return segments.pixel_counts(segments.scene.labels, len(classes))
 
 
+def draw_samples(
+    counts: Floats | Ints, shares: Floats, size: int, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """Draw rows and classes from pixel counts (rows, classes), favouring the rare classes.
+
+    A class that has the share p of the pixels is drawn in proportion to √p.
+    """
+    odds = (counts / np.sqrt(shares)).ravel()
+    cells = rng.choice(len(odds), size, p=odds / odds.sum()) if odds.any() else np.zeros(0, int)
+    return np.divmod(cells, len(shares))
+
+
 def fit_sources(
     dataset: Dataset, classes: Classes, names: Sequence[str], each: Each, deep: Deep | None
 ) -> Fitted:
-    """`deep` is trained already, with one decoder that leaves out each fold."""
+    """Fit the named sources. `deep` comes trained, with a decoder that leaves out each fold."""
     folds, learned = dataset.folds(), [name for name in names if name not in (*UNTRAINED, DEEP)]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
     described = list(each(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies"))
@@ -94,10 +107,10 @@ def fit_sources(
         for fold, svm in enumerate(svms):
             held_out[fold][name] = unseen = replace(source, svm=svm)
             rows = folds[frames] == fold
-            table[name][rows] = unseen.judge(features[rows], classes).contour()
+            table[name][rows] = unseen.classify(features[rows], classes).contour()
 
-    spoke = tuple(name for name in names if np.ptp(table[name], axis=1).max() > 1e-3)
-    discounts = fit_discounts({name: table[name] for name in spoke}, y, weight)
+    informative = tuple(name for name in names if np.ptp(table[name], axis=1).max() > 1e-3)
+    discounts = _fit_weights({name: table[name] for name in informative}, y, weight)
     # A class that was never seen keeps a trace of plausibility, so that a new source can raise it.
     frequency = Frequency(shares := np.maximum(pixels / pixels.sum(), UNSEEN_SHARE))
     return Fitted(
@@ -106,7 +119,7 @@ def fit_sources(
         dict.fromkeys(names, Discount())
         | discounts
         | {frequency.name: Discount(1, FREQUENCY_WEIGHT)},
-        spoke,
+        informative,
         shares,
         [observations for _, observations in sampled],
     )
@@ -115,7 +128,7 @@ def fit_sources(
 def _descriptors(scene: Scene, classes: Classes) -> dict[str, Floats]:
     """Descriptors at 800 segments, drawn so that the rare classes get words too."""
     segments = Segments.of(scene)
-    label = truth(segments, classes).argmax(axis=1)
+    label = true_counts(segments, classes).argmax(axis=1)
     odds = np.bincount(label)[label] ** -0.5
     picked = np.random.default_rng(0).choice(len(segments), 800, p=odds / odds.sum())
     return {name: describe(name, segments)[picked] for name in WORDS}
@@ -139,9 +152,9 @@ def _sample(
     scene: Scene,
     ready: Sequence[Source],
 ) -> tuple[dict[str, Any], Observations]:
-    """A few segments of each class, with the pixels that each stands for; and the true objects."""
+    """Sample each class's segments, weighted by the pixels they stand for. Observe true objects."""
     segments = Segments.of(scene)
-    counts = truth(segments, classes)
+    counts = true_counts(segments, classes)
     label = majority(counts, segments.area)
     sizes = np.bincount(label[label >= 0], minlength=len(classes))
     quota = sizes**0.4 + 4 * (sizes > 0)
@@ -182,3 +195,79 @@ def _fit(
         yes, no = (np.bincount(bins[:, c], count * side, len(SCORES)) for side in (y == c, y != c))
         masses[:, c] = calibrate(SCORES, yes * 1.0, no * 1.0, SCORES)[:2]
     return svms, logit(masses.clip(1e-9, 1 - 1e-9))
+
+
+def fit_svms(features: Floats, y: Ints, weight: Floats, classes: int) -> Floats:
+    """Minimise the weighted mean squared hinge loss plus SVM_PENALTY × ‖w‖², for each class.
+
+    Returns (features + 1, classes), the intercepts last. This is the problem of scikit-learn's
+    LinearSVC. Solving all classes at once, on whitened features, takes a ninth of its time.
+    """
+    centre = features.mean(axis=0, dtype=np.float32)
+    x = np.column_stack([features - centre, np.ones(len(y), np.float32)])
+    signs = np.where(y[:, None] == np.arange(classes), 1, -1).astype(np.float32)
+    share = (weight / weight.sum()).astype(np.float32)[:, None]
+    curvature = x.T @ (x * share) + SVM_PENALTY * np.eye(x.shape[1])
+    whiten = np.linalg.inv(np.linalg.cholesky(curvature)).T
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        w = whiten @ flat.reshape(-1, classes)
+        slack = np.maximum(1 - signs * (x @ w.astype(np.float32)), 0)
+        gradient = 2 * (SVM_PENALTY * w - x.T @ (share * slack * signs))
+        value = (share * slack**2).sum(dtype=float) + SVM_PENALTY * (w**2).sum()
+        return value, (whiten.T @ gradient).ravel()
+
+    start = np.zeros(x.shape[1] * classes)
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60, "ftol": 1e-6})
+    w = whiten @ best.x.reshape(-1, classes)
+    w[-1] -= centre @ w[:-1]
+    return w
+
+
+def _fit_weights(contours: dict[str, Floats], y: Ints, weight: Floats) -> dict[str, Discount]:
+    """The weights that make the fusion likeliest, on balanced classes."""
+    logs = np.array([Discount(FITTED_RELIABILITY).log_contour(c) for c in contours.values()])
+    weight, rows = weight / weight.sum(), np.arange(len(y))
+
+    def loss(powers: Floats) -> tuple[float, Floats]:
+        fused = log_softmax(np.tensordot(powers, logs, 1), axis=1)
+        expected = np.einsum("snc,nc->sn", logs, np.exp(fused))
+        return -weight @ fused[rows, y], (expected - logs[:, rows, y]) @ weight
+
+    best = minimize(loss, np.full(len(logs), 0.5), jac=True, bounds=[(0, 1)] * len(logs))
+    powers = zip(contours, best.x.round(3).tolist(), strict=True)
+    return {name: Discount(FITTED_RELIABILITY, power) for name, power in powers}
+
+
+def fit_discount(model: Model, source: Source, dataset: Dataset, each: Each) -> Discount:
+    """The discount under which one more source adds most to a model's evidence."""
+    if dataset.classes is None or not len(dataset):
+        raise ValueError(f"{dataset.name} has no labels to fit a discount on.")
+    scored = Scored.of(dataset.classes, model.classes)
+    pools = scored.from_model[:, None] == np.arange(len(scored.names))
+
+    count, alone = MAX_DISCOUNT_SAMPLES // len(dataset) + 1, model.without(*model.source_names)
+
+    def sample(entry: Entry) -> tuple[Floats, Floats, Floats]:
+        segments = Segments.of(entry.read())
+        counts = Truth.of(segments, scored).counts[:, :-1]
+        rows = np.random.default_rng(0).permutation(len(segments))[:count]
+        new = alone.with_source(source).fuse(segments).sources[source.name].contour()
+        return counts[rows], model.fuse(segments).masses.contour()[rows], new[rows]
+
+    counts, own, new = map(np.vstack, zip(*each(sample, dataset.entries, "Discount"), strict=True))
+    if not counts.any():
+        raise ValueError(f"{dataset.name} has no labelled pixel of the model's classes.")
+    counts *= (counts.sum(axis=0) + 1) ** (FREQUENCY_WEIGHT - 1)  # as the model weighs classes
+    counts, own = counts / counts.sum(), np.log(own + 1e-30)
+
+    def discount(x: Floats) -> Discount:
+        return Discount(1 - 10 ** float(x[0]), float(x[1]))
+
+    def loss(x: Floats) -> float:
+        # The model's own temperature is free, or the source would be used to correct it.
+        fused = np.exp(log_softmax(x[2] * (own + discount(x).log_contour(new)), axis=1))
+        return -float((counts * np.log(fused @ pools + 1e-30)).sum())
+
+    best = minimize(loss, [-2, 1, 0.8], bounds=[(-4, -0.1), (0, 8), (0.05, 2)])
+    return discount(best.x.round(3))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from matplotlib.collections import LineCollection
 
+from evgram.grammar.rules import subclasses_of
 from evgram.pictures import tint
 from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
@@ -34,7 +35,7 @@ def plot_and_or(grammar: Grammar, names: Sequence[str] | None = None) -> Chart:
     branches = [
         Branch(name, colours[name], [(sub, "segments") for sub in subclasses])
         for name in names or grammar.classes.names
-        for subclasses in [grammar.subclasses_of(name)]
+        for subclasses in [subclasses_of(grammar, name)]
     ]
     return _tree(branches, "--")
 

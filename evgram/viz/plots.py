@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.pictures import views
 from evgram.scene import Classes
-from evgram.sources.fusion import FREQUENCY
+from evgram.sources.base import FREQUENCY
 from evgram.viz.palette import HEAT, add_key, class_colours, outline, thin
 from evgram.viz.picture import Picture
 

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter
 
 from evgram.grammar import Annealing, search
-from evgram.grammar.annealing import BONDS, SCHEDULES, Sweep
+from evgram.grammar.search import BONDS, SCHEDULES, Sweep
 from evgram.parse import Parse
 from evgram.pictures import tint
 from evgram.viz import Picture

@@ -7,8 +7,8 @@ import pandas as pd
 
 from evgram.model import Model
 from evgram.pictures import tint
+from evgram.priors import GAMMAS
 from evgram.probes import Prior, PriorMix
-from evgram.probes.prior import GAMMAS
 from evgram.scene import Scene
 from evgram.viz import Picture
 from evgram.viz.charts import tidy_axes

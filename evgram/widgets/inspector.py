@@ -7,7 +7,8 @@ import ipywidgets as widgets
 import numpy as np
 from ipyevents import Event
 
-from evgram.model import Model
+from evgram.experiments.evaluation import fuser
+from evgram.model import Model, interpret
 from evgram.parse import Parse
 from evgram.probes import Explanation, explain
 from evgram.scene import Scene, Segments
@@ -31,9 +32,8 @@ class Inspector(Live):
             switch.layout.margin = "0 1em 0 0"
         self.changed = widgets.Label()
         super().__init__(list(self.switches.values()), [self.changed])
-        segments = Segments.of(scene)
-        model = model.having_heard(segments, {})
-        self._parse = lru_cache(8)(lambda off: model.without(*off).parse_segments(segments))
+        fuse = fuser(Segments.of(scene))
+        self._parse = lru_cache(8)(lambda off: interpret(fuse(model.without(*off)), model.grammar))
         self._whole: Parse = self._parse(())
         self._pixel = pixel or _in_doubt(self._whole)
         self._clicks = Event(source=self.picture, watched_events=["click"])

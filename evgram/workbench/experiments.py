@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import platform
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -16,8 +16,7 @@ import pandas as pd
 from evgram import datasets, studies
 from evgram.datasets import Dataset
 from evgram.experiments import Report
-from evgram.experiments.scores import BOOTSTRAP_SEED
-from evgram.files import staged
+from evgram.experiments.results import BOOTSTRAP_SEED
 from evgram.grammar import Annealing
 from evgram.parallel import Jobs
 from evgram.workbench.bench import AUTO, REAL, Noted, is_synthetic, resolve
@@ -29,39 +28,21 @@ ELSEWHERE = "09", "synthetic_6"  # drives whose maps stand for another town's
 LIBRARIES = "evgram numpy scipy scikit-image scikit-learn numba pandas shapely papermill"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    """An experiment's tidy tables, and what they were measured on and with."""
-
-    tables: Mapping[str, pd.DataFrame]
-    about: Mapping[str, Any]
-
-    def __getitem__(self, name: str) -> pd.DataFrame:
-        return self.tables[name]
-
-    @classmethod
-    def load(cls, folder: Path) -> Result:
-        text = {"frame": str, "group": str}  # names such as 07 are not numbers
-        tables = {path.stem: pd.read_csv(path, dtype=text) for path in folder.glob("*.csv")}
-        return cls(tables, json.loads((folder / "about.json").read_text("utf-8")))
-
-    def save(self, folder: Path) -> None:
-        """Only a run of the same size on the same kind of data is replaced."""
-        if (folder / "about.json").exists():
-            earlier = self.load(folder).about
-            if any(earlier[key] != self.about[key] for key in ("size", "synthetic")):
-                raise FileExistsError(f"{folder} holds another run. Choose another folder.")
-        Report("", self.tables, []).save(folder)
-        with staged(folder / "about.json") as scratch:
-            scratch.write_text(json.dumps(self.about, indent=1) + "\n", "utf-8")
-
-    def __repr__(self) -> str:
-        return f"Result({self.about['title']}: {', '.join(sorted(self.tables))})"
-
-
 @dataclass(frozen=True, repr=False)
 class Experiments(Noted):
-    """`data` is as in `use`. Each new result is also written to a folder of its own under `out`."""
+    """The papers' experiments, as notebooks 8 and 10 run them.
+
+    Parameters
+    ----------
+    data : str
+        As in `use`.
+    size : {"recorded", "quick", "full"}
+        The tables that ship with evgram; a new run on nine frames; or a new run on all of them.
+    out : str or Path, optional
+        Each new result is also written to a folder of its own under this one.
+    jobs : int or str
+        As in `Model.fit`.
+    """
 
     data: str = AUTO
     size: str = SIZES[0]
@@ -78,22 +59,48 @@ class Experiments(Noted):
         for name in self._benchmarks:  # what is absent fails now, and not after an hour
             self._load(name)
 
-    def comparisons(self) -> dict[str, Result]:
-        """`cross_validate` on each labelled dataset, by its name."""
+    def comparisons(self) -> dict[str, Report]:
+        """Compare the methods, by `evgram.studies.cross_validate`.
+
+        Returns
+        -------
+        dict
+            A `Report` for each labelled dataset, by its name.
+        """
         study = partial(self._on_folds, studies.cross_validate)
         return {
             name: self._result(f"comparison-{name}", partial(study, name))
             for name in self._benchmarks
         }
 
-    def ablations(self) -> Result:
+    def ablations(self) -> Report:
+        """Take one part away at a time.
+
+        Returns
+        -------
+        Report
+            From `evgram.studies.ablate`.
+        """
         return self._result("ablations", partial(self._on_folds, studies.ablate))
 
-    def claims(self) -> Result:
+    def claims(self) -> Report:
+        """Check the paper's claims.
+
+        Returns
+        -------
+        Report
+            From `evgram.studies.check_claims`.
+        """
         return self._result("claims", partial(self._on_folds, studies.check_claims))
 
-    def maps(self) -> dict[str, Result]:
-        """`study_maps` on the `test` set; and, unless quick, `study_folds` on the `folds`."""
+    def maps(self) -> dict[str, Report]:
+        """Measure what the map adds.
+
+        Returns
+        -------
+        dict
+            A `Report` on the ``"test"`` set and, unless the size is quick, one on the ``"folds"``.
+        """
         runs = {"test": self._maps_on_test}
         if self.size != "quick":
             runs["folds"] = lambda: studies.study_folds(self._load(), jobs=self.jobs).report()
@@ -131,15 +138,15 @@ class Experiments(Noted):
         elsewhere = training.subset(far) if far else training[-1:]
         return studies.study_maps(training, test, elsewhere, jobs=self.jobs).report()
 
-    def _result(self, name: str, run: Callable[[], Report]) -> Result:
+    def _result(self, name: str, run: Callable[[], Report]) -> Report:
         if self.size == "recorded":
-            return Result.load(RECORDED / name)
+            return read_report(RECORDED / name)
         report = run()
         about = {"title": report.title, "size": self.size, "synthetic": self._synthetic}
-        result = Result(report.tables, about | provenance())
+        report = replace(report, about=about | provenance())
         if self.out:
-            result.save(Path(self.out).expanduser() / name)
-        return result
+            write_report(report, Path(self.out).expanduser() / name)
+        return report
 
     def _note(self) -> tuple[str, str]:
         data = "the synthetic street" if self._synthetic else "real KITTI frames"
@@ -157,6 +164,22 @@ class Experiments(Noted):
                 'An interrupted run resumes. For our figures at once, set size = "recorded".',
             ),
         }[self.size]
+
+
+def read_report(folder: Path) -> Report:
+    text = {"frame": str, "group": str}  # names such as 07 are not numbers
+    tables = {path.stem: pd.read_csv(path, dtype=text) for path in folder.glob("*.csv")}
+    about = json.loads((folder / "about.json").read_text("utf-8"))
+    return Report(about["title"], tables, about=about)
+
+
+def write_report(report: Report, folder: Path) -> None:
+    """Save it, replacing only a run of the same size on the same kind of data."""
+    if (folder / "about.json").exists():
+        earlier = read_report(folder).about
+        if any(earlier[key] != report.about[key] for key in ("size", "synthetic")):
+            raise FileExistsError(f"{folder} holds another run. Choose another folder.")
+    report.save(folder)
 
 
 def provenance() -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from evgram.belief import Floats
 from evgram.grammar.attributes import EDGE, RELATION, SHAPE, Attribute, cut_table
-from evgram.grammar.rules import MEASURED, Grammar, Rule
+from evgram.grammar.rules import MEASURED, Grammar, Rule, subclasses_of
 from evgram.scene import Ints
 
 IMPOSSIBLE = 1e6  # the cost of plausibility 0: finite, so that costs can be subtracted
@@ -43,8 +43,10 @@ class ObjectCosts(NamedTuple):
 
 @lru_cache(maxsize=4)
 def edge_costs(grammar: Grammar) -> tuple[Floats, Floats]:
-    """For each kind of edge: inside an object (kinds, class), and across two (kinds, class of the
-    second segment, class of the first)."""
+    """The cost of each kind of edge inside an object, and across two objects.
+
+    The shapes are (kinds, class) and (kinds, class of the second segment, class of the first).
+    """
     weights, kinds = grammar.weights, edge_codes(np.arange(np.prod(EDGE_KINDS)))
     own, ratio = (look_up(_learned_edges(grammar, kind), kinds) for kind in ("inside", "boundary"))
     # The sources have already judged each class's texture, so keep only what favours a boundary.
@@ -72,7 +74,7 @@ def edge_costs(grammar: Grammar) -> tuple[Floats, Floats]:
 @lru_cache(maxsize=4)
 def object_costs(grammar: Grammar) -> ObjectCosts:
     names, frame, weights = grammar.classes.names, grammar.subclass_frame, grammar.weights
-    parent = np.array([c for c, name in enumerate(names) for _ in grammar.subclasses_of(name)])
+    parent = np.array([c for c, name in enumerate(names) for _ in subclasses_of(grammar, name)])
     subclass = np.zeros(len(frame))
     shape = np.zeros((len(SHAPE), _width(SHAPE), len(frame)))
     for rules, weight in [(grammar.learned, weights.shape), (grammar.written, 1.0)]:
@@ -83,7 +85,7 @@ def object_costs(grammar: Grammar) -> ObjectCosts:
                 subclass[parent == names.index(rule.given[0])] += weight * _cost(rule)
             elif rule.kind == "shape":
                 (name,), cost = rule.given, weight * _cost(rule)
-                for sub in grammar.subclasses_of(name) if name in names else [name]:
+                for sub in subclasses_of(grammar, name) if name in names else [name]:
                     shape[_position(rule), : len(cost), frame.index(sub)] += cost
     relation = weights.relation * _pair_table(grammar, grammar.learned, "relation")
     relation += _pair_table(grammar, grammar.written, "relation")
@@ -150,7 +152,7 @@ def _add_both_ways(table: Floats, grammar: Grammar, rule: Rule, cost: Floats) ->
 
 
 def _contacts(grammar: Grammar, rules: Sequence[Rule]) -> Floats:
-    """Cost by class and neighbour. A class that lacks a learned rule takes the others' mean."""
+    """The cost of (class, neighbour). A class that lacks a learned rule takes the others' mean."""
     table, seen = np.zeros([len(grammar.classes)] * 2), np.zeros(len(grammar.classes), bool)
     for rule in rules:
         if rule.kind == "contact":

@@ -10,7 +10,7 @@ import numpy as np
 from evgram.belief import Floats, Frame, estimate
 from evgram.belief.estimation import Estimator
 from evgram.grammar.attributes import RELATION, SHAPE, codes, cut_table
-from evgram.grammar.costs import edge_codes
+from evgram.grammar.energy import edge_codes
 from evgram.grammar.graph import Graph, measure_objects
 from evgram.grammar.rules import MEASURED, Grammar, Kind, Rule
 from evgram.scene import Classes, Ints, Segments

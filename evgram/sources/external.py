@@ -1,0 +1,413 @@
+"""A user's own segmenter or detector as a source, with labels of its own."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+
+from evgram.belief import Consonant, Floats, MassBatch
+from evgram.files import check_arrays, check_bytes, reading
+from evgram.scene import VOID, Classes, Segments
+from evgram.scene.images import read_indices
+from evgram.scene.scene import resample
+from evgram.sources.labels import SYNONYMS
+from evgram.text import MAX_LIST, MAX_TABLE, plain, read_text
+
+Meanings = Mapping[str, str | Sequence[str]]  # from a label to one or more classes
+
+LIST = "classes.txt"
+REST = "background", "other", "rest"  # these stand for the classes that no other label does
+SUFFIXES = ".npy", ".npz", ".png"
+CORNERS = "xmin", "ymin", "xmax", "ymax"
+RIDERS = "cyclist", "bicyclist"  # a detector's "person" may be one
+
+
+class Segmenter:
+    """A segmenter's class scores as a source. Each label's probability is mass on its classes.
+
+    A label stands for the class of its name, or of a synonym such as ``person`` for pedestrian.
+    ``background``, ``other`` and ``rest`` stand for the classes that no other label does. Any
+    other label is ignorance. A class that no label stands for stays fully plausible.
+
+    Parameters
+    ----------
+    scores : array, callable, str or Path
+        One scene's array, a function of the RGB image, or a folder with a ``.npy``, ``.npz`` or
+        ``.png`` file for each frame. An array spans the image at any resolution. It holds
+        probabilities or logits, with the labels on its first or last axis; or one label's number
+        for each pixel, with 255 for none.
+    labels : sequence or mapping, optional
+        The labels' names in order, or by number. A folder's are in its ``classes.txt``.
+    meanings : mapping, optional
+        The class, or the classes, that a label stands for.
+    name : str
+        The source's name.
+
+    Examples
+    --------
+    >>> import evgram as eg
+    >>> top_half = np.array([[0, 0], [1, 1]])
+    >>> source = Segmenter(top_half, ["up", "other"], meanings={"up": ["sky", "building"]})
+    >>> eg.Model.load("street").with_source(source).source_names[-3:]
+    ['scores', 'objects', 'map']
+    """
+
+    def __init__(
+        self,
+        scores: ArrayLike | Callable[[NDArray[np.uint8]], ArrayLike] | str | Path,
+        labels: Sequence[str] | Mapping[int, str] | None = None,
+        meanings: Meanings | None = None,
+        name: str = "scores",
+    ) -> None:
+        self.name, self.meanings, self._counted = name, dict(meanings or {}), False
+        self.scores: Any = scores
+        if isinstance(scores, str | Path):
+            self.scores = Path(scores).expanduser().resolve()
+            if not self.scores.is_dir():
+                raise FileNotFoundError(f"{scores}: no such folder of scores.")
+            if labels is None:
+                labels, listed = read_labels(self.scores / LIST)
+                self.meanings, self._counted = listed | self.meanings, isinstance(labels, list)
+        if labels is None or isinstance(labels, str) or len(labels) < 2:
+            raise ValueError(f"A segmenter needs the names of two or more labels; got {labels!r}.")
+        pairs = labels.items() if isinstance(labels, Mapping) else enumerate(labels)
+        self.labels = dict(sorted((int(number), str(label)) for number, label in pairs))
+        if unknown := {*map(plain, self.meanings)} - {*map(plain, self.labels.values())}:
+            raise ValueError(f"{min(unknown)!r} has a meaning, but is none of the labels.")
+
+    def images(self, classes: Classes) -> list[list[str]]:
+        """Match the labels to a model's classes.
+
+        Parameters
+        ----------
+        classes : Classes
+            The model's classes.
+
+        Returns
+        -------
+        list of list of str
+            The classes that each label stands for. A label that has none is ignorance.
+        """
+        images = match_labels(self.labels.values(), self.meanings, classes)
+        if not any(images):
+            raise ValueError(
+                f"No label of {self.name!r} is one of {', '.join(classes.names)}. Give their "
+                f"meanings; in {LIST}, as 'label = class'."
+            )
+        rest = [name for name in classes.names if not any(name in image for image in images)]
+        pairs = zip(self.labels.values(), images, strict=True)
+        return [image or rest * (plain(label) in REST) for label, image in pairs]
+
+    def files(self, frame: str) -> list[Path]:
+        """Find a frame's files in the folder.
+
+        Parameters
+        ----------
+        frame : str
+            The frame's name.
+
+        Returns
+        -------
+        list of Path
+            Empty if the folder has nothing for that frame.
+        """
+        return [path for end in SUFFIXES if (path := self.scores / f"{frame}{end}").exists()]
+
+    def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
+        """Judge the segments of one scene.
+
+        Parameters
+        ----------
+        segments, classes : Segments, Classes
+            As in `Source.evidence`.
+
+        Returns
+        -------
+        batch of mass functions
+            One for each segment.
+        """
+        images, scene = self.images(classes), segments.original
+        if not isinstance(self.scores, Path):
+            scores = self.scores(scene.image) if callable(self.scores) else self.scores
+            shares = self._shares(np.asarray(scores), segments)
+        elif len(paths := self.files(scene.name)) == 1:
+            with reading(paths[0], "class scores"):
+                shares = self._shares(_read_scores(paths[0]), segments)
+        else:
+            raise ValueError(
+                f"{self.scores} needs one file of scores for frame {scene.name} "
+                f"({', '.join(SUFFIXES)}), and has {len(paths) or 'none'}."
+            )
+        # It cannot speak against a class that it has no label for.
+        unnamed = {name for name in classes.names if not any(name in image for image in images)}
+        sets = [{*image, *unnamed} if image else classes.frame for image in [*images, []]]
+        rest = np.maximum(1 - shares.sum(axis=1), 0)
+        return MassBatch(classes.frame, sets, np.column_stack([shares, rest]))
+
+    def _shares(self, scores: NDArray[Any], segments: Segments) -> Floats:
+        """Each label's mean probability in each segment. Void pixels give none."""
+        count = len(self.labels)
+        scores = scores.reshape([n for n in scores.shape if n != 1])
+        axes = [axis for axis in (0, 2) if scores.ndim == 3 and scores.shape[axis] == count]
+        if len(axes) == 1:
+            scores = np.moveaxis(scores, axes[0], 2)
+        elif scores.ndim != 2 or scores.dtype.kind not in "biu":
+            raise ValueError(
+                f"The scores have shape {scores.shape}. They need the {count} labels on the first "
+                "axis or on the last, and not on both; or one integer for each pixel."
+            )
+        if scores.shape[:2] == segments.original.shape[::-1] != segments.original.shape:
+            raise ValueError("The scores are turned: their rows are the image's columns.")
+        if scores.shape[0] > segments.ids.shape[0]:
+            scores = resample(scores, segments.ids.shape)
+        grid = _probabilities(scores) if scores.ndim == 3 else self._one_hot(scores)
+        shares = segments.mean(grid)
+        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+
+    def _one_hot(self, numbers: NDArray[Any]) -> NDArray[np.bool_]:
+        if self._counted:  # a title above the list would shift every label, unnoticed
+            raise ValueError(f"a map of labels needs their numbers in {LIST}, as '0 road'.")
+        if unknown := set(np.unique(numbers).tolist()) - {*self.labels, VOID, -1}:
+            raise ValueError(f"The number {min(unknown)} belongs to no label.")
+        return numbers[..., None] == list(self.labels)
+
+
+def _read_scores(path: Path) -> NDArray[Any]:
+    if path.suffix == ".png":
+        return read_indices(path)
+    check_arrays(path)
+    if isinstance(content := np.load(path, allow_pickle=False), np.ndarray):
+        return content
+    with content:
+        if len(content) != 1:
+            raise ValueError(f"it holds {len(content)} arrays, not one.")
+        return content[content.files[0]]
+
+
+def _probabilities(scores: NDArray[Any]) -> Floats:
+    """Normalise logits, or probabilities out of 1, 100 or 255. Labels are on the last axis."""
+    whole, scores = scores.dtype.kind in "bu", scores.astype(np.float32)
+    if not np.isfinite(scores.max(axis=2)).all():
+        raise ValueError("Some of the scores are NaN or infinite.")
+    totals = scores.sum(axis=2, keepdims=True)
+    scaled = whole or any(np.allclose(totals, full, rtol=0.02) for full in (100, 255))
+    if scores.min() >= 0 and (scaled or scores.max() <= 1.001):
+        return scores / np.maximum(totals, 1)  # what they lack of 1 is ignorance
+    return softmax(scores, axis=2)
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    """One object that a detector found.
+
+    Parameters
+    ----------
+    label : str
+        What it is. Labels are matched to classes as those of a `Segmenter` are.
+    score : float
+        The detector's confidence, from 0 to 1.
+    box : sequence or mapping, optional
+        xmin, ymin, xmax and ymax in the image's pixels, in that order or by those names.
+    mask : (rows, columns) array, optional
+        It spans the image at any resolution, and is 0 outside the object. It overrides `box`.
+    """
+
+    label: str
+    score: float
+    box: Any = None
+    mask: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.label, str) and 0 <= np.asarray(self.score, float) <= 1):
+            raise ValueError(f"{self} needs a name as its label, and a score from 0 to 1.")
+        object.__setattr__(self, "score", float(self.score))
+        if self.mask is not None:
+            mask = np.asarray(self.mask, float).squeeze()
+            if mask.ndim != 2 or not mask.min() >= 0:
+                raise ValueError(f"The mask of {self} must be (rows, columns), and not negative.")
+            object.__setattr__(self, "mask", mask if mask.max() <= 1 else mask > 0)
+            return
+        box = [self.box.get(key) for key in CORNERS] if isinstance(self.box, Mapping) else self.box
+        box = np.asarray(box, float)
+        if (
+            box.shape != (4,)
+            or not np.isfinite(box).all()
+            or (box[2:] < box[:2]).any()
+            or 0 < box.max() <= 1
+        ):
+            raise ValueError(f"{self} needs a mask, or a box of {', '.join(CORNERS)} in pixels.")
+        object.__setattr__(self, "box", tuple(box.tolist()))
+
+    def _cover(self, segments: Segments) -> Floats:
+        """How surely each segment is part of the object, from 0 to 1.
+
+        An object fills the middle of its box, and lies at about the depth that is seen there.
+        """
+        if self.mask is not None:
+            return segments.mean(self.mask[..., None].astype(np.float32))[:, 0]
+        zoom = segments.original.shape[1] / segments.scene.shape[1]
+        low, high = np.reshape(self.box, (2, 2))
+        middles, halves = (low + high) / 2, np.maximum(high - low, 1) / 2
+        u, v = (((segments.centre[:, i] + 0.5) * zoom - middles[i]) / halves[i] for i in (0, 1))
+        cover = np.maximum(1 - np.square(u * u) - np.square(v * v), 0)
+        depth = segments.points[:, 2]
+        if not len(middle := depth[(cover > 0.8) & np.isfinite(depth)]):
+            return cover
+        behind = np.nan_to_num(depth - np.median(middle)) / (2.5 + 0.1 * np.median(middle))
+        return cover * np.exp(-np.square(behind * behind))
+
+
+Detections = Iterable[Detection | Mapping[str, Any]]
+
+
+class Detector:
+    """A detector's objects as a source.
+
+    A detection supports its class by its score: fully inside a mask, and most in the middle of a
+    box, at the depth that is seen there. Elsewhere the source is vacuous.
+
+    Parameters
+    ----------
+    detections : iterable, callable, str or Path
+        One scene's list, a function of the RGB image, or a folder with a JSON file for each frame.
+        Each item is a `Detection`, or a mapping with the same keys.
+    meanings : mapping, optional
+        As for `Segmenter`. A ``person`` may also be a cyclist. A label with no class is ignored.
+    name : str
+        The source's name.
+    """
+
+    def __init__(
+        self,
+        detections: Detections | Callable[[NDArray[np.uint8]], Detections] | str | Path,
+        meanings: Meanings | None = None,
+        name: str = "detections",
+    ) -> None:
+        self.name, self.meanings = name, dict(meanings or {})
+        self.detections: Any = detections
+        if isinstance(detections, str | Path):
+            self.detections = folder = Path(detections).expanduser().resolve()
+            if not folder.is_dir():
+                raise FileNotFoundError(f"{detections}: no such folder of detections.")
+            if (folder / LIST).exists():
+                self.meanings = read_labels(folder / LIST)[1] | self.meanings
+        elif not callable(detections):
+            self.detections = _checked(detections)
+
+    def files(self, frame: str) -> list[Path]:
+        """Find a frame's files in the folder.
+
+        Parameters
+        ----------
+        frame : str
+            The frame's name.
+
+        Returns
+        -------
+        list of Path
+            Empty if the folder has nothing for that frame.
+        """
+        return [path for path in [self.detections / f"{frame}.json"] if path.exists()]
+
+    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+        """Judge the segments of one scene.
+
+        Parameters
+        ----------
+        segments, classes : Segments, Classes
+            As in `Source.evidence`.
+
+        Returns
+        -------
+        batch of mass functions
+            One for each segment.
+        """
+        found, scene = self.detections, segments.original
+        if isinstance(found, Path):
+            found = _read_detections(found / f"{scene.name}.json")
+        elif callable(found):
+            found = _checked(found(scene.image))
+        people = [name for name in classes.names if plain(name) in ("pedestrian", *RIDERS)]
+        meanings = {**({"person": people} if people else {}), **self.meanings}
+        images = match_labels((one.label for one in found), meanings, classes)
+        support: dict[frozenset[str], Floats] = {}
+        for one, image in zip(found, map(frozenset, images), strict=True):
+            if image:  # two detections of one class are often of one object, so the best counts
+                support[image] = np.maximum(support.get(image, 0), one.score * one._cover(segments))
+        contour = np.zeros((len(segments), len(classes)))
+        for image, mass in support.items():
+            against = [name not in image for name in classes.names]
+            contour += np.outer(np.log1p(-mass.clip(0, 1 - 1e-6)), against)
+        return Consonant.from_log(classes.frame, contour)
+
+
+def _checked(detections: Detections) -> list[Detection]:
+    return [
+        one
+        if isinstance(one, Detection)
+        else Detection(one["label"], one["score"], one.get("box"), one.get("mask"))
+        for one in detections
+    ]
+
+
+def _read_detections(path: Path) -> list[Detection]:
+    with reading(path, "a JSON list of detections, each with a label, a score and a box or mask"):
+        check_bytes(path.stat().st_size, MAX_TABLE)
+        if not isinstance(rows := json.loads(path.read_bytes()), list):
+            raise ValueError("it is not a list.")
+        for row in rows:
+            if row.get("mask") is not None:
+                row["mask"] = read_indices(path.parent / row["mask"])
+        return _checked(rows)
+
+
+def match_labels(labels: Iterable[str], meanings: Meanings, classes: Classes) -> list[list[str]]:
+    """The classes of each label: by `meanings`, by its name, or by a synonym. It may have none."""
+    known, stated = {plain(name): name for name in classes.names}, {}
+
+    def look_up(name: str) -> list[str]:
+        names = [plain(name)] if plain(name) in known else SYNONYMS.get(plain(name), [])
+        return [known[name] for name in names if name in known]
+
+    for label, meaning in meanings.items():
+        names = [meaning] if isinstance(meaning, str) else meaning
+        if unknown := [name for name in names if not look_up(name)]:
+            raise ValueError(
+                f"The label {label!r} is said to be {unknown[0]!r}, which is none of the model's "
+                f"classes: {', '.join(classes.names)}."
+            )
+        stated[plain(label)] = [found for name in names for found in look_up(name)]
+    return [stated.get(plain(label), look_up(label)) for label in labels]
+
+
+def read_labels(path: Path) -> tuple[list[str] | dict[int, str], dict[str, list[str]]]:
+    """Read a `classes.txt`. Each line has a label, perhaps with its number and its classes.
+
+    Where lines are numbered, those above the first are a title or a header.
+    """
+    numbered: dict[int, str] = {}
+    names, meanings = list[str](), dict[str, list[str]]()
+    with reading(path, "a list of the labels, one a line"):
+        for line, text in enumerate(read_text(path, MAX_LIST).splitlines(), 1):
+            text = re.sub(r"^\W*(\d+)(\.0*)?\s", r"\1,", text.partition("#")[0])
+            cells = [cell.strip().strip("\"'").strip() for cell in re.split(r"[=,;:|\t]|->", text)]
+            if not (cells := [cell for cell in cells if cell]):
+                continue
+            numbers = [cell for cell in cells if re.fullmatch(r"\d+(\.0*)?", cell)]
+            if len(numbers) == 1 < len(cells) and int(float(numbers[0])) not in numbered:
+                meanings = meanings if numbered else {}
+                cells.remove(numbers[0])
+                numbered[int(float(numbers[0]))] = cells[0]
+            elif numbered:
+                raise ValueError(f"line {line} needs a label, and one number of its own.")
+            names.append(cells[0])
+            meanings |= {cells[0]: cells[1:]} if cells[1:] else {}
+        if not names:
+            raise ValueError("it is empty.")
+    return numbered or names, meanings

@@ -1,0 +1,268 @@
+"""What the map adds, as our source and by Zhou's integrations, when it is right and when not."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from evgram.baselines import Hierarchy
+from evgram.datasets import Dataset, Entry
+from evgram.experiments import Comparison, Report
+from evgram.experiments.keys import readable
+from evgram.maps import faults, prior
+from evgram.maps.prior import MaxEntropy
+from evgram.model import Model, interpret
+from evgram.parallel import Jobs, runner
+from evgram.priors import Integrations, fit_integrations
+from evgram.scene import Ints, Scene, Segments
+from evgram.scene.scene import resample
+from evgram.sources.map import MAP
+from evgram.studies.folds import remember
+from evgram.training import train
+from evgram.training.sources import true_counts
+
+OURS = "map source"
+SOUND, BLIND = "none", "no depth"  # two of the faults
+
+Results = dict[tuple[str, str], Comparison]  # by method and fault
+Fault = Callable[[Scene, Scene, np.random.Generator], Scene]  # of a scene, given one from elsewhere
+FAULTS: dict[str, Fault] = {
+    SOUND: lambda scene, *_: scene,
+    "pose 2 m off": lambda scene, _, rng: faults.displaced(scene, 2, rng),
+    "pose 5 m off": lambda scene, _, rng: faults.displaced(scene, 5, rng),
+    "pose 20 m off": lambda scene, _, rng: faults.displaced(scene, 20, rng),
+    "another town": lambda scene, other, _: faults.transplanted(scene, other),
+    "half the buildings": lambda scene, _, rng: faults.thinned(scene, 0.5, rng),
+    BLIND: lambda scene, *_: scene.without_depth(),
+}
+
+
+def study_maps(
+    training: Dataset,
+    test: Dataset,
+    elsewhere: Dataset,
+    zhou: bool = True,
+    fault_step: int = 1,
+    jobs: Jobs = -1,
+    progress: bool = True,
+) -> MapStudy:
+    """Train a model, and score it with sound maps, with faulty ones and with none.
+
+    Parameters
+    ----------
+    training, test : Dataset
+        Labelled frames with maps.
+    elsewhere : Dataset
+        Frames whose maps and poses stand for those of the wrong town.
+    zhou : bool
+        Whether to train and score Zhou's integrations too.
+    fault_step : int
+        The faults are tried on one in so many frames.
+    jobs, progress : int or str, bool
+        As in `Model.fit`.
+
+    Returns
+    -------
+    MapStudy
+        Its `report()` has the tables.
+    """
+    each = runner(jobs, progress)
+    lends_its_own = elsewhere is training
+    training, known = readable(training, jobs, progress)
+    test, new = readable(test, jobs, progress)
+    elsewhere, lent = (
+        (training, known) if lends_its_own else readable(elsewhere, jobs, progress, labelled=False)
+    )
+
+    def fit() -> tuple[Model, Integrations | None, dict[str, MaxEntropy]]:
+        trained = train(training, "default", jobs, progress, baselines=False)
+        if not zhou:
+            return trained.model, None, {}
+        return trained.model, *fit_integrations(training, trained.held_out, trained.shares, each)
+
+    model, integrations, priors = remember(fit, "maps", known, zhou)
+
+    def score(job: tuple[int, Entry]) -> tuple[Results, dict[str, float]]:
+        rng, scene = np.random.default_rng(job[0]), job[1].read()
+        other = elsewhere[int(rng.integers(len(elsewhere)))]
+        names = list(FAULTS) if job[0] % fault_step == 0 else [SOUND]
+        views = {name: FAULTS[name](scene, other, rng) for name in names}
+        blind = {BLIND: views.pop(BLIND)} if BLIND in views else {}
+        results = (x for v in (views, blind) if v for x in _compare(model, integrations, v))
+        return dict(results), _distances(priors, scene, model) if priors else {}
+
+    key = known, new, lent, zhou, fault_step
+    scored = remember(lambda: list(each(score, list(enumerate(test.entries)), "Scoring")), *key)
+    results, distances = zip(*scored, strict=True)
+    frames = dict(zip(test.names, results, strict=True))
+    return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names))
+
+
+def study_folds(
+    dataset: Dataset, fault_step: int = 6, jobs: Jobs = -1, progress: bool = True
+) -> MapStudy:
+    """Run `study_maps` on each fold in turn, without Zhou's integrations.
+
+    Parameters
+    ----------
+    dataset : Dataset
+        Labelled frames with maps. The other folds train the model, and lend the wrong maps.
+    fault_step, jobs, progress : int, int or str, bool
+        As in `study_maps`.
+
+    Returns
+    -------
+    MapStudy
+        Of all the frames.
+    """
+    frames: dict[str, Results] = {}
+    for rest, test in dataset.splits():
+        frames |= study_maps(rest, test, rest, False, fault_step, jobs, progress).frames
+    return MapStudy(dict(sorted(frames.items())))
+
+
+def _compare(
+    model: Model, integrations: Integrations | None, views: Mapping[str, Scene]
+) -> Iterator[tuple[tuple[str, str], Comparison]]:
+    """Compare each method with its control, on scenes that differ only in their pose and map."""
+    scene = next(iter(views.values()))
+    segments = Segments.of(scene)
+    unmapped = model.without(MAP).fuse(segments)
+    hierarchy = Hierarchy.of(unmapped) if integrations else None
+
+    def labels(view: Scene | None) -> dict[str, Ints]:
+        fusion = unmapped
+        if view and model.map:
+            fusion = replace(unmapped, segments=segments.with_map_of(view))
+            reading = model.map.read_fusion(fusion, model.grammar)
+            fusion = fusion.add(MAP, reading, model.discounts[MAP])
+        found = {OURS: interpret(fusion, model.grammar).segment_classes}
+        if integrations and hierarchy:
+            found |= integrations.labels(unmapped, hierarchy, view)
+        return {name: x[resample(segments.ids, scene.shape)] for name, x in found.items()}
+
+    controls = labels(None)
+    for fault, view in views.items():
+        for method, after in labels(view).items():
+            maps = np.asarray(scene.labels), controls[method], after
+            yield (method, fault), Comparison.of(model.classes, *maps)
+
+
+def _distances(priors: Mapping[str, MaxEntropy], scene: Scene, model: Model) -> dict[str, float]:
+    """The mean Euclidean distance from each prior to a segment's true shares of the classes."""
+    segments = Segments.of(scene)
+    counts, features = true_counts(segments, model.classes), prior.features(scene, segments)
+    counts, features = counts[known := counts.any(axis=1)], features[known]
+    true = counts / counts.sum(axis=1, keepdims=True)
+    gaps = {name: np.exp(fit.log_probabilities(features)) - true for name, fit in priors.items()}
+    return {name: float(np.linalg.norm(gap, axis=1).mean()) for name, gap in gaps.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class MapStudy:
+    """What a study of the map found in each frame.
+
+    Attributes
+    ----------
+    frames : mapping
+        For each frame, a `Comparison` with the control that has no map, by (method, fault).
+    priors : mapping
+        The `MaxEntropy` prior that each solver found.
+    distances : DataFrame
+        Each prior's distance from the true distribution: (frames, solvers).
+    """
+
+    frames: Mapping[str, Results]
+    priors: Mapping[str, MaxEntropy] = field(default_factory=dict)
+    distances: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def _pooled(
+        self, method: str = OURS, fault: str = SOUND, frames: Sequence[str] | None = None
+    ) -> Comparison:
+        """The sum over these frames, or over all that were tried with this fault."""
+        chosen = (self.frames[name] for name in (self.frames if frames is None else frames))
+        return reduce(operator.add, (r[method, fault] for r in chosen if (method, fault) in r))
+
+    def _by_fault(self) -> pd.DataFrame:
+        """The gain in mean IoU, with a row for each fault and a column for each method."""
+        keys = dict.fromkeys(key for results in self.frames.values() for key in results)
+        gains = pd.Series({key: self._pooled(*key).gain()["mean"] for key in keys})
+        return gains.unstack(0, sort=False)
+
+    def _by_group(self, method: str = OURS) -> pd.DataFrame:
+        """The gain in IoU on all, urban and residential frames, and on each sequence."""
+        groups = self._settings()
+        for name in self.frames:
+            groups.setdefault(name.rpartition("_")[0], []).append(name)
+        rows = {
+            group: {"frames": len(names), **self._pooled(method, SOUND, names).gain()}
+            for group, names in groups.items()
+        }
+        return pd.DataFrame.from_dict(rows, "index")
+
+    def _settings(self) -> dict[str, list[str]]:
+        """The names of all the frames, of the urban ones and of the residential ones."""
+        leafy = {name: found[OURS, SOUND].residential for name, found in self.frames.items()}
+        groups = {
+            "all": list(leafy),
+            "urban": [name for name in leafy if not leafy[name]],
+            "residential": [name for name in leafy if leafy[name]],
+        }
+        return {setting: names for setting, names in groups.items() if names}
+
+    def report(self) -> Report:
+        """Pool the frames into tables.
+
+        Returns
+        -------
+        Report
+            With `gains` and `faults`; `scores`, `changes` and `confusion` on Zhou's five classes;
+            `frames`; and for the priors, `losses` and `distances`.
+        """
+        faults, settings = self._by_fault(), self._settings()
+        pooled = {
+            (method, setting): self._pooled(method, SOUND, names)
+            for method in faults
+            for setting, names in settings.items()
+        }
+
+        def stacked(table: Callable[[Comparison], pd.DataFrame], *rows: str) -> pd.DataFrame:
+            parts = {key: table(one.coarsened()) for key, one in pooled.items()}
+            return pd.concat(parts, names=["method", "frames", *rows]).reset_index()
+
+        tried = [(method, fault) for method in faults for fault in faults.index]
+        means = [self._pooled(*key).scores().loc["mean", "IoU"] for key in tried]
+        frames = [
+            (name, setting, method, *self.frames[name][method, SOUND].accuracy())
+            for setting in list(settings)[1:]
+            for name in settings[setting]
+            for method in faults
+        ]
+        gains = {method: self._by_group(method) for method in faults}
+        tables = {
+            "scores": stacked(
+                lambda one: one.scores().stack(0, future_stack=True), "class", "measure"
+            ),
+            "changes": stacked(Comparison.changes, "class"),
+            "confusion": stacked(Comparison.confusion_difference, "class"),
+            "gains": pd.concat(gains, names=["method", "group"]).reset_index(),
+            "faults": pd.DataFrame(tried, columns=["method", "fault"]).join(
+                pd.DataFrame(means).reset_index(drop=True)
+            ),
+            "frames": pd.DataFrame(
+                frames, columns=["frame", "setting", "method", "before", "after"]
+            ),
+        }
+        if self.priors:
+            losses = pd.DataFrame(
+                {name: pd.Series(fit.losses) for name, fit in self.priors.items()}
+            )
+            tables["losses"] = losses.set_axis(losses.index + 1).reset_index(names="iteration")
+            tables["distances"] = self.distances.reset_index(names="frame")
+        title = f"The gain in IoU from the map, on {len(self.frames)} frames"
+        return Report(title, tables, [gains[OURS], faults])

@@ -1,0 +1,137 @@
+"""Tuning the grammar and fitting the baselines, all on the same out-of-fold evidence."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evgram.baselines import CRF, LEVELS, Hierarchy, StackedMachine
+from evgram.belief import Floats
+from evgram.datasets import Dataset
+from evgram.experiments.metrics import confusion, iou, mean
+from evgram.grammar import Annealing, Problem, Weights
+from evgram.grammar.search import settle
+from evgram.model import Model
+from evgram.networks import fit_perceptrons
+from evgram.parallel import Each
+from evgram.scene import Ints, Segments
+from evgram.scene.segments import sum_by
+from evgram.sources.context import CONTEXT, SEPARATE
+from evgram.sources.deep import DEEP
+from evgram.training.sources import draw_samples, true_counts
+
+TUNING_FRAMES = 120
+BRIEF = Annealing(sweeps=4)  # then graph cuts: annealing alone hides the harm of strong smoothing
+WEIGHTS = [  # from strong evidence, which needs little smoothing, to weak
+    Weights(edge=0.5, boundary_cost=0.1, contact=0.3),
+    *(Weights(edge=0.3, boundary_cost=cost) for cost in (0.3, 0.6, 1.2)),
+    *(Weights(edge=0.6, boundary_cost=cost) for cost in (1.2, 2.4)),
+]
+GRIDS: dict[str, Sequence[Any]] = {  # every method gets as many tries
+    "evidential": WEIGHTS,
+    "stochastic": WEIGHTS,
+    "crf": [CRF(strength) for strength in (0.7, 1.5, 2.5, 4, 6, 9)],
+}
+
+# For the stacked machine. The hierarchies of its frames stay in memory.
+MAX_FRAMES, SAMPLES, MAX_SAMPLES_A_FRAME = 400, 80_000, 1500
+UNITS, STEPS = 96, 900
+
+Labelled = tuple[
+    Hierarchy, list[tuple[Ints, Ints]]
+]  # with each level's sampled regions and classes
+
+
+def fit_methods(
+    model: Model,
+    dataset: Dataset,
+    held_out: Sequence[Model],
+    shares: Floats,
+    each: Each,
+    baselines: bool = True,
+) -> Model:
+    """The model with the best weights for its grammar and, if asked, with its baselines."""
+    best = _tune(dataset, held_out, list(GRIDS) if baselines else ["evidential"], each)
+    grammar = replace(model.grammar, weights=best.pop("evidential"))
+    if baselines:
+        sources = (*SEPARATE, DEEP) if DEEP in model.source_names else SEPARATE
+        some = range(0, len(dataset), -(-len(dataset) // MAX_FRAMES))
+        frames = hierarchies(dataset, some, held_out, shares, each, sources)
+        machine = fit_stacked(frames, dataset.folds()[some], len(shares), each)
+        best["stacked"] = replace(machine, sources=sources)
+    return replace(model, grammar=grammar, baselines=best)
+
+
+def _tune(
+    dataset: Dataset, held_out: Sequence[Model], methods: Sequence[str], each: Each
+) -> dict[str, Any]:
+    """The setting in each method's grid that has the highest mean IoU."""
+    folds = dataset.folds()
+
+    def try_settings(i: int) -> Ints:
+        """A confusion matrix for each method and setting."""
+        model, segments = held_out[folds[i]], Segments.of(dataset[i])
+        fused, counts = model.fuse(segments).masses, true_counts(segments, model.classes)
+
+        def labels(method: str, setting: Any) -> Ints:
+            if method == "crf":
+                return setting.labels(segments, fused.contour())
+            grammar = model.grammar.stochastic() if method == "stochastic" else model.grammar
+            problem = Problem(replace(grammar, weights=setting), segments, fused)
+            return settle(problem, BRIEF).state.label
+
+        return np.array([[confusion(counts, labels(m, x)) for x in GRIDS[m]] for m in methods])
+
+    frames = range(0, len(dataset), -(-len(dataset) // TUNING_FRAMES))
+    scores = mean(iou(np.sum(list(each(try_settings, frames, "Tuning")), axis=0)))
+    return {m: GRIDS[m][best] for m, best in zip(methods, scores.argmax(axis=1), strict=True)}
+
+
+def hierarchies(
+    dataset: Dataset,
+    frames: Sequence[int],
+    held_out: Sequence[Model],
+    shares: Floats,
+    each: Each,
+    sources: Sequence[str] = SEPARATE,
+) -> list[Labelled]:
+    """Describe these frames for the stacked machine, and sample regions to train it on.
+
+    Every third frame goes without the context network, so that the machine works either way.
+    """
+    folds, count = dataset.folds(), min(SAMPLES // len(frames) + 1, MAX_SAMPLES_A_FRAME)
+
+    def describe(job: tuple[int, int]) -> Labelled:
+        n, i = job
+        model, segments, rng = held_out[folds[i]], Segments.of(dataset[i]), np.random.default_rng(i)
+        if n % 3 == 2 and CONTEXT in model.source_names:
+            model = model.without(CONTEXT)
+        hierarchy = Hierarchy.of(model.fuse(segments), sources)
+        counts = true_counts(segments, model.classes)
+        sums = (sum_by(level.regions, counts, len(level.features)) for level in hierarchy.levels)
+        return hierarchy, [draw_samples(level, shares, count, rng) for level in sums]
+
+    return list(each(describe, list(enumerate(frames)), "Hierarchies"))
+
+
+def fit_stacked(
+    frames: Sequence[Labelled], folds: Ints, classes: int, each: Each
+) -> StackedMachine:
+    """At each level, one network leaves out each fold. Those give the next level its context."""
+    above: list[Floats | None] = [None] * len(frames)
+    machine = []
+    for depth in range(LEVELS):
+        levels, drawn = zip(*((h.levels[depth], d[depth]) for h, d in frames), strict=True)
+        views = zip(levels, above, drawn, strict=True)
+        features = np.vstack(
+            [level.inputs(a)[rows].astype(np.float16) for level, a, (rows, _) in views]
+        )
+        y = np.concatenate([labels for _, labels in drawn])
+        fold = np.repeat(folds, [len(labels) for _, labels in drawn])
+        masks = [fold != k for k in range(folds.max() + 1)]
+        networks = fit_perceptrons(features, y, masks, classes, UNITS, STEPS, each)
+        views = zip(levels, above, folds, strict=True)
+        above = [networks.select([k]).scores(level.inputs(a)) for level, a, k in views]
+        machine.append(networks)
+    return StackedMachine(tuple(machine))
