@@ -46,7 +46,7 @@ __all__ = [
     "workbench",
 ]
 
-_HOMES = {"Model": "evgram.model", "EvidentialClassifier": "evgram.belief.classifier"}
+_MODULES = {"Model": "evgram.model", "EvidentialClassifier": "evgram.belief.classifier"}
 
 
 def __getattr__(name: str) -> Any:
@@ -55,7 +55,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"evgram.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'evgram' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(_HOMES.get(name, "evgram.belief")), name)
+    globals()[name] = getattr(import_module(_MODULES.get(name, "evgram.belief")), name)
     return globals()[name]
 
 

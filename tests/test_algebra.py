@@ -19,8 +19,8 @@ from evgram import (
     fit_reliability,
     generalised_bayes,
 )
+from evgram.belief.batch import SparseBatch
 from evgram.belief.rules import RULES
-from evgram.belief.sparse import SparseBatch
 
 seeds = pytest.mark.parametrize("seed", range(3))
 ITEMS = 3
@@ -79,7 +79,8 @@ def test_rules(build, rule, size, sources):
 
 
 @pytest.mark.parametrize(
-    ("size", "count"), [(3, 40), (4, 12), (6, 400), (7, 60), (14, 14), (20, 30), (63, 20), (64, 20)]
+    ("size", "count"),
+    [(2, 9), (3, 40), (4, 12), (6, 400), (7, 60), (14, 14), (20, 30), (63, 20), (64, 20)],
 )
 def test_every_way_to_a_product(build, size, count):
     rng, frame = np.random.default_rng(size), frame_of(size)

@@ -21,8 +21,8 @@ from evgram import (
     generalised_bayes,
 )
 from evgram.belief import Consonant, OneAgainstAll
+from evgram.belief.batch import SparseBatch
 from evgram.belief.rules import RULES
-from evgram.belief.sparse import SparseBatch
 
 AB, ABC, ABCDE, WIDE = Frame([*"ab"]), Frame([*"abc"]), Frame([*"abcde"]), Frame(range(150))
 A = letters(ABC, a=1)

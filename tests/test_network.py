@@ -6,7 +6,7 @@ import pytest
 from exact import as_sets, assert_masses, brute_force, random_masses
 
 from evgram import Frame, Mass, Network, ProductFrame
-from evgram.belief.messages import pass_messages
+from evgram.belief.network import pass_messages
 
 
 @pytest.mark.parametrize("seed", range(6))

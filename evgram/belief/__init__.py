@@ -1,13 +1,11 @@
-"""Belief functions. This package knows nothing of images."""
+"""Belief functions. This package knows nothing of images. Read `mass` and `rules` first."""
 
-from evgram.belief.batch import Batch, MassBatch
+from evgram.belief.batch import Batch, Consonant, MassBatch, OneAgainstAll
 from evgram.belief.checks import Floats, FocalLimitError, TotalConflictError
-from evgram.belief.compact import Consonant, OneAgainstAll
-from evgram.belief.estimation import estimate, fit_reliability, generalised_bayes
-from evgram.belief.frame import Frame, ProductFrame
+from evgram.belief.frame import Coarsening, Frame, ProductFrame, Refinement
+from evgram.belief.learn import estimate, fit_reliability, generalised_bayes
 from evgram.belief.mass import Mass
 from evgram.belief.network import Network
-from evgram.belief.refinement import Coarsening, Refinement
 from evgram.belief.rules import combine
 
 __all__ = [

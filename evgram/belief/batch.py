@@ -1,73 +1,146 @@
-"""Many mass functions on one frame."""
+"""Many mass functions on one frame, in four forms of storage.
+
+`MassBatch` has every operation, and turns into a `SparseBatch` when most of its masses are 0.
+`Consonant` and `OneAgainstAll` do not list their focal sets, and answer only a few questions.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evgram.belief import display, exchange, moebius, products, tables
-from evgram.belief.checks import Floats, check_surviving, rescale
-from evgram.belief.evidence import Evidence
-from evgram.belief.frame import Frame, Subset, as_frame, check_same
-from evgram.belief.mass import Mass
-from evgram.belief.products import FAINT, Focal
-from evgram.files import reading
+from evgram.belief import checks, io, products
+from evgram.belief.checks import Floats, Focal, check_surviving
+from evgram.belief.frame import (
+    Frame,
+    Subset,
+    Words,
+    as_frame,
+    check_same,
+    from_words,
+    to_indicators,
+    to_words,
+)
+from evgram.belief.mass import Evidence, Mass
+from evgram.belief.transforms import PerSet, alone
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from evgram.belief.sparse import SparseBatch
-    from evgram.viz import Picture
+    from evgram.belief.compiled import Ragged
 
-SPARSE = 1 / 8  # with a lower share of masses above 0, large jobs go item by item
+SPARSE = 1 / 8  # a large batch is stored sparsely if a lower share of its masses is above 0
 
 
 class Batch(Protocol):
-    """One mass function for each item. `batch[i]` lists the focal sets of item i."""
+    """What every form of batch offers. ``batch[i]`` is the `Mass` of item i."""
+
+    def __init__(self) -> None: ...  # or help() would show the *args of every Protocol
 
     @property
-    def frame(self) -> Frame: ...
-    def contour(self) -> Floats: ...
+    def frame(self) -> Frame:
+        """The frame of discernment."""
+
+    def contour(self) -> Floats:
+        """Compute the contour function of each item.
+
+        Returns
+        -------
+        ndarray, shape (items, labels)
+            The plausibility of each label.
+        """
+
     def __len__(self) -> int: ...
     def __getitem__(self, item: int, /) -> Mass: ...
 
 
 class MassBatch(Evidence):
-    """Mass functions that share their focal sets; `masses` is (items, focal sets).
+    """A mass function for each of many items, on one frame.
 
-    A batch has the operations of a `Mass`, and gives an answer for each item.
+    It has the operations of a `Mass`, which broadcasts over it. Items are the first axis of every
+    answer. ``batch[3]`` is one item, and a slice, a mask or a list of indices gives a batch.
+    ``batch["road"]`` is each item's mass on a set; if the labels are integers, use `mass`.
 
+    Parameters
+    ----------
+    frame : Frame or iterable of labels
+        The frame of discernment.
+    focal_sets : sequence of subsets
+        The set of each column of `masses`.
+    masses : array_like, shape (items, focal sets)
+        Rows that sum to 1, within 1e-6. They are copied.
+
+    Examples
+    --------
     >>> frame = Frame(["road", "car"])
     >>> MassBatch(frame, ["road", frame], [[0.75, 0.25], [0, 1]]).contour().tolist()
     [[1.0, 0.25], [1.0, 1.0]]
     """
 
+    _batched = True
+
     def __init__(self, frame: Frame, focal_sets: Sequence[Subset], masses: ArrayLike) -> None:
         self.frame = as_frame(frame)
         self._fill([self.frame.bits(subset) for subset in focal_sets], masses)
 
-    def _fill(self, sets: list[int], masses: ArrayLike) -> MassBatch:
+    def _fill(self, sets: list[int], masses: ArrayLike) -> Self:
         columns = np.array(np.transpose(masses), float, order="C")
         if columns.ndim != 2 or len(columns) != len(sets):
             raise ValueError(f"masses must be (items, {len(sets)}); got {columns.T.shape}.")
-        self._least, self.focal = rescale(columns), {}
+        self._least, self.focal = checks.check_and_rescale(columns), {}
         for bits, column in zip(sets, columns, strict=True):
             self.focal[bits] = self.focal[bits] + column if bits in self.focal else column
         return self
 
     @classmethod
+    def _checked(cls, frame: Frame, sets: list[int], masses: Any) -> Any:
+        if not len(masses) or not isinstance(masses[0], dict):
+            return cls.from_bits(frame, {})._fill(sets, masses)
+        named = {str(i): bits for i, bits in enumerate(sets)}  # the JSON rows of a sparse batch
+        if unknown := set().union(*masses) - named.keys():
+            raise ValueError(f"No focal set has the index {min(unknown)}.")
+        return cls.stack(Mass._checked(frame, [named[i] for i in m], [*m.values()]) for m in masses)
+
+    @classmethod
     def vacuous(cls, frame: Frame, items: int) -> MassBatch:
-        """Total ignorance about every item."""
-        return MassBatch.from_bits(frame, {frame.full: np.ones(items)})
+        """Build total ignorance about every item.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        items : int
+            The number of items.
+
+        Returns
+        -------
+        MassBatch
+            All the mass on Ω.
+        """
+        return cls.from_bits(frame, {frame.full: np.ones(items)})
 
     @classmethod
     def stack(cls, masses: Iterable[Mass] | Batch) -> MassBatch:
-        """One item for each of these mass functions. They may have different focal sets."""
+        """Gather mass functions, which may have different focal sets.
+
+        Parameters
+        ----------
+        masses : iterable of Mass, or Batch
+            One or more, all on one frame.
+
+        Returns
+        -------
+        MassBatch
+            An item for each. A large batch of mostly zeros stores only the other masses.
+        """
         items: list[Mass] = [*masses]  # type: ignore[misc]
         if not items or not all(isinstance(mass, Mass) for mass in items):
             raise ValueError("A batch needs one or more of Mass, all on one frame.")
@@ -82,68 +155,11 @@ class MassBatch(Evidence):
         column = dict(zip(dict.fromkeys(sets), itertools.count()))
         ids = np.fromiter(map(column.__getitem__, sets), np.int64, len(sets))
         if len(items) * len(column) > max(2**22, len(sets) / SPARSE):
-            return _sparse().gather(frame, counts, list(column), ids, values, removed)
+            ragged = _starts(counts), to_words(column, len(frame))[ids], values
+            return SparseBatch(frame, ragged, removed)
         columns = np.zeros((len(column), len(items)))
         columns[ids, np.repeat(np.arange(len(items)), counts)] = values
-        return MassBatch.from_bits(frame, dict(zip(column, columns, strict=True)), removed)
-
-    @classmethod
-    def from_table(cls, frame: Frame, values: ArrayLike, view: moebius.View = "m") -> MassBatch:
-        """The inverse of `table`; `values` is (items, subsets)."""
-        return MassBatch.from_bits(frame, exchange.read_table(frame, values, view, 2))
-
-    @classmethod
-    def from_weights(
-        cls, frame: Frame, weights: Mapping[Subset, ArrayLike], *, log: bool = False
-    ) -> MassBatch:
-        """The inverse of `weights`."""
-        shape = np.broadcast_shapes(*map(np.shape, weights.values()))
-        if len(shape) != 1:
-            raise ValueError(f"The weights of a batch are (items,); got the shape {shape}.")
-        return MassBatch.from_bits(frame, exchange.read_weights(frame, weights, log, shape))
-
-    @classmethod
-    def from_pandas(cls, frame: Frame, table: pd.DataFrame) -> MassBatch:
-        """From a table with a row for each item, and a column for each focal set."""
-        frame = as_frame(frame)
-        sets = exchange.read_sets(frame, table.columns)
-        return MassBatch.from_bits(frame, {})._fill(sets, exchange.numbers(table))
-
-    @classmethod
-    def from_csv(cls, frame: Frame, path: str | Path) -> MassBatch:
-        """From a file of that layout, however a spreadsheet saved it."""
-        empty = MassBatch.from_bits(frame := as_frame(frame), {})
-        with reading(path := Path(path).expanduser(), tables.WHAT):
-            return empty._fill(*tables.read_columns(frame, path))
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> MassBatch:
-        """The inverse of `to_json`."""
-        frame, sets, rows, removed = exchange.read_json(text, batch=True)
-        if rows and isinstance(rows[0], dict):
-            named = {str(i): bits for i, bits in enumerate(sets)}
-            if unknown := set().union(*rows) - named.keys():
-                raise ValueError(f"No focal set has the index {min(unknown)}.")
-            own = (([named[i] for i in row], [*row.values()]) for row in rows)
-            batch = cls.stack(Mass._checked(frame, *row) for row in own)
-        else:
-            batch = MassBatch.from_bits(frame, {})._fill(sets, rows or np.empty((0, len(sets))))
-        return batch._with(_removed=batch._zero + removed)
-
-    def to_pandas(self) -> pd.DataFrame:
-        """A row for each item, and a column for each focal set."""
-        import pandas as pd
-
-        return pd.DataFrame(self.masses, columns=exchange.write_sets(self.frame, self._sets))
-
-    def to_csv(self, path: str | Path) -> None:
-        """Write what `to_pandas` gives."""
-        header = exchange.write_sets(self.frame, self._sets)
-        tables.write(Path(path).expanduser(), header, self.masses.tolist())
-
-    def to_json(self) -> str:
-        """The frame, the masses and the weights of conflict, as text."""
-        return exchange.to_json(self, self.masses.tolist())
+        return cls.from_bits(frame, dict(zip(column, columns, strict=True)), removed)
 
     @property
     def focal_sets(self) -> list[tuple[Any, ...]]:
@@ -152,14 +168,30 @@ class MassBatch(Evidence):
 
     @property
     def masses(self) -> Floats:
-        """A copy of the masses: (items, focal sets)."""
+        """A copy of the masses, of shape (items, focal sets)."""
         return np.array([*self.focal.values()]).T
 
-    def plot(self) -> Picture:
-        """The belief and the plausibility of each label, for each item."""
-        from evgram.viz.beliefs import plot_batch
+    def to_pandas(self) -> pd.DataFrame:
+        """Tabulate the masses.
 
-        return plot_batch(self)
+        Returns
+        -------
+        DataFrame
+            A row for each item, and a column for each focal set.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.masses, columns=io.write_sets(self.frame, self._sets))
+
+    def to_csv(self, path: str | Path) -> None:
+        """Write a row for each item, and a column for each focal set.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write or replace.
+        """
+        io.write_csv(path, io.write_sets(self.frame, self._sets), self.masses.tolist())
 
     @property
     def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -171,15 +203,17 @@ class MassBatch(Evidence):
 
     def _conjoin(self, other: Evidence, normalise: bool) -> Any:
         self._check_with(other)
-        if other._itemwise:
+        if other._sparse:
             return other._conjoin(self, normalise)
         least = self._least * other._least
-        if least < FAINT and normalise and (least := self._smallest() * other._smallest()) < FAINT:
-            return self._conjoin_faint(other)
+        if least < products.UNDERFLOW and normalise:
+            least = self._smallest() * other._smallest()
+            if least < products.UNDERFLOW:
+                return self._conjoin_logs(other)
         a, b, labels = self.focal, other.focal, len(self.frame)
         pairs = len(a) * len(b)
         if pairs * len(self) > 2**24 and _density(self) * _density(other) < SPARSE:
-            return _sparse().of(self)._conjoin(other, normalise)
+            return SparseBatch.of(self)._conjoin(other, normalise)
         if labels <= 16 and 3 * 3**labels < pairs and 1 << labels <= self._focal_limit:
             focal = products.by_labels(a, b, labels, self._shape, not normalise)
         else:
@@ -204,7 +238,7 @@ class MassBatch(Evidence):
             return self._logs or {bits: np.log(mass) for bits, mass in self.focal.items()}
 
     def _cut(self, f: int, summarise: bool) -> MassBatch:
-        return _sparse().of(self)._cut(f, summarise)
+        return self if len(self.focal) <= f else SparseBatch.of(self)._cut(f, summarise)
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -217,7 +251,6 @@ class MassBatch(Evidence):
     @overload
     def __getitem__(self, key: Any) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
-        """An item; some items, by slice, index array or mask; or the masses of a set of labels."""
         if isinstance(key, int | np.integer):
             return self._item(range(len(self))[key])
         listed = isinstance(key, list) or hasattr(key, "dtype")
@@ -242,22 +275,354 @@ class MassBatch(Evidence):
         return removed if isinstance(removed, np.ndarray) else float(removed)
 
     def __repr__(self) -> str:
-        sets = display.listed(map(self.frame.describe, self._sets), len(self._sets))
+        sets = io.listed(map(self.frame.describe, self._sets), len(self._sets))
         return f"MassBatch({len(self)} items on {sets})"
 
     def _repr_html_(self) -> str:
-        return display.batch_html(self)
+        """Each label's interval from belief to plausibility, for the first items."""
+        head, labels = self[:10], self.frame.labels[: io.MAX_ROWS]
+        bel, pl = head._expect(alone), head.contour()
+        rows = [
+            [str(i), *(io.html_bar(bel[i, c], pl[i, c], 56) for c in range(len(labels)))]
+            for i in range(len(head))
+        ]
+        note = f"{len(head)} of {len(self):,} items, {len(labels)} of {len(self.frame):,} labels."
+        return io.html_table(["item", *map(io.html_text, labels)], rows, f"{note} {io.BAR_LEGEND}")
+
+
+class SparseBatch(MassBatch):
+    """A `MassBatch` that stores only the masses above 0, as a ragged batch of `compiled`.
+
+    The operations that are not overridden here work on `focal`, which fills in the zeros.
+    Numba and SciPy are slow to import, so the methods that need them load them.
+    """
+
+    _sparse = True
+
+    def __init__(self, frame: Frame, ragged: Ragged, removed: Any) -> None:
+        self.frame, self._ragged, self._removed = frame, ragged, removed
+        self._starts, self._words, self._masses = ragged
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> SparseBatch:
+        """Convert any batch, or a single mass function as one item."""
+        if isinstance(evidence, SparseBatch):
+            return evidence
+        masses = np.array([*evidence.focal.values()]).reshape(len(evidence.focal), -1).T
+        items, ids = np.nonzero(masses > 0)
+        starts = _starts(np.bincount(items, minlength=len(masses)))
+        words = to_words(evidence.focal, len(evidence.frame))[ids]
+        return cls(evidence.frame, (starts, words, masses[items, ids]), evidence._removed)
+
+    @classmethod
+    def from_bits(cls, frame: Frame, focal: Focal, removed: Any = 0.0) -> Any:
+        return MassBatch.from_bits(frame, focal, removed)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (len(self._starts) - 1,)
+
+    @cached_property
+    def _table(self) -> tuple[list[int], Any]:
+        """The distinct focal sets, and the masses as a sparse matrix (items, those sets)."""
+        from scipy.sparse import csr_array
+
+        from evgram.belief.compiled import distinct
+
+        sets, ids = distinct(self._words, len(self.frame))
+        matrix = csr_array((self._masses, ids, self._starts), (len(self), len(sets)))
+        return from_words(sets), matrix
+
+    @property
+    def _sets(self) -> list[int]:
+        return self._table[0]
+
+    @cached_property
+    def focal(self) -> Focal:  # type: ignore[override]
+        checks.check_size(len(self._sets), self._focal_limit)
+        return dict(zip(self._sets, self._table[1].T.toarray(order="C"), strict=True))
+
+    def _total(self, factors: Any) -> Floats:
+        """Each item's sum of its stored masses times these factors."""
+        return np.add.reduceat(self._masses * factors, self._starts[:-1])
+
+    def _row(self, subset: Subset) -> Words:
+        return to_words([self.frame.bits(subset)], len(self.frame))
+
+    def mass(self, subset: Subset) -> Floats:
+        return self._total((self._words == self._row(subset)).all(axis=1))
+
+    def bel(self, subset: Subset) -> Floats:
+        shared = self._words & self._row(subset)
+        return self._total((shared == self._words).all(axis=1) & shared.any(axis=1))
+
+    def pl(self, subset: Subset) -> Floats:
+        return self._total((self._words & self._row(subset)).any(axis=1))
+
+    def q(self, subset: Subset) -> Floats:
+        given = self._row(subset)
+        return self._total((self._words & given == given).all(axis=1))
+
+    def nonspecificity(self) -> Floats:
+        return self._total(np.log2(np.bitwise_count(self._words).sum(axis=1).clip(1)))
+
+    def distance(self, other: Evidence) -> Floats:
+        self._check_with(other)
+        return np.array(item_by_item(lambda pair: pair[0].distance(pair[1]), [self, other]))
+
+    def _expect(self, per_set: PerSet, *arguments: Any) -> Any:
+        (sets, matrix), labels = self._table, len(self.frame)
+        step = max(1, 2**24 // labels)  # sets whose indicators are held at once
+        if len(sets) <= step:
+            return matrix @ per_set(to_indicators(sets, labels), *arguments)
+        columns, blocks = matrix.tocsc(), (slice(i, i + step) for i in range(0, len(sets), step))
+        return sum(
+            columns[:, b] @ per_set(to_indicators(sets[b], labels), *arguments) for b in blocks
+        )
+
+    def normalise(self) -> Self:
+        return self if self._words.any(axis=1).all() else self.condition(self.frame)
+
+    def negate(self) -> Any:
+        words = self._words ^ self._row(self.frame)
+        return SparseBatch(self.frame, (self._starts, words, self._masses), 0.0)
+
+    def _conjoin(self, other: Evidence, normalise: bool) -> SparseBatch:
+        from evgram.belief.compiled import conjoin_each
+
+        self._check_with(other)
+        second, labels = self.of(other), len(self.frame)
+        pairs, limit = np.diff(self._starts) * np.diff(second._starts), checks.focal_limit(labels)
+        checks.check_pairs(int(pairs.max(initial=0)))
+        most = np.minimum(pairs, min(1 << labels, limit))
+        room = max(checks.MAX_CELLS // (1 + self._words.shape[1]), 2 * len(self._masses))
+        ragged, totals = conjoin_each(
+            self._ragged, second._ragged, labels, most, room, not normalise
+        )
+        checks.check_size(int(np.diff(ragged[0]).max(initial=0)), limit)
+        if len(totals) < len(self):
+            raise checks.FocalLimitError(
+                f"The result would pass the limit of {room:,} masses in all."
+            )
+        removed = self._removed + other._removed
+        if normalise:
+            check_surviving(totals)
+            removed = removed - np.log(np.minimum(totals, 1))
+        return SparseBatch(self.frame, ragged, removed)
+
+    def _cut(self, f: int, summarise: bool) -> SparseBatch:
+        from evgram.belief.compiled import cut_each
+
+        if np.diff(self._starts).max(initial=0) <= f:
+            return self
+        return SparseBatch(self.frame, cut_each(self._ragged, f, summarise), self._removed)
+
+    def _merged(self, frame: Frame, ragged: Ragged) -> Any:
+        """Add up the masses that an item has on equal sets."""
+        return SparseBatch(frame, ragged, self._removed)._conjoin(Mass.vacuous(frame), False)
+
+    def _move(self, frame: Frame, targets: Iterable[int]) -> Self:
+        words = to_words(list(targets), len(frame))[self._table[1].indices]
+        return self._merged(frame, (self._starts, words, self._masses))
+
+    def _transfer(self, share: Any, keep: int, add: int) -> Self:
+        mask, extra = to_words([keep, add], len(self.frame))
+        words = np.hstack([self._words, self._words & mask | extra]).reshape(-1, len(mask))
+        stays = np.repeat(self._zero + share, np.diff(self._starts))
+        masses = self._masses[:, None] * np.column_stack([stays, 1 - stays])
+        return self._merged(self.frame, (2 * self._starts, words, masses.ravel()))
+
+    def _item(self, i: int) -> Mass:
+        own = slice(self._starts[i], self._starts[i + 1])
+        focal = dict(zip(from_words(self._words[own]), self._masses[own].tolist(), strict=True))
+        return Mass.from_bits(self.frame, focal, self._removed_at(i))
+
+    def _items(self, chosen: NDArray[np.intp]) -> SparseBatch:
+        starts = _starts(counts := np.diff(self._starts)[chosen])
+        own = np.repeat(self._starts[chosen] - starts[:-1], counts) + np.arange(starts[-1])
+        ragged = starts, self._words[own], self._masses[own]
+        return SparseBatch(self.frame, ragged, self._removed_at(chosen))
+
+    def to_json(self) -> str:
+        index = {bits: i for i, bits in enumerate(self._sets)}
+        rows = [{index[bits]: mass for bits, mass in item.focal.items()} for item in self]
+        return io.write_json(self.frame, self._sets, rows, self._removed)
+
+
+def item_by_item(function: Callable[[list[Any]], Any], sources: Sequence[Any]) -> list[Any]:
+    """Call a function of several mass functions on each item of these batches or single ones."""
+    items = max(len(source) for source in sources if source._batched)
+    return [function([s[i] if s._batched else s for s in sources]) for i in range(items)]
+
+
+def _starts(counts: Any) -> NDArray[np.int64]:
+    return np.append(0, np.cumsum(counts))
 
 
 def _density(evidence: Evidence) -> float:
     """The share of the masses that are above 0, in a sample of the items."""
-    if not evidence._shape:
+    if not evidence._batched:
         return 1.0
     step = max(1, evidence._shape[0] // 32)
     return float(np.mean([column[::step] > 0 for column in evidence.focal.values()]))
 
 
-def _sparse() -> type[SparseBatch]:
-    from evgram.belief.sparse import SparseBatch  # numba and SciPy are slow to import
+@dataclass(frozen=True, eq=False)
+class Consonant:
+    """A `Batch` of mass functions with nested focal sets, each stored as its contour.
 
-    return SparseBatch
+    Attributes
+    ----------
+    frame : Frame
+        The frame of discernment.
+    plausibility : ndarray, shape (items, labels)
+        The contours. The highest value of each row is 1.
+    """
+
+    frame: Frame
+    plausibility: Floats
+
+    @classmethod
+    def from_log(cls, frame: Frame, log_contour: Floats) -> Consonant:
+        """Build from the logarithms of plausibilities.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        log_contour : ndarray, shape (items, labels)
+            The logarithms, up to a constant for each item.
+
+        Returns
+        -------
+        Consonant
+            The contours, each scaled to a highest value of 1.
+        """
+        best = log_contour.max(axis=1, keepdims=True)
+        check_surviving(~np.isneginf(best[:, 0]))
+        return cls(frame, np.exp(log_contour - best))
+
+    def contour(self) -> Floats:
+        """Give the contours.
+
+        Returns
+        -------
+        ndarray, shape (items, labels)
+            `plausibility` itself.
+        """
+        return self.plausibility
+
+    def pl(self, subset: Subset) -> Floats:
+        """Compute each item's plausibility of a set.
+
+        Parameters
+        ----------
+        subset : label, iterable of labels or Frame
+            The set.
+
+        Returns
+        -------
+        ndarray, shape (items,)
+            The highest plausibility of a label inside it.
+        """
+        return self._highest(self.frame.bits(subset))
+
+    def bel(self, subset: Subset) -> Floats:
+        """Compute each item's belief in a set.
+
+        Parameters
+        ----------
+        subset : label, iterable of labels or Frame
+            The set.
+
+        Returns
+        -------
+        ndarray, shape (items,)
+            1 less the highest plausibility of a label outside it.
+        """
+        return 1 - self._highest(self.frame.full & ~self.frame.bits(subset))
+
+    def _highest(self, bits: int) -> Floats:
+        inside = to_indicators([bits], len(self.frame))[0]
+        return self.plausibility[:, inside].max(axis=1, initial=0)
+
+    def __len__(self) -> int:
+        return len(self.plausibility)
+
+    def __getitem__(self, item: int) -> Mass:
+        return Mass.consonant(self.frame, self.plausibility[item])
+
+
+@dataclass(frozen=True, eq=False)
+class OneAgainstAll:
+    """A `Batch` in which each item is Dempster's combination of one binary trial for each label.
+
+    That has up to 2 ** labels focal sets, yet its contour, conflict and ignorance are exact, and
+    take time linear in the labels.
+
+    Attributes
+    ----------
+    frame : Frame
+        The frame of discernment.
+    support, doubt : ndarray, shape (items, labels)
+        Each trial's mass on its own label, and on the set of all the others. The rest is on Ω.
+    """
+
+    frame: Frame
+    support: Floats
+    doubt: Floats
+
+    def _unnormalised(self) -> tuple[Floats, Floats]:
+        """The contour before normalisation, and the mass that is not conflict."""
+        ones, unsupported = np.ones((len(self), 1)), 1 - self.support
+        before = np.cumprod(np.hstack([ones, unsupported[:, :-1]]), axis=1)
+        after = np.cumprod(np.hstack([ones, unsupported[:, :0:-1]]), axis=1)[:, ::-1]
+        no_other = before * after  # the chance that no other trial supports its label
+        # Either just one trial supports its label, or none does and not all of them doubt theirs.
+        one = (self.support * no_other).sum(axis=1)
+        surviving = one + np.maximum(unsupported.prod(axis=1) - self.doubt.prod(axis=1), 0)
+        check_surviving(surviving)
+        return (1 - self.doubt) * no_other, surviving
+
+    def contour(self) -> Floats:
+        """Compute the contour function of each item.
+
+        Returns
+        -------
+        ndarray, shape (items, labels)
+            The plausibility of each label.
+        """
+        contour, surviving = self._unnormalised()
+        return np.minimum(contour / surviving[:, None], 1)
+
+    @property
+    def conflict_weight(self) -> Floats:
+        """Each item's W = −log(1 − K) between its trials."""
+        return -np.log(self._unnormalised()[1])
+
+    @property
+    def ignorance(self) -> Floats:
+        """Each item's mass on the whole frame, m(Ω)."""
+        return (1 - self.support - self.doubt).prod(axis=1) / self._unnormalised()[1]
+
+    def trials(self) -> list[MassBatch]:
+        """Split the batch into its trials, which ``combine(*trials, f=15)`` can approximate.
+
+        Returns
+        -------
+        list of MassBatch
+            One source for each label.
+        """
+        rest = np.maximum(1 - self.support - self.doubt, 0)
+        masses, frame = np.stack([self.support.T, self.doubt.T, rest.T], axis=2), self.frame
+        return [
+            MassBatch(frame, [[label], set(frame) - {label}, frame], trial)
+            for label, trial in zip(frame, masses, strict=True)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.support)
+
+    def __getitem__(self, item: int) -> Mass:
+        one = OneAgainstAll(self.frame, self.support[[item]], self.doubt[[item]])
+        return reduce(operator.and_, (trial[0] for trial in one.trials())).normalise()

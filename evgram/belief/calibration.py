@@ -15,10 +15,22 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
 def calibrate(scores: Floats, yes: Floats, no: Floats, at: Floats, platt: bool = True) -> Floats:
-    """m(yes), m(no) and û at the scores `at`, from `yes` and `no` examples at each of `scores`.
+    """Calibrate a binary classifier's scores.
 
-    With `platt`, labels of 1 and 0 count as (n₊ + 1) / (n₊ + 2) and 1 / (n₋ + 2), and examples of
-    one kind alone say nothing.
+    Parameters
+    ----------
+    scores, yes, no : ndarray, shape (n,)
+        Some scores, and how many positive and how many negative examples had each.
+    at : ndarray, shape (k,)
+        The scores to calibrate.
+    platt : bool
+        Count labels of 1 and 0 as (n₊ + 1) / (n₊ + 2) and 1 / (n₋ + 2). Examples of one kind
+        alone then give total ignorance.
+
+    Returns
+    -------
+    ndarray, shape (3, k)
+        m(yes), m(no) and the probability û.
     """
     positives, negatives, total, target = yes.sum(), no.sum(), yes + no, yes
     if platt and not (positives and negatives):

@@ -6,16 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
+Focal = dict[int, Any]  # from bit set to mass, which is a float, or (items,) in a batch
 
-SUM_TOLERANCE = 1e-6  # masses whose sum is this near 1 are taken, and rescaled
-ROUNDED = 1e-14  # a sum this near 1 is 1
+SUM_TOLERANCE = 1e-6  # masses whose sum is this near 1 are accepted, and rescaled
+ROUNDED = 1e-14  # a sum this near 1 needs no rescaling
 MAX_FOCAL_SETS = 2**18  # in one mass function
 MAX_CELLS = 2**28  # items × focal sets of one batch: 2 GB of masses
 MAX_PAIRS = 2**30  # of focal sets, in one step
 
 
 class TotalConflictError(ValueError):
-    """The evidence leaves no hypothesis possible, so Dempster's rule is undefined."""
+    """The evidence leaves no hypothesis possible, so Dempster's rule is undefined.
+
+    Parameters
+    ----------
+    where : str
+        Words for the message, such as " at item 3".
+    """
 
     def __init__(self, where: str = "") -> None:
         super().__init__(where)  # kept as the argument, so that the error survives pickling
@@ -28,7 +35,11 @@ class TotalConflictError(ValueError):
 
 
 class FocalLimitError(ValueError):
-    """The exact result is too large to compute."""
+    """The exact result is too large to compute. The option `f` approximates it.
+
+    A result may have 2¹⁸ focal sets, or 2³¹ / labels if that is fewer. A batch may have 2²⁸ masses,
+    but always 256 focal sets. One step of a rule may go through 2³⁰ pairs of focal sets.
+    """
 
     def __str__(self) -> str:
         return (
@@ -61,7 +72,7 @@ def check_limit(f: int | None) -> None:
 
 
 def check_surviving(survives: Any) -> None:
-    """Refuse total conflict, given whether any mass survives: one truth value, or (items,)."""
+    """Refuse total conflict, given whether any mass is off ∅: one truth value, or (items,)."""
     if isinstance(survives, np.ndarray):
         if not survives.all():
             raise TotalConflictError(f" at item {survives.argmin()}")
@@ -69,11 +80,8 @@ def check_surviving(survives: Any) -> None:
         raise TotalConflictError
 
 
-def rescale(masses: Floats) -> float:
-    """Check masses (focal sets,) or (focal sets, items), and take the rounding out of their sums.
-
-    They change in place. Returns the smallest.
-    """
+def check_and_rescale(masses: Floats) -> float:
+    """Check masses (focal sets[, items]), scale them in place to sum to 1, and return the least."""
     at = " at item {}" if masses.ndim == 2 else ""
     if not (least := float(masses.min(initial=1))) >= 0:
         first = np.argwhere(~(masses >= 0))[0]

@@ -17,25 +17,50 @@ from evgram.belief.calibration import calibrate
 from evgram.belief.checks import Floats
 from evgram.belief.frame import Frame
 
-SUREST = 1e-12  # probabilities nearer than this to 0 or 1 are not told apart
+CLIP = 1e-12  # probabilities nearer than this to 0 or 1 are not told apart
 
 
 class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
-    """Turns an estimator's scores into masses on single classes and on the frame.
+    """A scikit-learn classifier whose scores become masses on single classes and on the frame.
 
-    Each class is calibrated against the others on out-of-fold scores (`calibration.py`), which
-    gives a probability and, below it, a belief. Both are divided by the sum of the probabilities.
-    The beliefs are the masses, and the rest is ignorance: much with few examples, little with many.
+    Each class is calibrated against the others on out-of-fold scores, which gives a probability
+    and a lower belief. A class's mass is that belief over the sum of the probabilities. The rest
+    is ignorance. It reflects how few examples stand behind a score, and does not detect items that
+    are unlike the training data.
 
-    `estimator` is a classifier or a pipeline, by default a logistic regression. Its scores are
-    `predict_proba`, else `decision_function`, else `predict`. `cv` is as in `cross_val_score`.
+    Parameters
+    ----------
+    estimator : classifier or pipeline, optional
+        By default, a logistic regression. Its scores come from ``predict_proba``, or else
+        ``decision_function``, or else ``predict``. Wrap a fitted one in ``FrozenEstimator``.
+    cv : int, splitter or iterable
+        The folds, as in ``cross_val_score``.
+
+    Examples
+    --------
+    >>> fitted = EvidentialClassifier(cv=2).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+    >>> fitted.predict_mass([[0]])
+    MassBatch(1 items on {a}, {b}, Ω)
     """
 
     def __init__(self, estimator: Any = None, *, cv: Any = 5) -> None:
         self.estimator, self.cv = estimator, cv
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fit the estimator on all the items, and the calibration on its out-of-fold scores."""
+        """Fit the estimator on all the items, and the calibration on its out-of-fold scores.
+
+        Parameters
+        ----------
+        X : array_like, shape (items, features)
+            The items, in any form that the estimator takes.
+        y, groups : array_like, shape (items,)
+            Their classes, and optionally their groups for `cv`.
+
+        Returns
+        -------
+        EvidentialClassifier
+            This classifier.
+        """
         labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
@@ -60,38 +85,64 @@ class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def predict_mass(self, X: Any) -> MassBatch:
-        """One mass function for each item, on `frame_`, whose labels are `classes_`."""
+        """Give the evidence about each item.
+
+        Parameters
+        ----------
+        X : array_like, shape (items, features)
+            The items, in any form that the estimator takes.
+
+        Returns
+        -------
+        MassBatch
+            Masses on ``frame_``, whose labels are ``classes_``.
+        """
         check_is_fitted(self)
         scores = self._scores(self.estimator_, X).T
-        belief, probability = (
-            expit(
-                [
-                    np.interp(s, t[0], t[row])
-                    for s, t in zip(scores, self.calibrations_, strict=True)
-                ]
-            )
-            for row in (1, 2)
-        )
+        tables = list(zip(scores, self.calibrations_, strict=True))
+        belief, probability = (expit([np.interp(s, t[0], t[i]) for s, t in tables]) for i in (1, 2))
         masses = belief / probability.sum(axis=0)
         rest = np.maximum(1 - masses.sum(axis=0), 0)
         return MassBatch(self.frame_, [*self.frame_, self.frame_], np.vstack([masses, rest]).T)
 
     def predict_proba(self, X: Any) -> Floats:
-        """The pignistic probabilities: (items, classes)."""
+        """Give the probability of each class.
+
+        Parameters
+        ----------
+        X : array_like, shape (items, features)
+            The items, in any form that the estimator takes.
+
+        Returns
+        -------
+        ndarray, shape (items, classes)
+            The pignistic probabilities.
+        """
         return self.predict_mass(X).pignistic()
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most plausible class, which also has the highest belief and probability."""
+        """Classify each item.
+
+        Parameters
+        ----------
+        X : array_like, shape (items, features)
+            The items, in any form that the estimator takes.
+
+        Returns
+        -------
+        ndarray, shape (items,)
+            The most plausible class, which also has the highest belief and probability.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def _scores(self, fitted: Any, items: Any) -> Floats:
-        """Higher for a class than against it: (items, classes). NaN for a class never seen."""
+        """Scores (items, classes) that rise with the support for a class. An unseen one has NaN."""
         seen = getattr(fitted, "classes_", self.classes_)
         if hasattr(fitted, "predict_proba"):
-            found = logit(np.asarray(fitted.predict_proba(items), float).clip(SUREST, 1 - SUREST))
+            found = logit(np.asarray(fitted.predict_proba(items), float).clip(CLIP, 1 - CLIP))
             found = np.arcsinh(found)  # or the zeros and ones of trees would swamp the fit
-        elif hasattr(fitted, "decision_function") and not _by_pairs(fitted):
+        elif hasattr(fitted, "decision_function") and not _is_one_against_one(fitted):
             found = fitted.decision_function(items)
             found = np.column_stack([-found, found]) if found.ndim == 1 else found
             second, first = np.sort(found, axis=1)[:, -2:].T[..., None]
@@ -110,10 +161,12 @@ class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of features that `fit` saw."""
         return self.estimator_.n_features_in_
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the features that `fit` saw, if they had any."""
         return self.estimator_.feature_names_in_
 
     def __sklearn_tags__(self) -> Tags:
@@ -123,7 +176,7 @@ class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return tags
 
 
-def _by_pairs(estimator: Any) -> bool:
+def _is_one_against_one(estimator: Any) -> bool:
     """Whether its decision function has a column for each pair of classes."""
     return any(
         name.endswith("decision_function_shape") and value == "ovo"
@@ -134,7 +187,7 @@ def _by_pairs(estimator: Any) -> bool:
 def _tabulate(scores: Floats, is_class: NDArray[np.bool_]) -> Floats:
     """Some scores, and the logits of the class's belief and probability at each: (3, knots)."""
     scores, is_class = scores[known := ~np.isnan(scores)], is_class[known]
-    if is_class.all() or not is_class.any():  # nothing was seen of how the scores tell it apart
+    if is_class.all() or not is_class.any():  # with one kind of example, the scores tell nothing
         return np.array([[0], [-700], logit([(is_class.sum() + 1) / (len(is_class) + 2)])])
     levels = expit(np.linspace(-5, 5, 13))
     sides = scores[is_class], scores[~is_class]

@@ -1,41 +1,42 @@
-"""Frames of discernment, and their subsets as bit sets: bit i stands for label i."""
+"""Frames of discernment, their subsets, and the maps between a coarse frame and a fine one.
+
+Inside evgram a subset is a bit set: a Python integer in which bit i stands for label i.
+"""
 
 from __future__ import annotations
 
 import difflib
 import itertools
 import math
+import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
+from typing import Any, TypeVar
 
 import numpy as np
-
-from evgram.belief.bitsets import from_indicators, to_indicators
+from numpy.typing import NDArray
 
 Subset = Any  # one label, an iterable of labels, or the frame itself
+Words = NDArray[np.uint64]  # bit sets as rows of 64-bit words, the lowest word first
+Indicators = NDArray[np.bool_]  # bit sets as rows with one boolean for each label
+E = TypeVar("E", bound=Any)  # a Mass or a MassBatch
 
 MAX_PRODUCT_SIZE = 2**20
 
 
-class _Known(dict[Hashable, int]):
-    """The bit set of each subset that a frame has been asked for."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-
-    def __missing__(self, subset: Hashable) -> int:
-        bits = self.frame._parse(subset)
-        if isinstance(subset, _FIXED):
-            if len(self) * self.frame._size > 2**20:
-                self.clear()
-            self[subset] = bits
-        return bits
-
-
 class Frame:
-    """Mutually exclusive hypotheses, in a fixed order.
+    """A frame of discernment: hypotheses of which exactly one is true, in a fixed order.
 
+    Wherever a call takes a subset, give one label, several labels, the frame itself, or ``()``
+    for the empty set. A string is always one label.
+
+    Parameters
+    ----------
+    labels : iterable of hashable
+        One or more distinct labels.
+
+    Examples
+    --------
     >>> Frame(["road", "sidewalk", "car"]).bits(["road", "car"])
     5
     """
@@ -49,10 +50,11 @@ class Frame:
         self._identify(self._labels, len(self._labels))
 
     def _identify(self, key: tuple[Any, ...], size: int) -> None:
-        self._key, self._hash, self._size, self._known = key, hash(key), size, _Known(self)
+        self._key, self._hash, self._size, self._bits = key, hash(key), size, _BitsCache(self)
 
     @property
     def labels(self) -> tuple[Any, ...]:
+        """The labels, in order."""
         return self._labels
 
     @cached_property
@@ -65,6 +67,18 @@ class Frame:
         return {label: i for i, label in enumerate(self.labels)}
 
     def index(self, label: Hashable) -> int:
+        """Find a label.
+
+        Parameters
+        ----------
+        label : hashable
+            One of the labels. Any other raises a `ValueError` that suggests the nearest.
+
+        Returns
+        -------
+        int
+            Its position, from 0.
+        """
         if label not in self._positions:
             known = {str(known).lower(): known for known in self.labels[:10_000]}
             near = difflib.get_close_matches(str(label).lower(), known, n=1, cutoff=0.5)
@@ -73,12 +87,23 @@ class Frame:
         return self._positions[label]
 
     def bits(self, subset: Subset) -> int:
-        """The bit set of a subset. A string is one label."""
-        if isinstance(subset, _FIXED):
-            return self._known[subset]
-        return self._known[frozenset(subset) if hasattr(subset, "__iter__") else subset]
+        """Encode a subset as a bit set.
 
-    def _parse(self, subset: Subset) -> int:
+        Parameters
+        ----------
+        subset : label, iterable of labels or Frame
+            The subset.
+
+        Returns
+        -------
+        int
+            A number whose bit i is set if label i is in the subset.
+        """
+        if isinstance(subset, _IMMUTABLE):
+            return self._bits[subset]
+        return self._bits[frozenset(subset) if hasattr(subset, "__iter__") else subset]
+
+    def _encode(self, subset: Subset) -> int:
         positions = self._positions
         if isinstance(subset, Frame) and subset == self:
             return self.full
@@ -95,15 +120,43 @@ class Frame:
         return bits
 
     def members(self, bits: int) -> tuple[Any, ...]:
-        """The labels in a bit set."""
+        """Decode a bit set.
+
+        Parameters
+        ----------
+        bits : int
+            A bit set, as `bits` gives it.
+
+        Returns
+        -------
+        tuple
+            Its labels, in the frame's order.
+        """
         return tuple(itertools.compress(self.labels, map(int, f"{bits:b}"[::-1])))
 
     def subsets(self) -> Iterator[tuple[Any, ...]]:
-        """Every subset, in the order of a `table`: ∅, {a}, {b}, {a, b}, {c} and so on."""
+        """List every subset, in the order of `Mass.table`.
+
+        Returns
+        -------
+        iterator of tuple
+            ∅, {a}, {b}, {a, b}, {c} and so on.
+        """
         return map(self.members, range(self.full + 1))
 
     def describe(self, bits: int) -> str:
-        """A bit set as people write it: ∅, Ω or {road, car}. A long one is cut short."""
+        """Write a bit set for people to read.
+
+        Parameters
+        ----------
+        bits : int
+            A bit set, as `bits` gives it.
+
+        Returns
+        -------
+        str
+            "∅", "Ω" or a text like "{road, car}", which names 16 labels at most.
+        """
         if bits in (0, self.full):
             return "Ω" if bits else "∅"
         labels = self.members(bits)
@@ -125,21 +178,44 @@ class Frame:
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:  # equal frames pickle, and so hash, alike
+    def __reduce__(self) -> tuple[Any, ...]:  # without the caches, so equal frames pickle alike
         return Frame, (self.labels,)
 
     def __repr__(self) -> str:
         return f"Frame({list(self.labels)})"
 
 
-_FIXED = (str, frozenset, tuple, Frame, int)  # ways to write a subset that cannot change later
+_IMMUTABLE = (str, frozenset, tuple, Frame, int)  # the forms of a subset that are safe to cache
+
+
+class _BitsCache(dict[Hashable, int]):
+    """The bit set of each subset that a frame has been asked for."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+
+    def __missing__(self, subset: Hashable) -> int:
+        bits = self.frame._encode(subset)
+        if isinstance(subset, _IMMUTABLE):
+            if len(self) * self.frame._size > 2**20:
+                self.clear()
+            self[subset] = bits
+        return bits
 
 
 class ProductFrame(Frame):
-    """The joint frame of named variables. Its labels are tuples, the last variable running fastest.
+    """The joint frame of named variables, whose labels are tuples of theirs.
 
-    >>> ProductFrame({"x": Frame(["a", "b"]), "y": Frame([0, 1])}).labels
-    (('a', 0), ('a', 1), ('b', 0), ('b', 1))
+    Parameters
+    ----------
+    variables : mapping of str to Frame
+        Each variable's frame, or its labels. The product may have up to 2²⁰ elements.
+
+    Examples
+    --------
+    >>> dice = ProductFrame({"x": range(1, 7), "y": range(1, 7)})
+    >>> sorted(dice.where(lambda x, y: x + y == 7, x=[1, 2]))
+    [(1, 6), (2, 5)]
     """
 
     def __init__(self, variables: Mapping[str, Iterable[Hashable]]) -> None:
@@ -154,30 +230,36 @@ class ProductFrame(Frame):
 
     @cached_property
     def labels(self) -> tuple[Any, ...]:
+        """Every tuple of the variables' labels. The last variable changes fastest."""
         return tuple(itertools.product(*self.variables.values()))
 
     def where(
         self, holds: Callable[..., object] | None = None, /, **subsets: Subset
     ) -> frozenset[tuple[Any, ...]]:
-        """The tuples whose named variables lie in the given subsets. Join several with `|`.
+        """Select the tuples that meet some conditions.
 
-        `holds` keeps those that pass a test, which takes the variables in the frame's order.
+        Parameters
+        ----------
+        holds : callable, optional
+            A test, which gets one label for each variable, in the frame's order.
+        **subsets : label or iterable of labels
+            The labels that each named variable may take.
 
-        >>> dice = ProductFrame({"x": range(1, 7), "y": range(1, 7)})
-        >>> sorted(dice.where(lambda x, y: x + y == 7, x=[1, 2]))
-        [(1, 6), (2, 5)]
+        Returns
+        -------
+        frozenset
+            A subset, for use as the key of a mass. Join several with ``|``.
         """
-        self.check(subsets)
+        self._check_names(subsets)
         axes = (f.members(f.bits(subsets.get(name, f))) for name, f in self.variables.items())
         return frozenset(t for t in itertools.product(*axes) if holds is None or holds(*t))
 
-    def check(self, names: Iterable[str]) -> None:
-        """Refuse names that are not variables of this frame."""
+    def _check_names(self, names: Iterable[str]) -> None:
         if unknown := [name for name in names if name not in self.variables]:
             raise ValueError(f"{unknown} are not among the variables {list(self.variables)}.")
 
-    def carry(self, sets: Collection[int], target: ProductFrame) -> list[int]:
-        """Project bit sets on the variables shared with `target`, then extend them to it."""
+    def _carry(self, sets: Collection[int], target: ProductFrame) -> list[int]:
+        """Project bit sets on the variables shared with `target`, and then extend them to it."""
         shared = [name for name in target.variables if name in self.variables]
         if clash := [n for n in shared if self.variables[n] != target.variables[n]]:
             raise ValueError(f"The variable {clash[0]!r} is given two different frames.")
@@ -196,8 +278,129 @@ class ProductFrame(Frame):
         return f"ProductFrame({self.variables})"
 
 
+class Refinement:
+    """A map from a coarse frame to a finer one. Call it on a `Mass` or a `MassBatch`.
+
+    Parameters
+    ----------
+    coarse, fine : Frame or iterable of labels
+        The two frames.
+    images : mapping of label to subset
+        The fine labels that each coarse one stands for. By default, a label that is in both
+        frames stands for itself. The images must cover the fine frame, and may overlap.
+
+    Examples
+    --------
+    >>> Refinement(["ground", "sky"], ["road", "grass", "sky"], {"ground": ["road", "grass"]})
+    Refinement(ground → {road, grass}, sky → {sky})
+    """
+
+    def __init__(
+        self, coarse: Iterable[Hashable], fine: Iterable[Hashable], images: Mapping[Any, Subset]
+    ) -> None:
+        self.coarse, self.fine = as_frame(coarse), as_frame(fine)
+        if any(label not in images for label in self.coarse):
+            self.coarse.bits(images.keys())  # raises if the label is missing through a misspelling
+        self._images = [
+            self.fine.bits(images.get(label, [label] if label in self.fine else []))
+            for label in self.coarse
+        ]
+        if missing := [a for a, image in zip(self.coarse, self._images, strict=True) if not image]:
+            raise ValueError(f"The refinement does not say what {missing} stand for.")
+        self._covers = to_indicators(self._images, len(self.fine))  # (coarse, fine)
+        if uncovered := self.fine.full ^ reduce(operator.or_, self._images):
+            raise ValueError(f"The refinement leaves out {self.fine.describe(uncovered)}.")
+
+    def __call__(self, evidence: E) -> E:
+        _check_domain(evidence.frame, self.coarse)
+        return evidence._move(self.fine, _images_of(evidence._sets, self._covers))
+
+    @property
+    def inverse(self) -> Coarsening:
+        """The way back to the coarse frame."""
+        return Coarsening(self.fine, self.coarse, self.images)
+
+    @property
+    def images(self) -> dict[Any, frozenset[Any]]:
+        """The fine labels of each coarse one."""
+        pairs = zip(self.coarse, self._images, strict=True)
+        return {label: frozenset(self.fine.members(bits)) for label, bits in pairs}
+
+    def then(self, finer: Refinement) -> Refinement:
+        """Follow this refinement by another.
+
+        Parameters
+        ----------
+        finer : Refinement
+            One that starts from this one's fine frame.
+
+        Returns
+        -------
+        Refinement
+            Both steps as one.
+        """
+        _check_domain(finer.coarse, self.fine)
+        images = map(frozenset, map(finer.fine.members, _images_of(self._images, finer._covers)))
+        return Refinement(self.coarse, finer.fine, dict(zip(self.coarse, images, strict=True)))
+
+    def __repr__(self) -> str:
+        pairs = zip(self.coarse, map(self.fine.describe, self._images), strict=True)
+        return f"Refinement({', '.join(f'{label} → {image}' for label, image in pairs)})"
+
+
+class Coarsening:
+    """A map from a fine frame to a coarser one. Call it on a `Mass` or a `MassBatch`.
+
+    The call is the outer reduction: each focal set goes to the groups that it touches.
+
+    Parameters
+    ----------
+    fine, coarse : Frame or iterable of labels
+        The two frames.
+    groups : mapping of label to subset
+        The fine labels under each coarse one, as the `images` of a `Refinement`.
+    """
+
+    def __init__(
+        self, fine: Iterable[Hashable], coarse: Iterable[Hashable], groups: Mapping[Any, Subset]
+    ) -> None:
+        self.inverse = Refinement(coarse, fine, groups)
+        self.fine, self.coarse = self.inverse.fine, self.inverse.coarse
+
+    def __call__(self, evidence: E) -> E:
+        _check_domain(evidence.frame, self.fine)
+        return evidence._move(self.coarse, _images_of(evidence._sets, self.inverse._covers.T))
+
+    def inner(self, evidence: E) -> E:
+        """Take the inner reduction: each focal set goes to the groups that lie wholly in it.
+
+        Parameters
+        ----------
+        evidence : Mass or MassBatch
+            Masses on the fine frame.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Masses on the coarse frame. A set that holds no whole group goes to ∅.
+        """
+        return self(evidence.negate()).negate()._with(_removed=evidence._removed)
+
+    def __repr__(self) -> str:
+        return repr(self.inverse).replace("Refinement", "Coarsening", 1).replace(" → ", " ← ")
+
+
+def _images_of(sets: Collection[int], links: Indicators) -> list[int]:
+    """For each set, all the labels that its members link to. `links` is (from, to)."""
+    return from_indicators(to_indicators(sets, len(links)) @ links.astype(np.float32) > 0)
+
+
+def _check_domain(found: Frame, frame: Frame) -> None:
+    if found != frame:
+        raise ValueError(f"This map applies to {frame!r}, not to {found!r}. Is its .inverse meant?")
+
+
 def as_frame(labels: Iterable[Hashable]) -> Frame:
-    """A frame as it is, or the frame of these labels."""
     return labels if isinstance(labels, Frame) else Frame(labels)
 
 
@@ -209,3 +412,36 @@ def check_same(one: Frame, other: Frame) -> None:
     if not isinstance(one, ProductFrame) and set(one) == set(other):
         cure = "Only the order differs: carry the second over with b.refine(a.frame)."
     raise ValueError(f"Cannot combine evidence on {one!r} and {other!r}. {cure}")
+
+
+def in_order(values: Any, frame: Frame, what: str) -> Any:
+    """One value for each label: a sequence as it is, or a mapping put in the frame's order."""
+    if not hasattr(values, "keys"):
+        return values
+    if (given := set(values.keys())) != frame._positions.keys():
+        missing = set(range(len(frame))) - set(map(frame.index, given))
+        raise ValueError(f"Give a {what} for {frame.labels[min(missing)]!r} too.")
+    return [values[label] for label in frame.labels]
+
+
+def to_words(sets: Collection[int], labels: int) -> Words:
+    words = -(-labels // 64)
+    if words == 1:
+        return np.fromiter(sets, "<u8", len(sets)).reshape(-1, 1)
+    raw = bytearray().join(bits.to_bytes(8 * words, "little") for bits in sets)
+    return np.frombuffer(raw, "<u8").reshape(len(sets), words)
+
+
+def from_words(rows: NDArray[Any]) -> list[int]:
+    if rows.shape[1] == 1:
+        return rows[:, 0].tolist()
+    return [int.from_bytes(row.tobytes(), "little") for row in rows]
+
+
+def to_indicators(sets: Collection[int], labels: int) -> Indicators:
+    octets = to_words(sets, labels).view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=labels, bitorder="little").view(np.bool_)
+
+
+def from_indicators(rows: Indicators) -> list[int]:
+    return from_words(np.packbits(rows, axis=1, bitorder="little"))

@@ -1,62 +1,985 @@
-"""One mass function."""
+"""Mass functions, and what can be done with one.
+
+A mass function is a dict, `focal`, from bit set to mass. The mass is a float in a `Mass`, and an
+array with a value for each item in a `MassBatch`. The same arithmetic serves both, so their base
+class `Evidence` holds the operations. `Mass`, at the end, adds what only a single one has.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evgram.belief import display, exchange, moebius, tables
-from evgram.belief.bitsets import from_words, to_words
-from evgram.belief.checks import ROUNDED, rescale
-from evgram.belief.decisions import in_order
-from evgram.belief.evidence import Evidence
-from evgram.belief.frame import Frame, Subset, as_frame
+from evgram.belief import checks, io, products, transforms
+from evgram.belief.checks import ROUNDED, Floats, Focal
+from evgram.belief.frame import (
+    Frame,
+    Indicators,
+    ProductFrame,
+    Refinement,
+    Subset,
+    as_frame,
+    check_same,
+    from_words,
+    in_order,
+    to_indicators,
+    to_words,
+)
+from evgram.belief.products import UNDERFLOW
+from evgram.belief.transforms import PerSet, View, alone, evenly, members
 from evgram.files import reading
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
-    from evgram.viz import Picture
+Method = Literal["d1", "summarisation"]
+Criterion = Literal["plausibility", "belief", "pignistic"] | float
+
+TIE = 1e-12  # scores this close, as a share of the largest cost, differ only by rounding
+_SCORES: dict[Any, PerSet] = {"plausibility": members, "belief": alone, "pignistic": evenly}
+
+
+class Evidence:
+    """The operations of both `Mass` and `MassBatch`. None of them changes its operands."""
+
+    frame: Frame
+    focal: Focal
+    _batched = False  # whether a mass is an array
+    _sparse = False  # whether each item stores focal sets of its own
+    _shape: tuple[int, ...] = ()  # of a mass
+    _zero: Any = 0.0  # a new mass of 0, from which a sum can start
+    _removed: Any = 0.0  # the weight of the conflict that normalisation has taken out
+    _least: float = 0.0  # a lower bound on the masses above 0, which warns of underflow
+    _logs: Focal | None = None  # the logarithms of the masses, once some are too small for a float
+
+    # Belief, plausibility and other views
+
+    def mass(self, subset: Subset) -> Any:
+        """Look up the mass of exactly one set, as ``m[subset]`` does.
+
+        Parameters
+        ----------
+        subset : label, iterable of labels or Frame
+            The set A.
+
+        Returns
+        -------
+        float or ndarray
+            m(A), which is 0 if A is not a focal set.
+        """
+        return self._zero + self.focal.get(self.frame.bits(subset), 0.0)
+
+    def bel(self, subset: Subset) -> Any:
+        """Compute the belief in a set: how far the evidence implies it.
+
+        Parameters
+        ----------
+        subset : label, iterable of labels or Frame
+            The set A.
+
+        Returns
+        -------
+        float or ndarray
+            The total mass of the non-empty sets inside A.
+        """
+        given, total = self.frame.bits(subset), self._zero
+        if 2 << given.bit_count() < len(self.focal):  # fewer subsets to look up than sets to test
+            bits = given
+            while bits:
+                total += self.focal.get(bits, 0.0)
+                bits = bits - 1 & given
+            return total
+        for bits, mass in self.focal.items():
+            if bits & given == bits and bits:
+                total += mass
+        return total
+
+    def pl(self, subset: Subset) -> Any:
+        """Compute the plausibility of a set: how far the evidence allows it.
+
+        Parameters
+        ----------
+        subset : label, iterable of labels or Frame
+            The set A.
+
+        Returns
+        -------
+        float or ndarray
+            The total mass of the sets that meet A.
+        """
+        given, total = self.frame.bits(subset), self._zero
+        for bits, mass in self.focal.items():
+            if bits & given:
+                total += mass
+        return total
+
+    def q(self, subset: Subset) -> Any:
+        """Compute the commonality of a set, which the conjunctive rule multiplies.
+
+        Parameters
+        ----------
+        subset : label, iterable of labels or Frame
+            The set A.
+
+        Returns
+        -------
+        float or ndarray
+            The total mass of the sets that contain A.
+        """
+        given, total = self.frame.bits(subset), self._zero
+        for bits, mass in self.focal.items():
+            if bits & given == given:
+                total += mass
+        return total
+
+    @property
+    def ignorance(self) -> Any:
+        """The mass of the whole frame, m(Ω)."""
+        return self.mass(self.frame)
+
+    @property
+    def conflict(self) -> Any:
+        """The mass of the empty set, K."""
+        return self.mass(frozenset())
+
+    @property
+    def conflict_weight(self) -> Any:
+        """W = −log(1 − K), summed over the steps of Dempster's or the conjunctive rule so far."""
+        with np.errstate(divide="ignore"):
+            return self._removed + np.log1p(np.divide(self.conflict, self.pl(self.frame)))
+
+    def contour(self) -> Floats:
+        """Compute the contour function.
+
+        Returns
+        -------
+        ndarray, shape ([items,] labels)
+            The plausibility of each label.
+        """
+        return self._expect(members)
+
+    def pignistic(self) -> Floats:
+        """Compute BetP, which splits each normalised mass evenly among the labels of its set.
+
+        Returns
+        -------
+        ndarray, shape ([items,] labels)
+            The probability of each label.
+        """
+        return self.normalise()._expect(evenly)
+
+    def plausibility_transform(self) -> Floats:
+        """Scale the contour to a sum of 1.
+
+        Returns
+        -------
+        ndarray, shape ([items,] labels)
+            The probability of each label.
+        """
+        contour = self.normalise()._expect(members)
+        if self._batched:
+            return contour / contour.sum(axis=1, keepdims=True)
+        return contour.dot(1 / sum(contour.tolist()))  # quicker than dividing a short array
+
+    def nonspecificity(self) -> Any:
+        """Measure how large the focal sets are, as the mean of log₂ of their sizes.
+
+        Returns
+        -------
+        float or ndarray
+            Bits, from 0 for a probability to log₂ of the number of labels for total ignorance.
+        """
+        total, log2 = self._zero, math.log2
+        for bits, mass in self.focal.items():
+            if (size := bits.bit_count()) > 1:
+                total += mass * log2(size)
+        return total
+
+    def table(self, view: View = "m") -> Floats:
+        """Compute a view of every subset, by the fast Möbius transform, for up to 24 labels.
+
+        Parameters
+        ----------
+        view : {"m", "bel", "pl", "q", "b", "w", "v"}
+            Mass, belief, plausibility, commonality, implicability, or the conjunctive or
+            disjunctive canonical weights. These two need some mass on Ω and on ∅ respectively.
+
+        Returns
+        -------
+        ndarray, shape ([items,] 2 ** labels)
+            A value for each of ``frame.subsets()``.
+        """
+        labels = self.frame._size
+        return transforms.to_table(transforms.dense(self.focal, labels, self._shape), view, labels)
+
+    def weights(self, *, log: bool = False) -> dict[tuple[Any, ...], Any]:
+        """Decompose the masses into a conjunctive combination of {A: 1 − w(A), Ω: w(A)}.
+
+        Parameters
+        ----------
+        log : bool
+            Give log w, which does not overflow.
+
+        Returns
+        -------
+        dict of tuple to float or ndarray
+            The canonical weights w that are not 1. They exist if Ω has some mass.
+        """
+        transforms.check_has_weights(self.ignorance)
+        sets = transforms.lattice(self.focal, len(self.frame), self._shape)
+        logs = sets.nonzero(sets.log_weights(sets.array(self.focal, self._shape)))
+        values = np.array([*logs.values()])
+        values = values if log else transforms.weights_of_log(values)
+        rows = values if self._batched else values.tolist()
+        return dict(zip(map(self.frame.members, logs), rows, strict=True))
+
+    def distance(self, other: Evidence) -> Any:
+        """Compute Jousselme's distance, in which masses on overlapping sets count as near.
+
+        Parameters
+        ----------
+        other : Mass or MassBatch
+            Masses on the same frame.
+
+        Returns
+        -------
+        float or ndarray
+            The distance, from 0 to 1.
+        """
+        self._check_with(other)
+        if other._sparse:
+            return other.distance(self)
+        sets, zero = list(self.focal | other.focal), self._zero + other._zero
+        checks.check_pairs(len(sets) ** 2)
+        gap = np.array([zero + self.focal.get(a, 0) - other.focal.get(a, 0) for a in sets])
+        return transforms.jousselme(to_indicators(sets, len(self.frame)), gap)
+
+    def _expect(self, per_set: PerSet, *arguments: Any) -> Floats:
+        """The sum over the focal sets A of m(A) times the row that `per_set` gives for A."""
+        labels = self.frame._size
+        if labels <= 8 and not arguments:
+            rows = transforms.for_all_subsets(per_set, labels).take([*self.focal], 0)
+        else:
+            rows = per_set(to_indicators(self.focal, labels), *arguments)
+        return np.array([*self.focal.values()]).T.dot(rows)
+
+    # Decisions, which all use the normalised masses
+
+    def decide(self, by: Criterion | None = None, *, costs: Any = None) -> Any:
+        """Choose the best label, or the act with the lowest loss.
+
+        Parameters
+        ----------
+        by : {"plausibility", "belief", "pignistic"} or float, optional
+            Without costs, what to maximise; by default, plausibility. With costs, whether to
+            minimise the expected loss at best, at worst, or under BetP, which is the default.
+            A number from 0 to 1 is Hurwicz's mix, with this weight on belief, the worst case.
+        costs : array_like, mapping or DataFrame, optional
+            A row for each act, with its cost under each true label. Named columns may come in any
+            order. The acts of a plain matrix are the labels.
+
+        Returns
+        -------
+        hashable or ndarray
+            The best act. If several tie, the first in the frame or in `costs`.
+
+        Examples
+        --------
+        >>> seen = Mass(Frame(["road", "car"]), {"road": 0.9, ("road", "car"): 0.1})
+        >>> seen.decide(), seen.decide(costs={"drive": [0, 100], "brake": [1, 0]})
+        ('road', 'brake')
+        """
+        acts, best = self._best(by, costs)
+        if not self._batched:
+            return acts[int(best.argmax())]
+        plain = {type(act) for act in acts} in ({str}, {int}, {float}, {bool})
+        return (np.array(acts) if plain else np.fromiter(acts, object))[best.argmax(axis=1)]
+
+    def best(self, by: Criterion | None = None, *, costs: Any = None) -> Any:
+        """Find all the acts that tie for best, within 1e-12 of the largest cost.
+
+        Parameters
+        ----------
+        by, costs : object, optional
+            As in `decide`.
+
+        Returns
+        -------
+        tuple or ndarray
+            The acts, or for a batch booleans of shape (items, acts).
+        """
+        return self._chosen(*self._best(by, costs))
+
+    def undominated(self, *, costs: Any = None, weak: bool = False) -> Any:
+        """Drop each act whose best case is strictly worse than another act's worst case.
+
+        Parameters
+        ----------
+        costs : array_like, mapping or DataFrame, optional
+            As in `decide`.
+        weak : bool
+            Drop more: each act for which another is as good in both cases, and better in one.
+
+        Returns
+        -------
+        tuple or ndarray
+            The acts left by interval dominance, or for a batch booleans of shape (items, acts).
+        """
+        acts, worst, tie = self._scores("belief", costs)
+        best = self._scores("plausibility", costs)[1]
+        if not weak:
+            return self._chosen(acts, best >= worst.max(axis=-1, keepdims=True) - tie)
+        kept = np.empty(best.shape, bool)
+        for act in range(len(acts)):
+            low, high = worst - worst[..., act, None], best - best[..., act, None]
+            beaten = (np.minimum(low, high) >= -tie) & (np.maximum(low, high) > tie)
+            kept[..., act] = ~beaten.any(axis=-1)
+        return self._chosen(acts, kept)
+
+    def expected_loss(self, costs: Any, by: Criterion = "pignistic") -> Floats:
+        """Compute the expected loss of each act.
+
+        Parameters
+        ----------
+        costs, by : object
+            As in `decide`. "plausibility" gives the lower bound, and "belief" the upper.
+
+        Returns
+        -------
+        ndarray, shape ([items,] acts)
+            The losses, in the units of `costs`.
+        """
+        return self._loss(io.read_costs(costs, self.frame)[1], by)
+
+    def _loss(self, costs: Floats, by: Criterion) -> Floats:
+        if by == "pignistic":
+            return self.pignistic() @ costs.T
+        return self.normalise()._expect(transforms.hurwicz_cost, costs, _pessimism(by))
+
+    def _scores(self, by: Criterion | None, costs: Any) -> tuple[Sequence[Any], Floats, float]:
+        """The acts, their scores (higher is better), and how close two scores must be to tie."""
+        if costs is not None:
+            acts, matrix = io.read_costs(costs, self.frame)
+            loss = self._loss(matrix, "pignistic" if by is None else by)
+            return acts, -loss, TIE * np.abs(matrix).max()
+        normal = self.normalise()
+        if by is None or by in _SCORES:
+            return self.frame.labels, normal._expect(_SCORES.get(by, members)), TIE
+        worst = _pessimism(by)
+        scores = worst * normal._expect(alone) + (1 - worst) * normal._expect(members)
+        return self.frame.labels, scores, TIE
+
+    def _best(self, by: Criterion | None, costs: Any) -> tuple[Sequence[Any], Indicators]:
+        acts, scores, tie = self._scores(by, costs)
+        top = scores.max(axis=1, keepdims=True) if self._batched else max(scores.tolist())
+        return acts, scores >= top - tie
+
+    def _chosen(self, acts: Sequence[Any], chosen: Indicators) -> Any:
+        return chosen if self._batched else tuple(acts[i] for i in chosen.nonzero()[0].tolist())
+
+    # Combination. The other rules are in `rules`, and the arithmetic is in `products`.
+
+    def __and__(self, other: Evidence) -> Any:
+        """Dempster's rule: both sources are right."""
+        return self._conjoin(other, True) if isinstance(other, Evidence) else NotImplemented
+
+    def __or__(self, other: Evidence) -> Any:
+        """The disjunctive rule: at least one of the two sources is right."""
+        if not isinstance(other, Evidence):
+            return NotImplemented
+        return self.negate()._conjoin(other.negate(), False).negate()
+
+    def _conjoin(self, other: Evidence, normalise: bool) -> Any:
+        """The conjunctive rule (Bordes, Eq. 2), or with `normalise` Dempster's."""
+        raise NotImplementedError
+
+    def _conjoin_logs(self, other: Evidence) -> Self:
+        """Dempster's rule where a mass would round to 0, and so be lost to all later evidence."""
+        a, b = self._log_masses(), other._log_masses()
+        products.check_product(a, b, self._focal_limit)
+        logs, total = products.dempster_of_logs(a, b)
+        exp: Any = np.exp if self._batched else math.exp
+        focal = {bits: exp(log) for bits, log in logs.items()}
+        new = self.from_bits(self.frame, focal, self._removed + other._removed - total)
+        new._logs = logs
+        return new
+
+    def _smallest(self) -> float:
+        """The smallest mass above 0. It rounds to 0 if only its logarithm can be stored."""
+        if self._logs:
+            return math.exp(min(self._logs.values()))
+        return min(filter(None, self.focal.values()))
+
+    def _log_masses(self) -> Focal:
+        return self._logs or {bits: math.log(mass) for bits, mass in self.focal.items() if mass}
+
+    def decombine(self, source: Evidence) -> Any:
+        """Take a source out of Dempster's combination again.
+
+        Parameters
+        ----------
+        source : Mass or MassBatch
+            One of the sources that were combined. It needs some mass on Ω.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The combination of the others.
+        """
+        self._check_with(source)
+        like = self if self._batched else source
+        sets = transforms.lattice([*self.focal, *source.focal], len(self.frame), like._shape)
+        both, one = (sets.zeta(sets.array(m.focal, like._shape)) for m in (self, source))
+        if not one.all():
+            raise ValueError("A source with no mass on the frame cannot be taken out again.")
+        masses = sets.moebius(both / one)
+        masses[..., 0] *= sets.sets[0] > 0  # the empty set gets no mass
+        try:
+            focal = sets.focal(masses / masses.sum(axis=-1, keepdims=True))
+        except ValueError as error:
+            raise ValueError(f"That source is not part of this evidence. {error}") from None
+        return like.from_bits(self.frame, focal)
+
+    def normalise(self) -> Self:
+        """Drop the empty set, and divide the other masses by their sum.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Masses with no `conflict`, and the same `conflict_weight`.
+        """
+        if 0 not in self.focal:
+            return self
+        surviving = self.pl(self.frame)
+        checks.check_surviving(surviving)
+        focal = {bits: mass / surviving for bits, mass in self.focal.items() if bits}
+        log: Any = np.log if self._batched else math.log
+        return self.from_bits(self.frame, focal, self._removed - log(surviving))
+
+    def unnormalise(self) -> Self:
+        """Undo every normalisation so far.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Masses with all the conflict back on the empty set.
+        """
+        return self._transfer(np.exp(-self._removed), 0, 0)._with(_removed=0.0)
+
+    # Moving mass between sets
+
+    def discount(
+        self, *, reliability: float | Floats | Mapping[Any, Any], f: int | None = None
+    ) -> Self:
+        """Weaken a source that may be wrong.
+
+        Parameters
+        ----------
+        reliability : float, ndarray or mapping
+            The share of each mass to keep, from 0 to 1. The rest goes to Ω. A batch also takes one
+            for each item. A mapping from label or set to reliability discounts by context: it says
+            how far to trust the source when the truth lies there.
+        f : int, optional
+            Cut to so many focal sets after each context, since each can double their number.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The discounted masses.
+        """
+        full = self.frame.full
+        if not hasattr(reliability, "items"):
+            result = self._transfer(self._reliability(reliability), full, full)
+            return result if f is None else result.approximate(f)
+        contexts = [(self.frame.bits(a), self._reliability(r)) for a, r in reliability.items()]
+        if f is None and not self._sparse and len(self.focal) << len(contexts) > 256:
+            reached, limit = set(self._sets), self._focal_limit  # refuse before any arithmetic
+            for context, share in contexts:
+                if np.any(share < 1):
+                    reached.update([bits | context for bits in reached])
+                    checks.check_size(len(reached), limit)
+        result = self
+        for context, share in contexts:
+            result = result._transfer(share, full, context).approximate(f)
+        return result
+
+    def _reliability(self, share: Any) -> Any:
+        if isinstance(share, float | int) and 0 <= share <= 1:
+            return float(share)
+        share = np.asarray(share, float)
+        if not ((share >= 0) & (share <= 1)).all():
+            raise ValueError(f"A reliability lies between 0 and 1; got {share}.")
+        if share.ndim and share.shape != self._shape:
+            raise ValueError(
+                "Give one reliability, a mapping from label to reliability, or for a batch one "
+                f"for each item; got the shape {share.shape}."
+            )
+        return share if share.ndim else float(share)
+
+    def condition(self, subset: Subset) -> Self:
+        """Apply Dempster's conditioning.
+
+        Parameters
+        ----------
+        subset : label or iterable of labels
+            The set in which the truth is known to lie.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Each mass on the part of its set that is inside `subset`, normalised.
+        """
+        certain = Mass.from_bits(self.frame, {self.frame.bits(subset): 1.0})
+        certain._least = 1.0
+        return self._conjoin(certain, True)
+
+    def balloon(self, subset: Subset) -> Self:
+        """Undo conditioning, by the ballooning extension.
+
+        Parameters
+        ----------
+        subset : label or iterable of labels
+            The set on which these masses are conditional.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The same masses, on sets that have gained every label outside `subset`.
+        """
+        outside = self.frame.full ^ self.frame.bits(subset)
+        return self._move(self.frame, [bits | outside for bits in self._sets])
+
+    def negate(self) -> Self:
+        """Take the negation.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Each mass on the complement of its set.
+        """
+        full = self.frame.full
+        return self.from_bits(self.frame, {full ^ bits: m for bits, m in self.focal.items()})
+
+    def approximate(self, f: int | None, method: Method = "d1") -> Self:
+        """Keep the f − 1 heaviest focal sets, and move the other masses.
+
+        Parameters
+        ----------
+        f : int or None
+            The most non-empty focal sets to leave, for each item. None is no limit.
+        method : {"d1", "summarisation"}
+            Bauer's D1 shares a dropped mass among the smallest kept sets that contain or else meet
+            its set, and gives what is left to the union of all the sets. It can raise a belief,
+            but makes no impossible label possible. Summarisation gives the dropped masses to the
+            union of their own sets, and raises no belief.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The approximation, with the same mass on ∅. The first one loads compiled code.
+        """
+        checks.check_limit(f)
+        if method not in ("d1", "summarisation"):
+            raise ValueError(f"Unknown method {method!r}. Choose from {get_args(Method)}.")
+        return self if f is None else self._cut(f, method != "d1")
+
+    def _cut(self, f: int, summarise: bool) -> Self:
+        raise NotImplementedError
+
+    def _move(self, frame: Frame, targets: Iterable[int]) -> Self:
+        """Send the mass of each of `_sets` to its target, a bit set of `frame`."""
+        focal: Focal = {}
+        for bits, mass in zip(targets, self.focal.values()):  # noqa: B905
+            focal[bits] = focal[bits] + mass if bits in focal else mass
+        return self.from_bits(frame, focal, self._removed)
+
+    def _transfer(self, share: Any, keep: int, add: int) -> Self:
+        """Leave `share` of each mass on its set A, and send the rest to (A ∩ keep) ∪ add."""
+        if isinstance(share, float) and share in (0, 1):
+            return self if share else self._move(self.frame, [a & keep | add for a in self.focal])
+        focal, rest = {bits: mass * share for bits, mass in self.focal.items()}, 1 - share
+        if add == keep:  # all the rest goes to one set
+            focal[add] = focal.get(add, self._zero) + rest
+        else:
+            for bits, mass in self.focal.items():
+                target = bits & keep | add
+                focal[target] = focal.get(target, 0.0) + mass * rest
+        return self.from_bits(self.frame, focal, self._removed)
+
+    # Changing the frame
+
+    def refine(self, frame: Frame, images: Mapping[Any, Subset] | None = None) -> Self:
+        """Carry the masses to a finer frame, or to the same labels in another order.
+
+        Parameters
+        ----------
+        frame : Frame
+            The new frame.
+        images : mapping of label to subset, optional
+            What the labels stand for there, as in `Refinement`.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The same evidence on `frame`.
+        """
+        return Refinement(self.frame, frame, images or {})(self)
+
+    def on(self, variable: str) -> Self:
+        """Name the variable that the evidence is about, ready for `extend` or a `Network`.
+
+        Parameters
+        ----------
+        variable : str
+            The name.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The same masses, on the `ProductFrame` of this one variable.
+        """
+        return self._with(frame=ProductFrame({variable: self.frame}))
+
+    def extend(self, frame: ProductFrame) -> Self:
+        """Take the vacuous extension to more variables (Bordes, Eq. 6).
+
+        Parameters
+        ----------
+        frame : ProductFrame
+            A frame with all the present variables, and others.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Masses on `frame` that say nothing of the other variables.
+        """
+        frame._check_names(self._joint.variables)
+        return self._carry(frame)
+
+    def project(self, *variables: str) -> Self:
+        """Marginalise on some variables (Bordes, Eq. 5).
+
+        Parameters
+        ----------
+        *variables : str
+            The names of those to keep.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Masses on their `ProductFrame`.
+        """
+        self._joint._check_names(variables)
+        return self._carry(ProductFrame({name: self._joint.variables[name] for name in variables}))
+
+    def marginal(self, variable: str) -> Self:
+        """Marginalise on one variable.
+
+        Parameters
+        ----------
+        variable : str
+            Its name.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Masses on that variable's own frame.
+        """
+        return self.project(variable)._with(frame=self._joint.variables[variable])
+
+    def decondition(self, frame: ProductFrame, /, **given: Subset) -> Self:
+        """Make a rule: this evidence holds under a condition, and nothing is known otherwise.
+
+        Parameters
+        ----------
+        frame : ProductFrame
+            A frame with the present variables, and those of the condition.
+        **given : label or iterable of labels
+            The condition B, as the labels that each of its variables may take.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Masses on `frame`. A focal set A becomes (B × A) ∪ (not B × Ω), as in Bordes, Eq. 8.
+        """
+        return self.extend(frame).balloon(frame.where(**given))
+
+    @property
+    def _joint(self) -> ProductFrame:
+        if not isinstance(self.frame, ProductFrame):
+            raise ValueError("This evidence has no named variable. Name one with .on('x').")
+        return self.frame
+
+    def _carry(self, frame: ProductFrame) -> Self:
+        if frame == self.frame:
+            return self
+        checks.check_size(len(self._sets), checks.focal_limit(len(frame)))
+        return self._move(frame, self._joint._carry(self._sets, frame))
+
+    # Reading and writing
+
+    @classmethod
+    def from_bits(cls, frame: Frame, focal: Focal, removed: Any = 0.0) -> Self:
+        """Build from bit sets, with no check and no copy.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        focal : dict of int to float or ndarray
+            The mass of each bit set, as `Frame.bits` gives them.
+        removed : float or ndarray
+            The weight of the conflict that normalisation has already taken out.
+
+        Returns
+        -------
+        Mass or MassBatch
+            Those masses.
+        """
+        new = cls.__new__(cls)
+        new.frame, new.focal, new._removed = frame, focal, removed
+        return new
+
+    @classmethod
+    def from_table(
+        cls, frame: Frame, values: ArrayLike | Mapping[Subset, float], view: View = "m"
+    ) -> Self:
+        """Invert `table`. A mass as small as its own rounding error is dropped.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        values : array_like, shape ([items,] 2 ** labels), or mapping
+            A value for each of ``frame.subsets()``. A `Mass` also takes a mapping from subsets.
+        view : str
+            What the values are, as in `table`.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The masses that have this view.
+        """
+        return cls.from_bits(frame, io.read_table(frame, values, view, cls._batched))
+
+    @classmethod
+    def from_weights(
+        cls, frame: Frame, weights: Mapping[Subset, Any], *, log: bool = False
+    ) -> Self:
+        """Invert `weights`.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        weights : mapping of subset to float or array_like
+            The canonical weights that are not 1. Those of a batch have the shape (items,).
+        log : bool
+            Whether these are their logarithms.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The masses that have these weights.
+        """
+        return cls.from_bits(frame, io.read_weights(frame, weights, log, cls._batched))
+
+    @classmethod
+    def from_pandas(cls, frame: Frame, table: pd.DataFrame | pd.Series) -> Self:
+        """Invert `to_pandas`.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        table : DataFrame or Series
+            For a `Mass`, the columns ``set`` and ``mass``, or masses indexed by set. For a batch,
+            a column for each set. Write a set as ``{road, car}``, ``road, car``, ``Ω`` or ``∅``.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The masses, checked as by the constructor.
+        """
+        return cls._checked(frame := as_frame(frame), *io.read_pandas(frame, table, cls._batched))
+
+    @classmethod
+    def from_csv(cls, frame: Frame, path: str | Path) -> Self:
+        """Invert `to_csv`, or read a table however a spreadsheet saved it.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        path : str or Path
+            A file with the columns of `from_pandas`. Masses may be percentages.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The masses, checked as by the constructor.
+        """
+        frame, read = as_frame(frame), io.read_csv_columns if cls._batched else io.read_csv_rows
+        with reading(path := Path(path).expanduser(), "a table of masses"):
+            return cls._checked(frame, *read(frame, path))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Invert `to_json`, exactly.
+
+        Parameters
+        ----------
+        text : str or bytes
+            The JSON text.
+
+        Returns
+        -------
+        Mass or MassBatch
+            The masses, with their frame and their weight of conflict.
+        """
+        frame, sets, masses, removed = io.read_json(text, cls._batched)
+        new = cls._checked(frame, sets, masses)
+        return new._with(_removed=new._zero + removed.tolist())
+
+    def to_json(self) -> str:
+        """Write the masses as JSON. The labels must be text, numbers, None or tuples of them.
+
+        Returns
+        -------
+        str
+            An object with ``format``, ``frame``, ``focal_sets``, ``masses`` and
+            ``removed_conflict_weight``. A batch has a row of masses for each item.
+        """
+        masses = np.array([*self.focal.values()]).T.tolist()
+        return io.write_json(self.frame, self._sets, masses, self._removed)
+
+    def plot(self) -> Figure:
+        """Draw each label's belief and plausibility, and the masses of a single mass function.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The drawing.
+        """
+        from evgram.viz import plot_batch, plot_masses
+
+        draw: Any = plot_batch if self._batched else plot_masses
+        return draw(self)
+
+    @classmethod
+    def _checked(cls, frame: Frame, sets: list[int], masses: Any) -> Self:
+        """Build from bit sets, which may repeat, and from masses that are yet to be checked."""
+        raise NotImplementedError
+
+    @property
+    def _sets(self) -> Collection[int]:
+        return self.focal
+
+    @property
+    def _focal_limit(self) -> int:
+        return checks.focal_limit(self.frame._size, *self._shape)
+
+    def _with(self, **changes: Any) -> Self:
+        """A shallow copy, with some attributes replaced."""
+        new = object.__new__(type(self))
+        new.__dict__.update(self.__dict__, **changes)
+        return new
+
+    def _check_with(self, other: object) -> None:
+        """Refuse another frame, or another number of items."""
+        if not isinstance(other, Evidence):
+            raise TypeError(
+                f"Expected a Mass or a MassBatch, not a {type(other).__name__}. Unpack a list of "
+                "sources with *, and make a batch of other mass functions with MassBatch.stack."
+            )
+        check_same(self.frame, other.frame)
+        if self._shape and other._shape and self._shape != other._shape:
+            raise ValueError(
+                f"Cannot combine batches of {self._shape[0]} and {other._shape[0]} items."
+            )
 
 
 class Mass(Evidence):
-    """A mass function. Each key is a label, a tuple of labels, or the frame.
+    """A mass function: how much evidence supports exactly each subset of a frame.
 
+    ``a & b`` is Dempster's rule, ``a | b`` is the disjunctive rule, and `combine` has the others.
+
+    Parameters
+    ----------
+    frame : Frame or iterable of labels
+        The frame of discernment.
+    masses : mapping of subset to float
+        Each key is a label, a tuple of labels, the frame, or ``()`` for the empty set. The masses
+        must sum to 1, within 1e-6.
+
+    Examples
+    --------
     >>> frame = Frame(["road", "sidewalk", "car"])
     >>> lidar = Mass(frame, {("road", "sidewalk"): 0.8, frame: 0.2})
     >>> lidar & Mass(frame, {"road": 0.5, frame: 0.5})
     Mass({road}: 0.5, {road, sidewalk}: 0.4, Ω: 0.1)
+    >>> lidar.bel("car"), lidar.pl("car")
+    (0.0, 0.2)
     """
 
     def __init__(self, frame: Frame, masses: Mapping[Subset, float]) -> None:
         self.frame = frame = frame if isinstance(frame, Frame) else Frame(frame)
-        known = frame._known
-        self.focal = focal = {known[subset]: float(mass) for subset, mass in masses.items()}
+        bits = frame._bits
+        self.focal = focal = {bits[subset]: float(mass) for subset, mass in masses.items()}
         if len(focal) == len(masses) and -ROUNDED < sum(focal.values()) - 1 < ROUNDED:
             self._least = min(focal.values())
             if self._least > 0:
                 return
         # Something is wrong or untidy: a set given twice, a mass of 0, or a rounded sum.
-        sets, values = ([*map(known.__getitem__, masses.keys())], [m for _, m in masses.items()])
+        sets, values = [*map(bits.__getitem__, masses.keys())], [m for _, m in masses.items()]
         self.focal, self._least = self._checked(frame, sets, values).focal, 0.0
 
     @classmethod
+    def _checked(cls, frame: Frame, sets: list[int], masses: Any) -> Self:
+        checks.check_and_rescale(values := np.array(masses, float))
+        focal: Focal = {}
+        for bits, mass in zip(sets, values.tolist(), strict=True):
+            if mass:
+                focal[bits] = focal.get(bits, 0.0) + mass
+        return cls.from_bits(frame, focal)
+
+    @classmethod
     def vacuous(cls, frame: Frame) -> Mass:
-        """Total ignorance."""
+        """Build total ignorance.
+
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+
+        Returns
+        -------
+        Mass
+            All the mass on Ω.
+        """
         return cls.from_bits(frame, {frame.full: 1.0})
 
     @classmethod
     def consonant(cls, frame: Frame, contour: ArrayLike) -> Mass:
-        """The mass function with nested focal sets that has this contour.
+        """Build the mass function with nested focal sets that has a given contour.
 
-        Whatever the highest plausibility lacks of 1 is conflict.
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        contour : array_like or mapping
+            Each label's plausibility, from 0 to 1.
 
-        >>> Mass.consonant(Frame(["a", "b", "c"]), [1, 0.25, 0])
-        Mass({a}: 0.75, {a, b}: 0.25)
+        Returns
+        -------
+        Mass
+            The masses. Whatever the highest plausibility lacks of 1 is conflict.
         """
         values = np.ravel(in_order(contour, frame, "plausibility")).tolist()
         if len(values) != len(frame) or not all(0 <= value <= 1 for value in values):
@@ -70,10 +993,19 @@ class Mass(Evidence):
 
     @classmethod
     def from_pignistic(cls, frame: Frame, probabilities: ArrayLike) -> Mass:
-        """The least committed mass function that has this pignistic probability.
+        """Build the least committed mass function that has a given pignistic probability.
 
-        >>> Mass.from_pignistic(Frame(["a", "b"]), [0.7, 0.3])
-        Mass(Ω: 0.6, {a}: 0.4)
+        Parameters
+        ----------
+        frame : Frame
+            The frame of discernment.
+        probabilities : array_like or mapping
+            Each label's probability.
+
+        Returns
+        -------
+        Mass
+            Masses on nested sets.
         """
         values = in_order(probabilities, frame, "probability")
         if len(values) != len(frame):
@@ -88,78 +1020,78 @@ class Mass(Evidence):
                 focal[bits] = (i + 1) * step
         return cls.from_bits(frame, focal)
 
-    @classmethod
-    def from_table(
-        cls, frame: Frame, values: ArrayLike | Mapping[Subset, float], view: moebius.View = "m"
-    ) -> Mass:
-        """The inverse of `table`. `values` may also map subsets to their values."""
-        return cls.from_bits(frame, exchange.read_table(frame, values, view, 1))
+    def items(self) -> list[tuple[tuple[Any, ...], float]]:
+        """List the focal sets, heaviest first.
 
-    @classmethod
-    def from_weights(
-        cls, frame: Frame, weights: Mapping[Subset, float], *, log: bool = False
-    ) -> Mass:
-        """The inverse of `weights`."""
-        return cls.from_bits(frame, exchange.read_weights(frame, weights, log, ()))
-
-    @classmethod
-    def from_pandas(cls, frame: Frame, table: pd.DataFrame | pd.Series) -> Mass:
-        """From a Series of masses by set, or a table with the columns `set` and `mass`."""
-        frame = as_frame(frame)
-        return cls._checked(frame, *exchange.read_rows(frame, table))
-
-    @classmethod
-    def from_csv(cls, frame: Frame, path: str | Path) -> Mass:
-        """From a file with the columns `set` and `mass`, however a spreadsheet saved it."""
-        frame = as_frame(frame)
-        with reading(path := Path(path).expanduser(), tables.WHAT):
-            return cls._checked(frame, *tables.read_rows(frame, path))
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Mass:
-        """The inverse of `to_json`."""
-        frame, sets, masses, removed = exchange.read_json(text, batch=False)
-        return cls._checked(frame, sets, masses)._with(_removed=float(removed))
-
-    @classmethod
-    def _checked(cls, frame: Frame, sets: list[int], masses: ArrayLike) -> Mass:
-        rescale(values := np.array(masses, float))
-        focal: dict[int, float] = {}
-        for bits, mass in zip(sets, values.tolist(), strict=True):
-            if mass:
-                focal[bits] = focal.get(bits, 0.0) + mass
-        return cls.from_bits(frame, focal)
+        Returns
+        -------
+        list of (tuple, float)
+            The labels and the mass of each.
+        """
+        return [(self.frame.members(bits), mass) for bits, mass in self._ranked().items()]
 
     def to_pandas(self, *views: str) -> pd.DataFrame:
-        """The focal sets, heaviest first, with their mass and any of "bel", "pl" and "q"."""
-        return exchange.to_rows(self, views)
+        """Tabulate the focal sets, heaviest first.
+
+        Parameters
+        ----------
+        *views : {"bel", "pl", "q"}
+            Columns to add after ``mass``.
+
+        Returns
+        -------
+        DataFrame
+            A row for each focal set.
+        """
+        import pandas as pd
+
+        if unknown := [view for view in views if view not in ("bel", "pl", "q")]:
+            raise ValueError(f"Unknown views {unknown}. Choose from 'bel', 'pl' and 'q'.")
+        sets = [[*labels] for labels, _ in self.items()]
+        columns = {view: [*map(getattr(self, view), sets)] for view in ("mass", *views)}
+        return pd.DataFrame(
+            columns, pd.Index(io.write_sets(self.frame, self._ranked()), name="set")
+        )
 
     def to_csv(self, path: str | Path) -> None:
-        """Write the focal sets and their masses, heaviest first."""
-        sets, masses = zip(*self._ranked(), strict=True)
-        rows = zip(exchange.write_sets(self.frame, sets), masses, strict=True)
-        tables.write(Path(path).expanduser(), tables.COLUMNS, rows)
+        """Write the focal sets and their masses, heaviest first.
 
-    def to_json(self) -> str:
-        """The frame, the masses and the weight of conflict, as text."""
-        return exchange.to_json(self, list(self.focal.values()))
+        Parameters
+        ----------
+        path : str or Path
+            The file to write or replace.
+        """
+        ranked = self._ranked()
+        rows = zip(io.write_sets(self.frame, ranked), ranked.values(), strict=True)
+        io.write_csv(path, ["set", "mass"], rows)
 
-    def items(self) -> list[tuple[tuple[Any, ...], float]]:
-        """The focal sets, as tuples of labels, with their masses, heaviest first."""
-        return [(self.frame.members(bits), mass) for bits, mass in self._ranked()]
-
-    def plot(self) -> Picture:
-        """The masses, beside each label's interval from belief to plausibility."""
-        from evgram.viz.beliefs import plot_masses
-
-        return plot_masses(self)
-
-    def _ranked(self) -> list[tuple[int, float]]:
+    def _ranked(self) -> dict[int, float]:
         focal = ((bits, float(mass)) for bits, mass in self.focal.items() if mass)
-        return sorted(focal, key=lambda item: (-item[1], item[0]))
+        return dict(sorted(focal, key=lambda item: (-item[1], item[0])))
 
-    def _cut(self, f: int, summarise: bool) -> Mass:
-        from evgram.belief.packed import cut  # numba is slow to import
+    def _conjoin(self, other: Evidence, normalise: bool) -> Any:
+        if other._batched:
+            return other._conjoin(self, normalise)
+        if other.frame is not self.frame:
+            self._check_with(other)
+        least = self._least * other._least
+        if least < UNDERFLOW and normalise:
+            least = self._smallest() * other._smallest()
+            if least < UNDERFLOW:
+                return self._conjoin_logs(other)
+        new = object.__new__(type(self))
+        new.frame, new._least, new._removed = self.frame, least, self._removed + other._removed
+        new.focal, total = products.of_floats(self.focal, other.focal, self.frame._size, normalise)
+        if normalise and total < 1 - ROUNDED:
+            if not total:
+                raise checks.TotalConflictError
+            new._removed -= math.log(total)
+        return new
+
+    def _cut(self, f: int, summarise: bool) -> Self:
+        if len(self.focal) <= f:
+            return self
+        from evgram.belief.compiled import cut  # Numba is slow to import
 
         packed = to_words(self.focal, len(self.frame)), np.array([*self.focal.values()], float)
         sets, masses = cut(packed, f, summarise)
@@ -180,15 +1112,37 @@ class Mass(Evidence):
 
     def _value(self) -> tuple[Any, ...]:
         masses = frozenset(item for item in self.focal.items() if item[1])
-        faint = frozenset(item for item in (self._logs or {}).items() if not self.focal[item[0]])
-        return self.frame, masses, faint, self._removed
+        tiny = frozenset(item for item in (self._logs or {}).items() if not self.focal[item[0]])
+        return self.frame, masses, tiny, self._removed
 
     def __str__(self) -> str:
-        ranked, describe = self._ranked(), self.frame.describe
-        return display.listed((f"{describe(bits)}: {m:.4g}" for bits, m in ranked), len(ranked))
+        ranked, describe = self._ranked().items(), self.frame.describe
+        return io.listed((f"{describe(bits)}: {mass:.4g}" for bits, mass in ranked), len(ranked))
 
     def __repr__(self) -> str:
         return f"Mass({self})"
 
     def _repr_html_(self) -> str:
-        return display.mass_html(self)
+        """The heaviest focal sets, and in a small frame the labels that are not among them."""
+        frame, ranked, rows, notes = self.frame, self._ranked(), [], [io.BAR_LEGEND]
+        singletons = [1 << i for i in range(len(frame))] if len(frame) <= 8 else []
+        shown = dict.fromkeys([*ranked][: io.MAX_ROWS] + singletons)
+        for bits in shown:
+            mass, bel, pl = (
+                view([*frame.members(bits)]) for view in (self.mass, self.bel, self.pl)
+            )
+            numbers = (f"{number:.4g}" for number in (mass, bel, pl))
+            rows.append([io.html_text(frame.describe(bits)), *numbers, io.html_bar(bel, pl, 160)])
+        if hidden := [mass for bits, mass in ranked.items() if bits not in shown]:
+            notes.append(f"{len(hidden):,} more focal sets hold {sum(hidden):.4g}.")
+        if self._removed > 1e-9:
+            notes.append(f"Weight of conflict: {self.conflict_weight:.4g}.")
+        return io.html_table(["set", "mass", "bel", "pl", ""], rows, " ".join(notes))
+
+
+def _pessimism(by: Any) -> float:
+    """The weight that a criterion puts on the worst case."""
+    weight = {"plausibility": 0.0, "belief": 1.0}.get(by, np.nan) if isinstance(by, str) else by
+    if not 0 <= weight <= 1:
+        raise ValueError(f"Decide by one of {list(_SCORES)}, or a number from 0 to 1; got {by!r}.")
+    return weight

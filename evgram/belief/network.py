@@ -1,4 +1,4 @@
-"""Evidential networks, solved by variable elimination (Bordes 2.4 and 4.4)."""
+"""Evidential networks (Bordes 2.4 and 4.4), solved by variable elimination or by messages."""
 
 from __future__ import annotations
 
@@ -9,25 +9,35 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from evgram.belief.checks import TotalConflictError
-from evgram.belief.display import listed
-from evgram.belief.frame import Frame, ProductFrame, Subset
+import numpy as np
+from numpy.typing import NDArray
+
+from evgram.belief.checks import Floats, TotalConflictError, check_limit
+from evgram.belief.frame import Frame, ProductFrame, Subset, Words, from_words, to_words
+from evgram.belief.io import listed
 from evgram.belief.mass import Mass
 
 if TYPE_CHECKING:
-    from evgram.viz import Picture
+    from matplotlib.figure import Figure
 
 Bucket = list[tuple[Mass, str | None]]  # masses, and the eliminated variable that sent each
 
-_NOTHING = Mass.vacuous(ProductFrame({}))
+_VACUOUS = Mass.vacuous(ProductFrame({}))
 
 
 class Network:
-    """Independent mass functions, each on a `ProductFrame` of a few named variables.
+    """Independent mass functions, each on a few named variables.
 
-    A mapping also gives them names, for the drawing. With a focal limit `f`, each combination is
-    cut to f focal sets by D1. Without, it is exact.
+    Queries eliminate the variables, those with the fewest neighbours first. That is exact, and
+    needs each product frame on the way to have at most 2²⁰ elements.
 
+    Parameters
+    ----------
+    masses : iterable of Mass, or mapping of str to Mass
+        Mass functions on product frames. A mapping also names them, for the drawing.
+
+    Examples
+    --------
     >>> yes_no = Frame(["yes", "no"])
     >>> joint = ProductFrame({"rain": yes_no, "wet": yes_no})
     >>> rule = Mass(yes_no, {"yes": 1}).on("wet").decondition(joint, rain="yes")
@@ -50,7 +60,18 @@ class Network:
                     raise ValueError(f"The variable {name!r} is given two different frames.")
 
     def observe(self, /, **values: Subset) -> Network:
-        """This network, and the certainty that these variables have these labels."""
+        """Add the certainty that some variables have some labels.
+
+        Parameters
+        ----------
+        **values : label or iterable of labels
+            What was observed of each named variable.
+
+        Returns
+        -------
+        Network
+            A new network.
+        """
         network = Network(self.masses)
         network.names = self.names
         for name, subset in values.items():
@@ -60,27 +81,49 @@ class Network:
         return network
 
     def marginal(self, variable: str, f: int | None = None) -> Mass:
-        """All the evidence about one variable, normalised. `.unnormalise()` shows the conflict."""
+        """Gather all the evidence about one variable.
+
+        Parameters
+        ----------
+        variable : str
+            Its name.
+        f : int, optional
+            Cut each combination to so many focal sets, by D1.
+
+        Returns
+        -------
+        Mass
+            The normalised marginal. Its `Mass.unnormalise` shows the conflict.
+        """
         self._frame(variable)
         return self._solve(variable, f).marginal(variable)
 
     def marginals(self, f: int | None = None) -> dict[str, Mass]:
-        """Every `marginal`, at a cost that grows like that of one.
+        """Compute every `marginal`, in one pass up and one down.
 
-        After elimination, each bucket sends back to each sender what all the others told it.
+        Parameters
+        ----------
+        f : int, optional
+            Cut each combination to so many focal sets, by D1.
+
+        Returns
+        -------
+        dict of str to Mass
+            The marginal of each variable.
         """
         buckets, found = self._collect(None, f), {}
-        from_above: dict[str | None, Mass] = {None: _NOTHING}
+        from_above: dict[str | None, Mass] = {None: _VACUOUS}
 
         def join(a: Mass, b: Mass) -> Mass:
             return _eliminate((a, b), None, f)
 
+        # Each bucket sends back to each of its senders what all the others told it.
         for name, bucket in reversed(buckets.items()):
             own = [mass for mass, sender in bucket if sender is None]
             sent = [(mass, sender) for mass, sender in bucket if sender is not None]
             start = _eliminate((from_above[name], *own), None, f)
             before = list(accumulate((mass for mass, _ in sent), join, initial=start))
-            whole, after = before.pop(), _NOTHING
+            whole, after = before.pop(), _VACUOUS
             if name is not None:
                 found[name] = whole.marginal(name)
             for mass, sender in reversed(sent):
@@ -92,19 +135,47 @@ class Network:
         return {name: found[name] for name in self.variables}
 
     def conflict_weight(self, f: int | None = None) -> float:
-        """W = −log(1 − K) of the whole network. Total conflict is infinite."""
+        """Compute the weight of conflict of the whole network.
+
+        Parameters
+        ----------
+        f : int, optional
+            Cut each combination to so many focal sets, by D1.
+
+        Returns
+        -------
+        float
+            W = −log(1 − K), which is infinite in total conflict.
+        """
         try:
             return float(self._solve(None, f).conflict_weight)
         except TotalConflictError:
             return math.inf
 
     def conflict(self, f: int | None = None) -> float:
-        """K, the mass that the conjunctive combination of everything leaves on the empty set."""
+        """Compute the conflict of the whole network.
+
+        Parameters
+        ----------
+        f : int, optional
+            Cut each combination to so many focal sets, by D1.
+
+        Returns
+        -------
+        float
+            K, the mass that the conjunctive combination of everything leaves on ∅.
+        """
         return -math.expm1(-self.conflict_weight(f))
 
-    def plot(self) -> Picture:
-        """The hypergraph: each mass function is a band that joins its variables."""
-        from evgram.viz.beliefs import plot_network
+    def plot(self) -> Figure:
+        """Draw the hypergraph, of up to 400 variables and masses.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A band for each mass function, which joins its variables.
+        """
+        from evgram.viz import plot_network
 
         return plot_network(self)
 
@@ -117,7 +188,7 @@ class Network:
         return _eliminate(tuple(mass for mass, _ in self._collect(keep, f)[None]), None, f)
 
     def _collect(self, keep: str | None, f: int | None) -> dict[str | None, Bucket]:
-        """Eliminate all variables but `keep`. Returns their buckets in order, and last the rest."""
+        """Eliminate all variables but `keep`. Give their buckets, and under None what is left."""
         sizes = {name: len(frame) for name, frame in self.variables.items()}
         order = elimination_order(map(_scope, self.masses), sizes, keep)
         rank = {name: i for i, (name, _) in enumerate(order)}
@@ -165,7 +236,7 @@ def elimination_order(
 @lru_cache(maxsize=1024)  # a network that differs a little from the last reuses most steps
 def _eliminate(masses: tuple[Mass, ...], name: str | None, f: int | None) -> Mass:
     """Combine mass functions, on a frame that grows as needed, and marginalise one variable out."""
-    result = _NOTHING
+    result = _VACUOUS
     for mass in sorted(masses, key=lambda mass: len(mass.frame)):
         frame = ProductFrame(_scope(result) | _scope(mass))
         result = (result.extend(frame) & mass.approximate(f).extend(frame)).approximate(f)
@@ -174,3 +245,64 @@ def _eliminate(masses: tuple[Mass, ...], name: str | None, f: int | None) -> Mas
 
 def _scope(mass: Mass) -> dict[str, Frame]:
     return mass._joint.variables
+
+
+def pass_messages(
+    frame: Frame, unary: Floats, edges: NDArray[np.integer], pairwise: Floats, f: int | None
+) -> list[Mass]:
+    """Approximate the marginals of a network of consonant masses, too large for elimination.
+
+    `unary` (variables, labels) and `pairwise` (edges, labels, labels) are contours, and `edges`
+    (edges, 2) lists distinct pairs of variables. Messages go once to the root of a breadth-first
+    order and once back, each cut to `f` focal sets by D1. On a tree with no limit, that is exact.
+    """
+    from scipy.sparse import coo_array, csgraph  # SciPy and Numba are slow to import
+
+    from evgram.belief.compiled import Packed, d1, dempster, message
+
+    check_limit(f)
+    vacuous: Packed = (to_words([frame.full], len(frame)), np.ones(1))
+
+    def limit(sets: Words, masses: Floats) -> Packed:
+        if f is None or len(masses) <= f:
+            return sets, masses
+        return d1(sets, masses, np.argsort(-masses, kind="stable"), f)
+
+    def fuse(a: Packed, b: Packed) -> Packed:
+        return limit(*dempster(a, b))
+
+    def send(belief: Packed, contour: Floats) -> Packed:
+        return limit(*message(belief, contour))
+
+    rules: list[dict[int, Floats]] = [{} for _ in unary]
+    for (i, j), contour in zip(edges.tolist(), pairwise, strict=True):
+        rules[i][j], rules[j][i] = np.ascontiguousarray(contour), np.ascontiguousarray(contour.T)
+    graph = coo_array((np.ones(len(edges)), edges.T), shape=(len(unary),) * 2).tocsr()
+    leaves_first = csgraph.reverse_cuthill_mckee(graph).tolist()
+
+    own = [send(vacuous, np.array([contour])) for contour in unary]
+    beliefs, from_above = list(own), [vacuous] * len(own)
+    upward: dict[tuple[int, int], Packed] = {}
+    done = set()
+    for i in leaves_first:
+        done.add(i)
+        for j in sorted(rules[i].keys() - done):
+            upward[i, j] = send(beliefs[i], rules[i][j])
+            beliefs[j] = fuse(beliefs[j], upward[i, j])
+
+    for i in reversed(leaves_first):
+        children = [j for j in rules[i] if (j, i) in upward]
+        before = list(accumulate((upward[j, i] for j in children), fuse, initial=from_above[i]))
+        # A variable's own evidence comes last, where repeated cuts cannot wear it down.
+        beliefs[i], after = fuse(before.pop(), own[i]), vacuous
+        for j in reversed(children):
+            without_j = fuse(fuse(before.pop(), after), own[i])
+            from_above[j] = fuse(from_above[j], send(without_j, rules[i][j]))
+            after = fuse(after, upward[j, i])
+
+    if not all(len(masses) for _, masses in beliefs):
+        raise TotalConflictError
+    return [
+        Mass.from_bits(frame, dict(zip(from_words(sets), masses.tolist(), strict=True)))
+        for sets, masses in beliefs
+    ]

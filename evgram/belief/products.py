@@ -5,27 +5,21 @@ None subtracts, so a small mass keeps its precision and a set that cannot arise 
 """
 
 import math
-from collections.abc import Callable, Collection
-from functools import cache, reduce
+import operator
+from collections.abc import Collection
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evgram.belief.checks import (
-    MAX_FOCAL_SETS,
-    Floats,
-    check_pairs,
-    check_size,
-    check_surviving,
-    focal_limit,
-)
-from evgram.belief.moebius import Lattice, Step, dense, transform
+from evgram.belief import checks
+from evgram.belief.checks import Floats, Focal, check_pairs, check_size
+from evgram.belief.transforms import Lattice, Step, dense, transform
 
-Focal = dict[int, Any]  # a mass is a float, or (items,) in a batch
-
-FAINT = 1e-290  # products below this come near to underflow
+UNDERFLOW = 1e-290  # products below this are computed as logarithms
 _BLOCK = 2**18  # values worked on at once
+_EIGHT_SETS, _EIGHT_ZEROS = tuple(range(8)), (0.0,) * 8
 
 # A label is outside A ∩ B if it is outside A, or inside A and outside B; else it is inside.
 _FIRST: Step = ((1, 0), (0, 1), (0, 1))
@@ -38,9 +32,9 @@ def by_pairs(a: Focal, b: Focal, keep_conflict: bool) -> Focal:
     if len(a) > len(b):
         a, b = b, a
     product: Focal = {}
-    every, wide, plain = b.items(), None, keep_conflict or len(b) < 6
+    every, wide, no_shortcut = b.items(), None, keep_conflict or len(b) < 6
     for first, x in a.items():
-        if plain or first.bit_count() != 1:
+        if no_shortcut or first.bit_count() != 1:
             for second, y in every:
                 if (bits := first & second) or keep_conflict:
                     if bits in product:
@@ -71,10 +65,10 @@ def check_product(a: Collection[int], b: Collection[int], limit: int) -> None:
 
 
 def of_floats(a: Focal, b: Focal, labels: int, normalise: bool) -> tuple[Focal, float]:
-    """The product for single mass functions, and the total that it has been divided by."""
+    """The product of single mass functions by the quickest way, and the sum it is divided by."""
     pairs = len(a) * len(b)
-    if labels <= 4 and 4 * pairs > 1 << 2 * labels:
-        table = _written_out(labels)(a.get, b.get)
+    if labels <= 3 and 4 * pairs > 1 << 2 * labels:  # over a quarter of all possible pairs
+        table = _three_labels(a, b)
         if normalise:
             table[0] = 0.0
         total, product = sum(table), {}
@@ -87,7 +81,7 @@ def of_floats(a: Focal, b: Focal, labels: int, normalise: bool) -> tuple[Focal, 
     elif (
         (pairs > 128 + len(a) + len(b) or pairs > 512)
         and labels < 64
-        and not (normalise and _thin(a, labels) and _thin(b, labels))
+        and not (normalise and _few_members(a, labels) and _few_members(b, labels))
     ):
         check_pairs(pairs)
         sets, masses = _by_arrays(
@@ -103,7 +97,7 @@ def of_floats(a: Focal, b: Focal, labels: int, normalise: bool) -> tuple[Focal, 
         return dict(zip(sets.tolist(), (masses / total).tolist(), strict=True)), total
     else:
         if pairs > 2048:
-            check_product(a, b, focal_limit(labels))
+            check_product(a, b, checks.focal_limit(labels))
         product = by_pairs(a, b, not normalise)
     total = sum(product.values())
     if total and total != 1:
@@ -112,33 +106,32 @@ def of_floats(a: Focal, b: Focal, labels: int, normalise: bool) -> tuple[Focal, 
     return product, total
 
 
-def _thin(focal: Focal, labels: int) -> bool:
-    """Whether its sets have no more members than the singletons and the frame."""
+def _few_members(focal: Focal, labels: int) -> bool:
+    """Whether its sets have no more members in all than the singletons and the frame have."""
     return len(focal) <= labels + 1 and sum(map(int.bit_count, focal)) <= 2 * labels
 
 
-@cache
-def _written_out(labels: int) -> Callable[..., list[float]]:
-    """`by_pairs` for a tiny frame as one expression, since there a loop costs more than its sums.
-
-    It takes the `get` of two dicts. For one label, it returns [x0*(y0+y1)+x1*(y0), x1*(y1)].
-    """
-    sets = range(1 << labels)
-
-    def term(a: int, meet: int) -> str:
-        return f"x{a}*({'+'.join(f'y{b}' for b in sets if a & b == meet)})"
-
-    reads = "; ".join(f"x{a}, y{a} = x({a}, 0.0), y({a}, 0.0)" for a in sets)
-    sums = ", ".join("+".join(term(a, meet) for a in sets if a & meet == meet) for meet in sets)
-    scope: dict[str, Any] = {}
-    exec(f"def product(x, y): {reads}; return [{sums}]", scope)
-    return scope["product"]
+def _three_labels(a: Focal, b: Focal) -> list[float]:
+    """For up to three labels, where a loop costs more than its sums: the mass of each bit set."""
+    x0, x1, x2, x3, x4, x5, x6, x7 = map(a.get, _EIGHT_SETS, _EIGHT_ZEROS)
+    y0, y1, y2, y3, y4, y5, y6, y7 = map(b.get, _EIGHT_SETS, _EIGHT_ZEROS)
+    conflict = x1 * (y2 + y4 + y6) + x2 * (y1 + y4 + y5) + x4 * (y1 + y2 + y3)
+    return [
+        x0 + (x1 + x2 + x3 + x4 + x5 + x6 + x7) * y0 + conflict + x3 * y4 + x5 * y2 + x6 * y1,
+        x1 * (y1 + y3 + y5 + y7) + x3 * (y1 + y5) + x5 * (y1 + y3) + x7 * y1,
+        x2 * (y2 + y3 + y6 + y7) + x3 * (y2 + y6) + x6 * (y2 + y3) + x7 * y2,
+        x3 * (y3 + y7) + x7 * y3,
+        x4 * (y4 + y5 + y6 + y7) + x5 * (y4 + y6) + x6 * (y4 + y5) + x7 * y4,
+        x5 * (y5 + y7) + x7 * y5,
+        x6 * (y6 + y7) + x7 * y6,
+        x7 * y7,
+    ]
 
 
 def _by_arrays(
     a: NDArray[np.int64], x: Floats, b: NDArray[np.int64], y: Floats, labels: int
 ) -> tuple[NDArray[np.int64], Floats]:
-    """All pairs at once: the sets that have mass, in order, and their masses."""
+    """For many focal sets, all pairs at once in NumPy. The sets come out in increasing order."""
     masses: Any
     if len(a) > 1 and len(a) * len(b) > _BLOCK:
         halves = (_by_arrays(a[half::2], x[half::2], b, y, labels) for half in (0, 1))
@@ -155,21 +148,21 @@ def _by_arrays(
         np.not_equal(sets[1:], sets[:-1], starts[1:])
         first = starts.nonzero()[0]
         sets, masses = sets[first], np.add.reduceat(masses[order], first)
-    check_size(len(sets), MAX_FOCAL_SETS)
+    check_size(len(sets), checks.MAX_FOCAL_SETS)
     return sets, masses
 
 
 def by_labels(
     a: Focal, b: Focal, labels: int, shape: tuple[int, ...], keep_conflict: bool
 ) -> Focal:
-    """For dense masses: 3^labels products in place of 4^labels."""
+    """For masses on most subsets, one label at a time: 3^labels products in place of 4^labels."""
     x, y = (dense(focal, labels, shape).reshape(-1, 1 << labels) for focal in (a, b))
     rows = max(1, _BLOCK // 3**labels)
     for start in range(0, len(x), rows):
         block = slice(start, start + rows)
         x[block] = _convolve(x[block], y[block], labels)
     x[:, 0] *= keep_conflict
-    return Lattice(labels).listed(x.reshape(*shape, -1))
+    return Lattice(labels).nonzero(x.reshape(*shape, -1))
 
 
 def _convolve(x: Floats, y: Floats, labels: int) -> Floats:
@@ -181,18 +174,29 @@ def _convolve(x: Floats, y: Floats, labels: int) -> Floats:
     return np.hstack([outside, _convolve(x1, y1, labels - 1)])
 
 
-def of_logs(a: Focal, b: Focal, batch: bool) -> tuple[Focal, Any]:
-    """Dempster's rule on the logarithms of masses, and the logarithm of what survives."""
-    add: Any = np.logaddexp if batch else _log_add
-    product: Focal = {}
-    for first, x in a.items():
-        for second, y in b.items():
-            if bits := first & second:
-                product[bits] = add(product[bits], x + y) if bits in product else x + y
-    total = reduce(add, product.values()) if product else -math.inf
-    check_surviving(total > -math.inf)
-    return {bits: log - total for bits, log in product.items()}, total
+def dempster_of_logs(a: Focal, b: Focal) -> tuple[Focal, Any]:
+    """Dempster's rule on the logarithms of masses, and the logarithm of 1 − K."""
+    product = by_pairs(
+        {s: _Log(x) for s, x in a.items()}, {s: _Log(y) for s, y in b.items()}, False
+    )
+    total = reduce(operator.add, product.values()).log if product else -math.inf
+    checks.check_surviving(total > -math.inf)
+    return {bits: mass.log - total for bits, mass in product.items()}, total
 
 
-def _log_add(x: float, y: float) -> float:
-    return x + math.log1p(math.exp(y - x)) if x > y else y + math.log1p(math.exp(x - y))
+class _Log:
+    """A mass, or an array of masses, that is stored as its logarithm and so cannot underflow."""
+
+    __slots__ = ("log",)
+
+    def __init__(self, log: Any) -> None:
+        self.log = log
+
+    def __mul__(self, other: "_Log") -> "_Log":
+        return _Log(self.log + other.log)
+
+    def __add__(self, other: "_Log") -> "_Log":
+        x, y = self.log, other.log
+        if isinstance(x, float):  # NumPy is slow on single numbers
+            return _Log((x if x > y else y) + math.log1p(math.exp(-abs(x - y))))
+        return _Log(np.logaddexp(x, y))

@@ -1,7 +1,5 @@
 """The rules of combination. Each takes any number of mass functions or batches."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -12,29 +10,56 @@ from typing import Any
 
 import numpy as np
 
-from evgram.belief import moebius, products
-from evgram.belief.batch import MassBatch
-from evgram.belief.checks import FocalLimitError, check_size, focal_limit
-from evgram.belief.evidence import Evidence, Method
+from evgram.belief import products, transforms
+from evgram.belief.batch import MassBatch, item_by_item
+from evgram.belief.checks import Focal, FocalLimitError, check_size, focal_limit
 from evgram.belief.frame import Frame
-from evgram.belief.products import Focal
+from evgram.belief.mass import Evidence, Method
 
 Sources = Sequence[Evidence]
-Cut = Callable[[Evidence], Evidence] | None
+Cut = Callable[[Evidence], Evidence] | None  # the approximation to apply between steps
 
-MAX_PICKS = 2**22  # of one focal set from each source, that PCR5 goes through
+MAX_PICKS = 2**22  # ways to pick one focal set from each source, for PCR5
 
 
 def combine(
     *sources: Evidence, rule: str = "dempster", f: int | None = None, method: Method = "d1"
 ) -> Any:
-    """Combine mass functions or batches on one frame. A single one broadcasts over a batch.
+    """Combine sources of evidence on one frame.
 
-    `rule` is "dempster", "conjunctive", "disjunctive", "yager", "dubois-prade", "pcr5", "pcr6",
-    "cautious", "bold", "average" or "murphy". All the sources are combined at once, which for
-    some rules differs from two at a time. With `f`, the sources, the steps between and the result
-    are cut to f focal sets, as by `approximate`.
+    Parameters
+    ----------
+    *sources : Mass or MassBatch
+        One or more sources. A `Mass` broadcasts over a batch.
+    rule : str
+        Which rule to use:
 
+        - "dempster", for independent and reliable sources. The product of one mass from each
+          goes to the intersection of their sets, and the result is normalised.
+        - "conjunctive": the same, with the conflict left on ∅.
+        - "disjunctive", if at least one source is reliable. The product goes to the union.
+        - "yager": the conflict goes to Ω.
+        - "dubois-prade": a product goes to the union if the intersection is empty.
+        - "pcr5", "pcr6": the sets that conflict share their product, by their masses. The masses
+          of a set that several sources give are multiplied in PCR5, and added in PCR6.
+        - "cautious", for sources that may share evidence. Each set gets its lowest canonical
+          weight. Each source needs some mass on Ω, and the conflict is left on ∅.
+        - "bold": the same with the disjunctive weights, which need some mass on ∅.
+        - "average": the mean of the masses.
+        - "murphy": Dempster's rule, with the average in the place of each source.
+    f : int, optional
+        Cut the sources, the steps between and the result to so many focal sets.
+    method : {"d1", "summarisation"}
+        How to cut, as in `Mass.approximate`.
+
+    Returns
+    -------
+    Mass or MassBatch
+        The combination of all the sources at once. Under Yager, Dubois-Prade, PCR, the average
+        and Murphy, that differs from combining two at a time.
+
+    Examples
+    --------
     >>> from evgram import Mass
     >>> frame = Frame(["a", "b"])
     >>> a, b = Mass(frame, {"a": 0.8, frame: 0.2}), Mass(frame, {"b": 0.6, frame: 0.4})
@@ -62,7 +87,7 @@ def _fold(step: Callable[[Any, Any], Evidence], sources: Sources, cut: Cut) -> E
 
 
 def _dempster(sources: Sources, cut: Cut) -> Evidence:
-    """Normalised at each step, with what is removed added up in `conflict_weight`."""
+    """Each step normalises, so that a long chain of sources still sums to 1."""
     if len(sources) == 2:
         return sources[0]._conjoin(sources[1], True)
     return _fold(operator.and_, sources, cut).normalise()
@@ -78,7 +103,7 @@ def _yager(sources: Sources, cut: Cut) -> Evidence:
     """The conflict goes to the frame."""
     joint = _conjunctive(sources, cut)
     frame, full = joint.frame, joint.frame.full
-    if joint._itemwise:
+    if joint._sparse:
         return joint._move(frame, [bits or full for bits in joint._sets])._with(_removed=0.0)
     focal = joint.focal.copy()
     if 0 in focal:
@@ -87,9 +112,10 @@ def _yager(sources: Sources, cut: Cut) -> Evidence:
 
 
 def _dubois_prade(sources: Sources, cut: Cut) -> Evidence:
-    """Sets that have nothing in common feed their union."""
-    frame = _widest(sources).frame
-    # Beside each set stands its complement, so one product tracks both intersections and unions.
+    """The product of sets that have nothing in common goes to their union."""
+    frame = _result_like(sources).frame
+    # On a frame of twice the size, each set is joined by its complement. One conjunctive product
+    # then gives both the intersections and the complements of the unions.
     n, full, double = len(frame), frame.full, Frame(range(2 * len(frame)))
     both = [s._move(double, [a | (full ^ a) << n for a in s._sets]) for s in sources]
     joint = _conjunctive(both, None)
@@ -98,12 +124,10 @@ def _dubois_prade(sources: Sources, cut: Cut) -> Evidence:
 
 def _on_masses(rule: Callable[[Sources, Evidence], Focal], sources: Sources, cut: Cut) -> Any:
     """Apply a rule that reads the sources' masses and gives those of the result."""
-    widest = _widest(sources)
-    if not any(source._itemwise for source in sources):
-        return widest.from_bits(widest.frame, rule(sources, widest))
-    from evgram.belief.sparse import each
-
-    return MassBatch.stack(each(lambda masses: _on_masses(rule, masses, cut), sources))
+    like = _result_like(sources)
+    if not any(source._sparse for source in sources):
+        return like.from_bits(like.frame, rule(sources, like))
+    return MassBatch.stack(item_by_item(lambda masses: _on_masses(rule, masses, cut), sources))
 
 
 def _average(sources: Sources, like: Evidence) -> Focal:
@@ -121,11 +145,11 @@ def _murphy(sources: Sources, cut: Cut) -> Evidence:
 
 
 def _lowest_weights(sources: Sources, like: Evidence) -> Focal:
-    sets = moebius.lattice(
+    sets = transforms.lattice(
         itertools.chain(*(source.focal for source in sources)), len(like.frame), like._shape
     )
-    logs = (sets.log_weights(sets.spread(source.focal, like._shape)) for source in sources)
-    return sets.focal(sets.weighed(reduce(np.minimum, logs)))
+    logs = (sets.log_weights(sets.array(source.focal, like._shape)) for source in sources)
+    return sets.focal(sets.from_log_weights(reduce(np.minimum, logs)))
 
 
 def _cautious(sources: Sources, cut: Cut, bold: bool = False) -> Evidence:
@@ -133,18 +157,18 @@ def _cautious(sources: Sources, cut: Cut, bold: bool = False) -> Evidence:
 
     The bold rule does the same with the disjunctive weights, which are those of the negation.
     """
-    _widest(sources)
+    _result_like(sources)
     if cut and len(sources) > 2:
         return _fold(lambda *pair: _cautious(pair, None, bold), sources, cut)
     sources = [source.negate() for source in sources] if bold else sources
     for source in sources:
-        moebius.check_anchor(source.ignorance, bold)
+        transforms.check_has_weights(source.ignorance, bold)
     result = _on_masses(_lowest_weights, sources, None)
     return result.negate() if bold else result
 
 
 def _pcr(sources: Sources, like: Evidence, join: Callable[[Any, Any], Any]) -> Focal:
-    """Pick a set from each source. If they clash, they share their product by their masses.
+    """Pick a set from each source. If they conflict, they share their product by their masses.
 
     The masses of a set that several sources pick are joined: multiplied in PCR5, added in PCR6.
     """
@@ -178,8 +202,8 @@ def _pcr(sources: Sources, like: Evidence, join: Callable[[Any, Any], Any]) -> F
 def _pcr6_by_integral(sources: Sources, like: Evidence) -> Focal:
     """PCR6 in time linear in the number of sources, to within 1e-11.
 
-    A clashing pick gives source j's set m_j Π m / Σ m, and 1 / Σ m = ∫ exp(−t Σ m) dt. At each t,
-    that is a conjunctive product of the masses m exp(−t m), which needs no list of picks.
+    A conflicting pick gives source j's set m_j Π m / Σ m, and 1 / Σ m = ∫ exp(−t Σ m) dt. At each
+    t, that is a conjunctive product of the masses m exp(−t m), which needs no list of picks.
     """
     result: Focal = defaultdict(lambda: like._zero)
     for bits, mass in _conjunctive(sources, None).focal.items():
@@ -193,7 +217,8 @@ def _pcr6_by_integral(sources: Sources, like: Evidence) -> Focal:
         before = [{like.frame.full: step * t + like._zero}]
         for masses in damped:
             before.append(products.by_pairs(before[-1], masses, True))
-        clashing: Focal = {bits: float(not bits) for bits in before.pop()}  # by the later sources
+        # Going backwards, this is the mass with which the later sources empty each set.
+        clashing: Focal = {bits: float(not bits) for bits in before.pop()}
         for source, masses in zip(sources[::-1], damped[::-1], strict=True):
             reached = before.pop()
             earlier: Focal = defaultdict(float)
@@ -208,12 +233,12 @@ def _pcr6_by_integral(sources: Sources, like: Evidence) -> Focal:
     return {a: mass / total if like._shape else float(mass / total) for a, mass in result.items()}
 
 
-def _widest(sources: Sources) -> Evidence:
-    """A source with the shape of the result, once all have been checked against it."""
-    widest = next((source for source in sources if source._shape), sources[0])
+def _result_like(sources: Sources) -> Evidence:
+    """Check that the sources fit each other, and give one with the shape of the result."""
+    like = next((source for source in sources if source._batched), sources[0])
     for source in sources:
-        widest._check_with(source)
-    return widest
+        like._check_with(source)
+    return like
 
 
 RULES: dict[str, Callable[[Sources, Cut], Evidence]] = {
@@ -232,7 +257,7 @@ RULES: dict[str, Callable[[Sources, Cut], Evidence]] = {
 
 
 def _find(rule: str) -> Callable[[Sources, Cut], Evidence]:
-    """A rule by another spelling, as in "Dubois_Prade" or "averaging"."""
+    """Find a rule by another spelling, as in "Dubois_Prade" or "averaging"."""
     name = "-".join(str(rule).lower().replace("_", " ").split()).replace("averaging", "average")
     if name not in RULES:
         raise ValueError(f"Unknown rule {rule!r}. Choose from {', '.join(RULES)}.")

@@ -6,23 +6,35 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evgram.belief.batch import Batch, MassBatch
+from evgram.belief.batch import Batch, MassBatch, OneAgainstAll
 from evgram.belief.checks import check_size
-from evgram.belief.compact import OneAgainstAll
-from evgram.belief.decisions import in_order
-from evgram.belief.frame import Frame
+from evgram.belief.frame import Frame, in_order
 from evgram.belief.mass import Mass
 
 Estimator = Literal["multinomial", "one-against-all"]
 
 
 def estimate(frame: Frame, counts: Mapping[Any, float], form: Estimator = "multinomial") -> Mass:
-    """What N observations say about the next one, by Dempster's model (Bordes 3.3.1).
+    """Estimate what N observations say about the next one (Bordes 3.3.1).
 
-    The multinomial form gives a label that was seen n times the mass n / (N + 1), and tends to the
-    frequencies. The paper's one-against-all form fuses a binary trial for each label that was
-    seen. It does not tend to the frequencies, and keeps mass on labels that were never seen.
+    Parameters
+    ----------
+    frame : Frame
+        The possible outcomes.
+    counts : mapping of label to float
+        How often each label was seen. One that is left out was never seen.
+    form : {"multinomial", "one-against-all"}
+        The first gives a label seen n times the mass n / (N + 1), and the rest to Ω. The second is
+        the paper's: it fuses a binary trial for each label that was seen. It does not tend to the
+        frequencies, and keeps mass on labels that were never seen.
 
+    Returns
+    -------
+    Mass
+        The evidence about the next outcome.
+
+    Examples
+    --------
     >>> estimate(Frame(["occludes", "adjacent", "apart"]), {"occludes": 3, "adjacent": 1})
     Mass({occludes}: 0.6, {adjacent}: 0.2, Ω: 0.2)
     """
@@ -42,11 +54,24 @@ def estimate(frame: Frame, counts: Mapping[Any, float], form: Estimator = "multi
 
 
 def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None) -> Any:
-    """Smets's theorem: what an observation says of its cause, with no prior.
+    """Infer the cause of an observation with no prior, by Smets's generalised Bayesian theorem.
 
-    `likelihoods` holds the plausibility of the observation under each label: a mapping,
-    (labels,), or (items, labels) for a batch. `f` cuts the focal sets to so many, by D1.
+    Parameters
+    ----------
+    frame : Frame
+        The possible causes.
+    likelihoods : mapping or array_like, shape ([items,] labels)
+        The plausibility of the observation under each label, from 0 to 1.
+    f : int, optional
+        Cut to so many focal sets, by D1. The exact result has up to 2 ** labels.
 
+    Returns
+    -------
+    Mass or MassBatch
+        The normalised evidence about the cause.
+
+    Examples
+    --------
     >>> generalised_bayes(Frame(["a", "b", "c"]), {"a": 0.3, "b": 0.8, "c": 0}).unnormalise()
     Mass({b}: 0.56, {a, b}: 0.24, ∅: 0.14, {a}: 0.06)
     """
@@ -62,7 +87,7 @@ def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None
         doubtful = int(((values > 0) & (values < 1)).sum(axis=0).max(initial=0))
         check_size(2 ** (doubtful if single else len(frame)), result._focal_limit)
     for i, fits in enumerate(rows):  # each label stays in a set with the chance that it fits
-        result = result._mix(fits, frame.full ^ 1 << i, 0)
+        result = result._transfer(fits, frame.full ^ 1 << i, 0)
         result = result if f is None else result.approximate(f)
     return result.normalise()
 
@@ -70,11 +95,24 @@ def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None
 def fit_reliability(
     evidence: Batch, truth: Iterable[Hashable], *, contextual: bool = False
 ) -> float | dict[Any, float]:
-    """The `reliability` for `discount` that brings a source's contours nearest to the truth.
+    """Fit the discount that brings a source's contours nearest to the truth, by least squares.
 
-    `truth` holds each item's label. The fit is by least squares: one number, or if `contextual`
-    one for each label. Where the source never speaks against a label, that number is 1.
+    Parameters
+    ----------
+    evidence : Batch
+        The source's masses, on items that it was not trained on.
+    truth : iterable of labels
+        Each item's true label.
+    contextual : bool
+        Fit one reliability for each label. It is 1 for a label that the source never doubts.
 
+    Returns
+    -------
+    float or dict of label to float
+        The `reliability` for `Mass.discount`.
+
+    Examples
+    --------
     >>> frame = Frame(["road", "car"])
     >>> fit_reliability(MassBatch(frame, ["road"], [[1]] * 4), ["road", "road", "road", "car"])
     0.75
@@ -86,6 +124,6 @@ def fit_reliability(
     # Discounting turns a label's doubt d into reliability × d, which should be 1 if it is false.
     false = np.arange(len(frame)) != np.array(true)[:, None]
     axis = 0 if contextual else None
-    right, spoken = (doubt * false).sum(axis=axis), (doubt**2).sum(axis=axis)
-    fitted = np.where(spoken > 1e-24, right / np.maximum(spoken, 1e-24), 1).clip(0, 1).tolist()
+    right, squared = (doubt * false).sum(axis=axis), (doubt**2).sum(axis=axis)
+    fitted = np.where(squared > 1e-24, right / np.maximum(squared, 1e-24), 1).clip(0, 1).tolist()
     return dict(zip(frame, fitted, strict=True)) if contextual else fitted

@@ -1,14 +1,14 @@
-"""Compiled kernels on packed mass functions: focal sets (sets, words) and their masses (sets,).
+"""Numba kernels: the approximations, and the products of sparse batches and of messages.
 
-A focal set is a row of 64-bit words, as `bitsets.to_words` makes them. A ragged batch is its items
-packed end to end, after the row at which each starts: (items + 1,).
+A packed mass function is its focal sets as `Words`, and their masses. A ragged batch is the row
+at which each item starts, (items + 1,), followed by all its items packed end to end.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evgram.belief.bitsets import Words
 from evgram.belief.checks import Floats
+from evgram.belief.frame import Words
 from evgram.kernels import kernel
 
 Packed = tuple[Words, Floats]
@@ -38,7 +38,7 @@ def _slots(rows: int) -> Slots:
 
 @kernel(inline="always")
 def _find(sets: Words, count: int, slots: Slots) -> int:
-    """The first row that equals row `count`, which is entered in `slots` if it is that row."""
+    """Find the first row that equals row `count`. If the set is new, enter it in `slots`."""
     code, mask = np.uint64(0), np.uint64(len(slots) - 1)
     for w in range(sets.shape[1]):
         code = (code ^ sets[count, w]) * np.uint64(0x9E3779B97F4A7C15)
@@ -200,7 +200,7 @@ def _conjoin(a: Packed, b: Packed, out: Packed, keep_conflict: bool) -> int:
 
 @kernel()
 def _conjoin_narrow(a: Packed, b: Packed, out: Packed, keep_conflict: bool, table: Floats) -> int:
-    """The same, five times faster, given a `table` of zeros with a place for every subset."""
+    """`_conjoin` for few labels, five times faster. `table` has a 0 for every subset."""
     (first, x), (second, y), (sets, masses) = a, b, out
     count = np.uint64(0)
     for j in range(len(y)):
@@ -233,8 +233,8 @@ def conjoin_each(
 ) -> tuple[Ragged, Floats]:
     """Each item's product, and the total that it has been divided by. `b` may have one item.
 
-    It stops early, with fewer items, after one that passes its `most` focal sets, or if they fill
-    the `room` at a pace that it cannot hold.
+    It stops early, and returns fewer items, after one that has more than its `most` focal sets,
+    or once the items so far suggest that all of them would need more than `room` rows.
     """
     size = min(most.sum(), room + most.max()) + 1 if len(most) else 0
     sets, masses = np.empty((size, a[1].shape[1]), np.uint64), np.empty(size)
@@ -268,7 +268,7 @@ def dempster(a: Packed, b: Packed) -> Packed:
     return sets[:count], masses[:count]
 
 
-def relay(belief: Packed, contour: Floats) -> Packed:
+def message(belief: Packed, contour: Floats) -> Packed:
     """What a belief about x says of y, through the consonant rule with this (x, y) contour.
 
     Given x ∈ A, the rule is consonant on y, with the highest of the rows of A as its contour.

@@ -1,35 +1,28 @@
-"""Sums over supersets and their inverse, the Möbius transform; the views that are built on them.
+"""Linear transforms of masses: to commonalities, weights and other views, and back.
 
 Arrays here are (sets,) for one mass function, and (items, sets) for a batch.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from evgram.belief.bitsets import to_indicators
-from evgram.belief.checks import (
-    MAX_CELLS,
-    SUM_TOLERANCE,
-    Floats,
-    FocalLimitError,
-    check_size,
-    focal_limit,
-)
+from evgram.belief import checks
+from evgram.belief.checks import MAX_CELLS, SUM_TOLERANCE, Floats, Focal
+from evgram.belief.frame import Indicators, to_indicators
 
 View = Literal["m", "bel", "pl", "q", "b", "w", "v"]
 Step = tuple[tuple[int, ...], ...]  # a small matrix that acts on one label: (outside, inside)
+PerSet = Callable[..., Any]  # takes focal sets as indicators, and gives a row for each
 
 MAX_TABLE_LABELS = 24
 MAX_LATTICE = 2048
 ROUNDING = 1e-14  # of a transform, as a share of the values that it sums
 
 SUPERSETS: Step = ((1, 1), (0, 1))
-SUPERSETS_UNDONE: Step = ((1, -1), (0, 1))
+SUPERSETS_INVERSE: Step = ((1, -1), (0, 1))
 SUBSETS: Step = ((1, 0), (1, 1))
 
 
@@ -50,7 +43,7 @@ def _power(step: Step, labels: int) -> Floats:
     return reduce(np.kron, [np.array(step, float).T] * labels).copy()
 
 
-def dense(focal: Mapping[int, Any], labels: int, shape: tuple[int, ...]) -> Floats:
+def dense(focal: Focal, labels: int, shape: tuple[int, ...]) -> Floats:
     """The mass of every subset, indexed by its bits."""
     if labels > MAX_TABLE_LABELS or (shape and shape[0] << labels > MAX_CELLS):
         raise ValueError(
@@ -64,41 +57,41 @@ def dense(focal: Mapping[int, Any], labels: int, shape: tuple[int, ...]) -> Floa
 
 
 class Lattice:
-    """All the subsets of a frame, Ω last."""
+    """All the subsets of a frame, with Ω last, and the transforms of arrays over them."""
 
     sets: Sequence[int]
 
     def __init__(self, labels: int) -> None:
         self.labels, self.sets = labels, range(1 << labels)
 
-    def spread(self, focal: Mapping[int, Any], shape: tuple[int, ...]) -> Floats:
+    def array(self, focal: Focal, shape: tuple[int, ...]) -> Floats:
         return dense(focal, self.labels, shape)
 
-    def sums(self, values: Floats) -> Floats:
+    def zeta(self, values: Floats) -> Floats:
         """For each set, the sum over its supersets. Masses become commonalities."""
         return transform(SUPERSETS, values, self.labels)
 
-    def _undo(self, sums: Floats) -> Floats:
-        return transform(SUPERSETS_UNDONE, sums, self.labels)
+    def _invert(self, sums: Floats) -> Floats:
+        return transform(SUPERSETS_INVERSE, sums, self.labels)
 
-    def terms(self, sums: Floats, floor: float = 0) -> Floats:
-        """The inverse of `sums`. What is no larger than its own rounding error is 0."""
-        terms = self._undo(sums)
-        terms[np.abs(terms) <= ROUNDING * self.sums(np.abs(sums) + floor)] = 0
+    def moebius(self, sums: Floats, floor: float = 0) -> Floats:
+        """The inverse of `zeta`. A value no larger than its own rounding error becomes 0."""
+        terms = self._invert(sums)
+        terms[np.abs(terms) <= ROUNDING * self.zeta(np.abs(sums) + floor)] = 0
         return terms
 
     def log_weights(self, masses: Floats) -> Floats:
-        """The logarithms of the canonical weights w, with w(Ω) = 1. See `check_anchor`."""
-        log_weights = -self.terms(np.log(self.sums(masses)), floor=1)
+        """The logarithms of the canonical weights w, with w(Ω) = 1. They need some mass on Ω."""
+        log_weights = -self.moebius(np.log(self.zeta(masses)), floor=1)
         log_weights[..., -1] = 0
         return log_weights
 
-    def weighed(self, log_weights: Floats) -> Floats:
+    def from_log_weights(self, log_weights: Floats) -> Floats:
         """The masses that have these weights."""
-        logs = self.sums(log_weights)
-        return self.terms(np.exp(logs[..., :1] - logs))
+        logs = self.zeta(log_weights)
+        return self.moebius(np.exp(logs[..., :1] - logs))
 
-    def focal(self, masses: Floats) -> dict[int, Any]:
+    def focal(self, masses: Floats) -> Focal:
         """List the focal sets of masses that came out of a transform, if they are masses."""
         least, totals = masses.min(initial=0), masses.sum(axis=-1, keepdims=True)
         if not (least >= -SUM_TOLERANCE and (np.abs(totals - 1) <= SUM_TOLERANCE).all()):
@@ -107,12 +100,12 @@ class Lattice:
                 f"{totals.flat[np.abs(totals - 1).argmax()]:g} and a lowest value of {least:g}."
             )
         masses = np.maximum(masses, 0)
-        return self.listed(masses / masses.sum(axis=-1, keepdims=True))
+        return self.nonzero(masses / masses.sum(axis=-1, keepdims=True))
 
-    def listed(self, values: Floats) -> dict[int, Any]:
+    def nonzero(self, values: Floats) -> Focal:
         """The sets whose value is not 0 for some item, and their values."""
         used = np.flatnonzero(values if values.ndim == 1 else values.any(axis=0))
-        check_size(len(used), focal_limit(self.labels))
+        checks.check_size(len(used), checks.focal_limit(self.labels))
         columns = values[used].tolist() if values.ndim == 1 else values.T[used]
         return dict(zip(map(self.sets.__getitem__, used.tolist()), columns, strict=True))
 
@@ -126,18 +119,18 @@ class Intersections(Lattice):
         self._contains = 1.0 * (rows @ rows.T == rows.sum(axis=1))
         self._inverse = np.linalg.inv(self._contains).round()
 
-    def spread(self, focal: Mapping[int, Any], shape: tuple[int, ...]) -> Floats:
+    def array(self, focal: Focal, shape: tuple[int, ...]) -> Floats:
         return np.stack([np.broadcast_to(focal.get(bits, 0.0), shape) for bits in self.sets], -1)
 
-    def sums(self, values: Floats) -> Floats:
+    def zeta(self, values: Floats) -> Floats:
         return values @ self._contains
 
-    def _undo(self, sums: Floats) -> Floats:
+    def _invert(self, sums: Floats) -> Floats:
         return sums @ self._inverse
 
 
 def lattice(focal_sets: Iterable[int], labels: int, shape: tuple[int, ...]) -> Lattice:
-    """The cheaper lattice that holds these sets."""
+    """The cheaper of the two lattices that hold these sets."""
     cells = max((1, *shape)) << labels
     if labels <= 4 or cells <= 2**12:
         return Lattice(labels)
@@ -147,13 +140,15 @@ def lattice(focal_sets: Iterable[int], labels: int, shape: tuple[int, ...]) -> L
         closed |= {bits & other for other in closed}
         if len(closed) > most:
             if labels > MAX_TABLE_LABELS or cells > MAX_CELLS // 8:
-                raise FocalLimitError(f"The focal sets have over {MAX_LATTICE:,} intersections.")
+                raise checks.FocalLimitError(
+                    f"The focal sets have over {MAX_LATTICE:,} intersections."
+                )
             return Lattice(labels)
     return Intersections(labels, closed)
 
 
 def to_table(masses: Floats, view: View, labels: int) -> Floats:
-    """A view of `dense` masses, which it may overwrite."""
+    """Turn `dense` masses into a view. The masses may be overwritten."""
     match view:
         case "bel":
             masses.T[0] = 0
@@ -166,10 +161,10 @@ def to_table(masses: Floats, view: View, labels: int) -> Floats:
         case "b":
             return transform(SUBSETS, masses, labels)
         case "w":
-            check_anchor(masses.T[-1])
+            check_has_weights(masses.T[-1])
             return weights_of_log(Lattice(labels).log_weights(masses))
         case "v":  # reversing a table takes each set to its complement
-            check_anchor(masses.T[0], disjunctive=True)
+            check_has_weights(masses.T[0], disjunctive=True)
             return to_table(masses[..., ::-1], "w", labels)[..., ::-1]
         case "m":
             return masses
@@ -185,11 +180,11 @@ def from_table(table: Floats, view: View, labels: int) -> Floats:
         case "pl":
             return from_table(1 - table[..., ::-1], "b", labels)
         case "q":
-            return subsets.terms(table)
+            return subsets.moebius(table)
         case "b":
-            return subsets.terms(table[..., ::-1], floor=0.1)[..., ::-1]
+            return subsets.moebius(table[..., ::-1], floor=0.1)[..., ::-1]
         case "w":
-            return subsets.weighed(log_of_weights(table))
+            return subsets.from_log_weights(log_of_weights(table))
         case "v":
             return from_table(table[..., ::-1], "w", labels)[..., ::-1]
     return to_table(table, view, labels)
@@ -207,8 +202,8 @@ def weights_of_log(logs: Floats) -> Floats:
     return np.exp(logs)
 
 
-def check_anchor(mass: Any, disjunctive: bool = False) -> None:
-    """Weights need some `mass` on Ω; disjunctive ones, on ∅."""
+def check_has_weights(mass: Any, disjunctive: bool = False) -> None:
+    """Refuse a `mass` of 0 on Ω, or for the disjunctive weights on ∅."""
     if not (mass.all() if isinstance(mass, np.ndarray) else mass):
         raise ValueError(
             "The bold rule and the weights v need some mass on ∅ in every source. "
@@ -217,3 +212,45 @@ def check_anchor(mass: Any, disjunctive: bool = False) -> None:
             else "The cautious rule and the weights w need some mass on the frame in every source. "
             "Discount first, as in mass.discount(reliability=0.99)."
         )
+
+
+def members(sets: Indicators) -> Floats:
+    """1 for each label in a set. Summed with the masses, that is the contour."""
+    return sets.astype(float)
+
+
+def evenly(sets: Indicators) -> Floats:
+    """An equal share for each label in a set. Summed with the masses, that is BetP."""
+    rows = members(sets)
+    return rows / np.maximum(np.add.reduce(rows, 1, keepdims=True), 1)
+
+
+def alone(sets: Indicators) -> Floats:
+    """1 for a label that is alone in its set. Summed with the masses, that is its belief."""
+    rows = members(sets)
+    return rows * (np.add.reduce(rows, 1, keepdims=True) == 1)
+
+
+def hurwicz_cost(sets: Indicators, costs: Floats, pessimism: float) -> Floats:
+    """The worst and the best cost of each act inside each set, mixed: (sets, acts)."""
+    every, inside = np.broadcast_to(costs, (len(sets), *costs.shape)), sets[:, None]
+    worst = pessimism and pessimism * every.max(2, where=inside, initial=costs.min())
+    best = 1 - pessimism and (1 - pessimism) * every.min(2, where=inside, initial=costs.max())
+    return np.asarray(worst + best)
+
+
+@cache
+def for_all_subsets(per_set: PerSet, labels: int) -> Floats:
+    return per_set(to_indicators(range(1 << labels), labels))
+
+
+def jousselme(sets: Indicators, gap: Floats) -> Any:
+    """The distance between mass functions whose masses differ by `gap`: (sets[, items])."""
+    rows = np.column_stack([sets, ~sets.any(axis=1)]).astype(float)  # ∅ resembles only itself
+    sizes, square = rows.sum(axis=1), 0.0
+    for start in range(0, len(sets), 256):
+        block = slice(start, start + 256)
+        shared = rows[block] @ rows.T
+        jaccard = shared / (sizes[block, None] + sizes - shared)
+        square += (gap[block] * (jaccard @ gap)).sum(axis=0)
+    return np.sqrt(np.maximum(square, 0) / 2)
