@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 MAX_ARRAYS = 2_000_000_000  # bytes in a model or another file of arrays, unpacked
 
@@ -24,9 +25,10 @@ def reading(path: Path | str, what: str) -> Iterator[None]:
         raise ValueError(f"{path}: cannot be read as {what}: {cause}") from error
 
 
-def check_bytes(size: int, limit: int) -> None:
+def check_bytes(size: int, limit: int, cure: str = "") -> None:
+    """Refuse a file that is too large. The message is worded to be raised inside `reading`."""
     if size > limit:
-        raise ValueError(f"it holds {size:,} bytes, past the limit of {limit:,}.")
+        raise ValueError(f"it holds {size:,} bytes, past the limit of {limit:,}. {cure}".strip())
 
 
 def check_arrays(path: Path) -> None:
@@ -39,7 +41,7 @@ def check_arrays(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name `path` in the system's error, such as that of a full disk."""
+    """Add `path` to an error of the operating system, such as that of a full disk."""
     try:
         yield
     except OSError as error:
@@ -49,23 +51,31 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def _scratch_folder(path: Path) -> tempfile.TemporaryDirectory[str]:
-    """A folder from which files can be renamed to `path`, whose parents may not exist."""
+    """A temporary folder on the same disk as `path`, whose parents may not exist yet."""
     ancestor = next(folder for folder in path.resolve().parents if folder.exists())
     return tempfile.TemporaryDirectory(prefix=".evgram-", dir=ancestor)
 
 
 def check_writable(path: Path) -> None:
-    """Fail now, and not after a long job, if `staged` would."""
+    """Fail now, and not after a long job, if `path` cannot be written."""
     with writing(path):
         _scratch_folder(path).cleanup()
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A scratch name for a file, which becomes `path` only if the block succeeds."""
+    """Give a temporary file to write, which is renamed to `path` only if the block succeeds."""
     with writing(path), _scratch_folder(path := path.resolve()) as folder:
         yield (scratch := Path(folder) / path.name)
         with scratch.open("ab") as file:
             os.fsync(file.fileno())
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.replace(path)
+
+
+def byte_progress(title: str, total: int = 0, done: int = 0) -> Any:
+    """A progress bar for a download. A `total` of 0 or less means that its size is unknown."""
+    from tqdm.auto import tqdm  # slow to import
+
+    settings = {"unit": "B", "unit_scale": True, "leave": False, "disable": None}
+    return tqdm(desc=title, total=total if total > 0 else None, initial=done, **settings)

@@ -19,12 +19,12 @@ from sklearn.preprocessing import StandardScaler
 from evgram.baselines import Hierarchy, StackedMachine
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
-from evgram.datasets.classes import coarser
 from evgram.experiments.metrics import confusion, iou, mean
 from evgram.maps.prior import MaxEntropy, Solver, features
 from evgram.model import Model
 from evgram.parallel import Each, Jobs, each
 from evgram.scene import Classes, Ints, Scene, Segments
+from evgram.scene.classes import coarser
 from evgram.scene.scene import resample
 from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
 from evgram.storage import SHIPPED

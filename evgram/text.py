@@ -14,7 +14,7 @@ from evgram.files import check_bytes
 T = TypeVar("T")
 
 MAX_TABLE, MAX_LIST = 100_000_000, 1_000_000  # bytes: of a track or rules; of a camera or classes
-MAX_TITLE = 50  # lines above a header
+MAX_TITLE = 50  # the most lines that may stand above a table's header
 
 NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 QUOTED = r'"(?:[^"]|"")*"'
@@ -29,7 +29,7 @@ _SPELLINGS = {"μs": "us", "millis": "ms", "milliseconds": "ms", "minutes": "min
 
 
 def read_text(path: Path, limit: int = MAX_TABLE, errors: str = "strict") -> str:
-    """A UTF-8 file. Where only numbers matter, `errors="replace"` lets other accents pass."""
+    """Read a UTF-8 file. If only its numbers matter, `errors="replace"` lets other bytes pass."""
     check_bytes(path.stat().st_size, limit)
     text = path.read_text("utf-8-sig", errors)
     if text.count("\0") > len(text) / 4:
@@ -38,7 +38,7 @@ def read_text(path: Path, limit: int = MAX_TABLE, errors: str = "strict") -> str
 
 
 def plain(words: str) -> str:
-    """Without case, or the marks between words."""
+    """Lower-case words with single spaces, so that "Traffic_Sign" matches "traffic sign"."""
     return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", words).casefold()))
 
 
@@ -64,14 +64,14 @@ def unquote(text: str) -> str:
 
 
 def split(text: str, separator: str) -> list[str]:
-    """The pieces between matches of a pattern, outside double quotes. Their quotes stay."""
+    """Split at a regular expression, except inside double quotes. The quotes are kept."""
     found = re.finditer(f"{QUOTED}|(?P<cut>{separator})", text, re.IGNORECASE)
     ends = [0, *(end for match in found if match["cut"] for end in match.span()), len(text)]
     return [text[start:end].strip() for start, end in zip(ends[::2], ends[1::2], strict=True)]
 
 
 def name_and_unit(title: str) -> tuple[str, str]:
-    """A title without its unit or its remark in brackets, and that unit.
+    """Separate a column's title into its name and its unit. Remarks in brackets are dropped.
 
     >>> name_and_unit("Heading [rad]"), name_and_unit("time_ms"), name_and_unit("Time (UTC)")
     (('heading', 'rad'), ('time', 'ms'), ('time', ''))
@@ -92,7 +92,7 @@ def on_line(line: int) -> Iterator[None]:
 
 
 def by_line(read: Callable[[Any], T], lines: Mapping[int, Any]) -> list[T]:
-    """What `read` makes of each line's content. An error names the line."""
+    """Apply `read` to the content of each numbered line. An error names the line."""
     found = []
     for line, content in lines.items():
         try:
@@ -105,11 +105,11 @@ def by_line(read: Callable[[Any], T], lines: Mapping[int, Any]) -> list[T]:
 
 class Table(NamedTuple):
     header: list[str]
-    columns: dict[str, int]  # where each of those that were sought is, if it is there
+    columns: dict[str, int]  # the position of each wanted column that was found
     rows: dict[int, list[str]]  # by line number
 
     def column(self, key: str) -> dict[int, str]:
-        """By line number. A column that is not there is blank."""
+        """A column's cells by line number. They are blank if the table lacks the column."""
         if (at := self.columns.get(key)) is None:
             return dict.fromkeys(self.rows, "")
         return {line: row[at].strip() for line, row in self.rows.items()}
@@ -125,9 +125,9 @@ def find_table(
     ragged: bool = False,
     separators: str = ",;\t| ",
 ) -> Table | None:
-    """The table under the first line that has a title of each column that it `needs`.
+    """Find the first line that names every column in `needs`, and read the table below it.
 
-    Any of the separators will do. A row may end early only if the table may be `ragged`.
+    `titles` lists the accepted titles of each column. Rows may end early only if `ragged`.
     """
     lines = text.split("\n")
     for start, separator in ((n, s) for n in range(min(len(lines), MAX_TITLE)) for s in separators):

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from evgram.datasets import Dataset
-from evgram.datasets.classes import STREET
 from evgram.datasets.street import Street
+from evgram.scene.classes import STREET
 
 
 def small(seed, frame, **changes):

@@ -6,9 +6,9 @@ import pytest
 
 import evgram as eg
 from evgram.baselines import CRF, solve_potts
-from evgram.datasets.classes import STREET
 from evgram.grammar import Grammar, Rule
 from evgram.scene import Camera, Scene, Segments
+from evgram.scene.classes import STREET
 
 
 @pytest.mark.parametrize("seed", range(30))

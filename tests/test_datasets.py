@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evgram as eg
-from evgram.datasets import raw
+from evgram.datasets.kitti import _camera_of
 from evgram.datasets.street import CAMERA, Street
 from evgram.scene import VOID
 from evgram.scene.calibration import read_calibration
@@ -85,7 +85,7 @@ def test_kitti_calibration(data):
     sizes = {"09_26": (375, 1242), "09_28": (370, 1224), "09_29": (374, 1238)}
     for day, shape in (sizes | {"09_30": (370, 1226), "10_03": (376, 1241)}).items():
         read = read_calibration(data / f"kitti/raw/2011_{day}").camera_for(shape)
-        known = raw.camera_of(data, shape)
+        known = _camera_of(data, shape)
         assert (read.focal, *read.centre, read.baseline) == pytest.approx(
             (known.focal, *known.centre, known.baseline), abs=1e-4
         )

@@ -8,9 +8,9 @@ from scenes import dataset_of, small
 
 import evgram as eg
 from evgram.cli import main
-from evgram.datasets.classes import STREET
 from evgram.experiments import evaluate
 from evgram.scene import VOID, Scene
+from evgram.scene.classes import STREET
 
 
 def tiny_dinov2(folder, seed):

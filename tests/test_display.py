@@ -10,7 +10,7 @@ import pytest
 from exact import as_sets, assert_masses, letters, random_masses
 
 from evgram import Frame, Mass, MassBatch, Network, ProductFrame, viz
-from evgram.belief.sparse import SparseBatch
+from evgram.belief.batch import SparseBatch
 
 ABC = Frame([*"abc"])
 AWKWARD = Frame(["<b>&", "a, b", "a", "b", 'say "hi"', " ", "", "Ω", "$\\x$", "{a}", "=1+1", "é\n"])

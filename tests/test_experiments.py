@@ -11,11 +11,11 @@ from sklearn.metrics import jaccard_score, recall_score, roc_auc_score
 import evgram as eg
 from evgram import studies
 from evgram.cli import main
-from evgram.datasets.classes import KITTI2015, STREET
-from evgram.datasets.listed import LIST
+from evgram.datasets.kitti import FRAME_LIST
 from evgram.experiments import Evaluation, Report, evaluate
 from evgram.experiments.metrics import LEVELS, match_things, panoptic_quality
 from evgram.scene import VOID
+from evgram.scene.classes import KITTI2015, STREET
 from evgram.studies.bordes import judge
 
 
@@ -172,7 +172,10 @@ def test_the_experiments_share_their_folds_and_rerun_from_the_cache(hasty, monke
 @pytest.mark.real_data
 @pytest.mark.parametrize("name", ["unizg:train", "kitti2015"])
 def test_the_listed_frames_have_the_listed_folds(name):
-    rows, dataset = pd.read_csv(LIST).query("dataset == @name"), eg.datasets.load(f"{name}:listed")
+    rows, dataset = (
+        pd.read_csv(FRAME_LIST).query("dataset == @name"),
+        eg.datasets.load(f"{name}:listed"),
+    )
     assert dataset.names == rows.frame.tolist()
     assert dataset.folds().tolist() == rows.fold.tolist()
 

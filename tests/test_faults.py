@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from evgram.training.networks import fit_networks
 from PIL import Image
 from scenes import dataset_of, small
 from sklearn.neural_network import MLPClassifier
@@ -30,7 +31,6 @@ from evgram.kernels import kernel
 from evgram.parallel import runner
 from evgram.pictures import sheet
 from evgram.scene import VOID, Class, Classes
-from evgram.training.networks import fit_networks
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 

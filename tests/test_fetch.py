@@ -114,7 +114,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EVGRAM_DATA", "data")
-    monkeypatch.setattr("evgram.datasets.fetch.remote.PAUSE", 0)
+    monkeypatch.setattr("evgram.datasets.archives.PAUSE", 0)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(ranges=True, share=10**9, budget=10**9, starts=[], queries=[])
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -260,7 +260,7 @@ def test_a_damaged_or_huge_member_and_a_users_own_file_are_refused(server, monke
     assert visible() == ["calib_cam_to_cam.txt"]
     server.files[RAW] = whole
     with monkeypatch.context() as patch, pytest.raises(OSError, match="past the limit"):
-        patch.setattr("evgram.datasets.fetch.archives.MAX_MEMBER", 1000)
+        patch.setattr("evgram.datasets.archives.MAX_MEMBER", 1000)
         fetch(f"raw:{DRIVE}", say=len)
     (mine := Path("data/kitti/raw/2011_09_30/calib_cam_to_cam.txt")).write_text("mine")
     with pytest.raises(FileExistsError, match="--overwrite"):

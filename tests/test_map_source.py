@@ -10,12 +10,12 @@ from sklearn.metrics import confusion_matrix, jaccard_score, precision_score, re
 
 import evgram as eg
 from evgram.datasets import Dataset
-from evgram.datasets.classes import STREET
 from evgram.datasets.street import Street
 from evgram.experiments import Comparison
 from evgram.maps import LAYERS, faults, project
 from evgram.maps.prior import MaxEntropy
 from evgram.scene import VOID, Pose
+from evgram.scene.classes import STREET
 from evgram.studies import study_maps
 from evgram.studies.zhou import FAULTS
 from evgram.workbench.experiments import RECORDED

@@ -15,11 +15,12 @@ import pytest
 import shapely
 
 from evgram import maps, viz
-from evgram.datasets.classes import STREET
 from evgram.datasets.street import CAMERA, SHAPE, Street, _build, _path
-from evgram.maps import LAYERS, Grid, StreetMap
+from evgram.maps import LAYERS, StreetMap
 from evgram.maps.projection import grid_of
 from evgram.scene import Camera, Pose
+from evgram.scene.classes import STREET
+from evgram.scene.streetmap import Grid, from_areas
 
 GRID = Grid(32632)
 ORIGIN = GRID.to_plane(latitude=49.0, longitude=8.4)
@@ -244,7 +245,7 @@ def test_a_bad_box_is_never_sent(overpass):
 def blocks(*boxes):
     """A map of buildings, each (x, z, x, z, underside, top) in metres from `NORTH`."""
     shapes = (shapely.box(*(np.tile(ORIGIN, 2) + box[:4])) for box in boxes)
-    return StreetMap.of(
+    return from_areas(
         GRID, [(s, "building", "yes", b[4:]) for s, b in zip(shapes, boxes, strict=True)]
     )
 

@@ -10,10 +10,10 @@ from scenes import dataset_of, small
 
 import evgram as eg
 from evgram.belief import Consonant
-from evgram.datasets.classes import STREET
 from evgram.experiments import Variant, compare, evaluate
 from evgram.grammar import Annealing
 from evgram.scene import VOID, Class, Scene
+from evgram.scene.classes import STREET
 from evgram.sources import Reading, context
 from evgram.storage import SHIPPED
 

@@ -14,8 +14,8 @@ import evgram as eg
 from evgram import maps
 from evgram.cli import main
 from evgram.datasets.street import Street
-from evgram.maps import Grid
 from evgram.scene import Camera, Segments
+from evgram.scene.streetmap import Grid
 
 GRID, NOON = Grid(32632), datetime(2024, 3, 5, 12)
 FRAMES = range(8, 12)  # of the street, one a second

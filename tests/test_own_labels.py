@@ -10,11 +10,10 @@ from scenes import small
 
 import evgram as eg
 from evgram.cli import main
-from evgram.datasets.classes import KITTI2015, STREET
-from evgram.datasets.classlist import parse_legend, read_legend
-from evgram.datasets.own import public
-from evgram.experiments.tally import Scored
+from evgram.datasets.classlist import builtin_legend, parse_legend, read_legend
+from evgram.experiments.evaluation import Scored
 from evgram.scene import VOID
+from evgram.scene.classes import KITTI2015, STREET
 
 TRUTH = np.repeat([[0, 1, 2, VOID]], 16, axis=1).repeat(32, axis=0).astype(np.uint8)
 COLOURS = np.zeros((256, 3), np.uint8)
@@ -199,7 +198,7 @@ def test_cityscapes_as_it_comes():
 
 
 def test_a_shipped_model_is_scored_on_every_class_of_cityscapes():
-    classes = public.cityscapes().classes
+    classes = builtin_legend("cityscapes").classes
     scored = Scored.of(classes, KITTI2015)
     names = dict(zip(classes.names, np.array(scored.names)[scored.from_truth[:19]], strict=True))
     assert [names[x] for x in ("person", "bus", "terrain")] == ["pedestrian", "car", "vegetation"]

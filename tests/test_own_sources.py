@@ -8,8 +8,8 @@ from PIL import Image
 from scenes import dataset_of, small
 
 from evgram.cli import main
-from evgram.datasets.classes import KITTI2015, STREET
 from evgram.scene import Scene, Segments
+from evgram.scene.classes import KITTI2015, STREET
 from evgram.sources import Detection, Detector, Segmenter
 from evgram.sources.external import read_labels
 

@@ -14,16 +14,17 @@ from test_cameras import SCANS
 
 import evgram as eg
 from evgram import text
-from evgram.datasets.classes import STREET
 from evgram.datasets.classlist import IGNORED, parse_legend, read_legend
 from evgram.grammar import Grammar, notation
-from evgram.maps import read_osm, tags
-from evgram.maps.times import read_times
-from evgram.maps.trackfiles import degrees, read_fixes
+from evgram.grammar.rules import frame_of
+from evgram.maps import read_osm
+from evgram.maps.trackfiles import degrees, read_fixes, read_times
 from evgram.scene import Class, Classes
 from evgram.scene.calibration import read_calibration
+from evgram.scene.classes import STREET
 from evgram.scene.scans import read_scan
-from evgram.sources.labels import read_labels
+from evgram.scene.streetmap import metres
+from evgram.sources.external import read_labels
 
 LETTERS = st.sampled_from([*"abXY éß路=+<>&$_'\",;:#(){}|.-01", " or ", "not "])
 NAMES = st.lists(LETTERS, min_size=1, max_size=6).map("".join).map(lambda x: " ".join(x.split()))
@@ -80,10 +81,8 @@ def test_angles(whole, minutes, tenths, side):
 
 @given(st.integers(1, 300), st.integers(0, 11), st.sampled_from(["", " "]))
 def test_lengths_in_tags(count, inches, space):
-    assert tags.metres(f"{count}'{space}{inches}\"") == pytest.approx(
-        0.0254 * (12 * count + inches)
-    )
-    assert tags.metres(f"{count},5{space}m") == count + 0.5
+    assert metres(f"{count}'{space}{inches}\"") == pytest.approx(0.0254 * (12 * count + inches))
+    assert metres(f"{count},5{space}m") == count + 0.5
 
 
 @given(
@@ -178,7 +177,7 @@ def test_grammars(names, data):
         ("relation", names[:2], "distance"),
         ("shape", names[:1], "width"),
     ):
-        frame = grammar.frame_of(rule[0], tuple(rule[1]), rule[2])
+        frame = frame_of(grammar, rule[0], tuple(rule[1]), rule[2])
         grammar = grammar.with_rule(*rule, data.draw(masses(frame)))
     again = notation.read(notation.write(grammar))
     assert again.classes == grammar.classes

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evgram as eg
-from evgram.scene import Camera, Scene, Segments
+from evgram.scene import Camera, Pose, Scene, Segments
 from evgram.scene.depth import find_disparity, fit_ground
 from evgram.scene.images import read_disparity
 from evgram.scene.segments import medians
@@ -101,3 +101,16 @@ def test_surfaces_face_the_right_way():
     road, wall = 0.5 * (v + 10) / 1.65, 0.5 * (u + 10) / 3
     segments = Segments(Scene("planes", BLANK, camera), ids, np.choose(ids, [road, wall, 5.0]))
     assert segments.surface[:, :2] == pytest.approx(np.array([[0, 1], [1, 0], [0, 0]]), abs=0.02)
+
+
+def test_segments_take_another_map_and_pose_and_keep_their_measurements(street):
+    small = Scene("small", BLANK, CAMERA)
+    ids = np.kron([[0, 1], [2, 2]], np.ones((20, 30), int))
+    before = Segments(small, ids, unscaled=Scene("large", BLANK.repeat(2, 0).repeat(2, 1)))
+    centre, pose = before.centre, Pose(49, 8, 1)
+    after = before.with_map_of(replace(street, pose=pose))
+    assert after.centre is centre
+    for scene, name in (after.scene, "small"), (after.original, "large"):
+        assert (scene.name, scene.pose, scene.map) == (name, pose, street.map)
+    assert after.scene.camera == CAMERA
+    assert before.scene.map is before.original.pose is None

@@ -2,10 +2,10 @@ import numpy as np
 import pyproj
 import pytest
 
-from evgram.maps import Grid, Track, read_track
-from evgram.maps.times import read_times
+from evgram.maps import Track, read_track
 from evgram.maps.track import smooth
-from evgram.maps.trackfiles import read_oxts_record
+from evgram.maps.trackfiles import read_oxts_record, read_times
+from evgram.scene.streetmap import Grid
 
 GRID = Grid(32632)
 

@@ -132,8 +132,7 @@ def grammar(args: argparse.Namespace) -> None:
 
 def fetch(args: argparse.Namespace) -> None:
     """Download a dataset, or the map along a drive."""
-    from evgram.datasets.fetch import fetch
-    from evgram.datasets.fetch.maps import OVERPASS, fetch_maps
+    from evgram.datasets.fetch import OVERPASS, fetch, fetch_maps
 
     say = partial(print, flush=True)
     if args.what.lower() == "map":

@@ -1,29 +1,37 @@
-"""Scenes by name or by path."""
+"""Scenes by name or by path.
+
+`kitti` and `street` give the named datasets, and `fetch` downloads KITTI with `archives`. `folder`
+reads a user's own files, with `classlist` for their labels and `poses` for their times and places.
+"""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
+from evgram.datasets import kitti
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.kitti2015 import kitti2015
-from evgram.datasets.listed import listed
-from evgram.datasets.own import Options, own
-from evgram.datasets.raw import drive, drive_folder
-from evgram.datasets.unizg import FOLDER, unizg
+from evgram.datasets.folder import load_path
 from evgram.maps import read_osm
-from evgram.scene import Scene
+from evgram.scene import Camera, Scene
 
 __all__ = ["Dataset", "Entry", "data_folder", "load"]
 
 NAMES = "street, street:train, unizg:train, unizg:test, kitti2015, raw:<drive>"
+_NOT_OPTIONS = "name", "step", "truth", "held_out"  # the other arguments of `load` are options
 LABELLED = "A labelled folder holds images/, labels/ and classes.txt."
 
 
 def data_folder() -> Path:
-    """Where the real data lies: `EVGRAM_DATA`, or else the user's own folder for data."""
+    """Find the folder that holds the real datasets.
+
+    Returns
+    -------
+    Path
+        ``EVGRAM_DATA`` if it is set, or else a folder such as ``~/.local/share/evgram``.
+    """
     folder = os.environ.get("EVGRAM_DATA") or platformdirs.user_data_dir("evgram")
     return Path(folder).expanduser().resolve()
 
@@ -34,64 +42,129 @@ def load(
     step: int = 1,
     truth: bool = True,
     held_out: bool = False,
-    **options: Any,
+    right: str | Path | None = None,
+    disparity: str | Path | None = None,
+    lidar: str | Path | None = None,
+    labels: str | Path | None = None,
+    instances: str | Path | None = None,
+    camera: str | Path | Camera | None = None,
+    classes: str | Path | None = None,
+    split: str | None = None,
+    map: str | Path | None = None,
+    gps: Sequence[float | str] | None = None,
+    track: str | Path | None = None,
+    times: str | Path | None = None,
+    fps: float | None = None,
+    start: str | None = None,
+    clock_offset: float | None = None,
 ) -> Dataset:
-    """A dataset by its name, or an image, a video or a folder by its path.
+    """Open a dataset by its name, or an image, a video or a folder by its path.
 
-    `street` and `street:train` are synthetic and built in. `unizg:train`, `unizg:test`,
-    `kitti2015` and drives such as `raw:2011_09_26_drive_0002` lie in the `data_folder`. The
-    labelled ones take the ending `:listed`, for just the frames behind our tables.
+    Of the keywords from `right` on, a named dataset takes only `map`. A folder's own files stand
+    in for them: ``right/``, ``disparity/``, ``lidar/``, ``labels/``, ``instances/``,
+    ``camera.txt``, ``classes.txt``, ``map.osm``, ``track.gpx`` and ``times.txt``.
 
-    `step` takes every so many frames. Without `truth`, a folder's labels are not read. Of a folder
-    with splits, `train` is read; or if `held_out`, the first of val, test and train that it has.
-    The `options` are those of `own.Options`: a named dataset takes only `map`.
+    Parameters
+    ----------
+    name : str or Path
+        A path, or a name. ``street`` and ``street:train`` are synthetic and built in.
+        ``unizg:train``, ``unizg:test``, ``kitti2015`` and drives such as
+        ``raw:2011_09_26_drive_0002`` lie in the `data_folder`. Add ``:listed`` to the first three
+        of those for only the frames behind evgram's published tables.
+    step : int
+        Take one frame in this many.
+    truth : bool
+        Whether to read a folder's labels and instances.
+    held_out : bool
+        Of a folder with splits, take the first of val, test and train that it has, and not train.
+    right, disparity, lidar : str or Path, optional
+        The rectified right image, the disparity map or the scan: a file for one image, or a
+        folder of files named as the frames are. `right` may be a second video. Each needs a
+        `camera`, with a ``baseline`` or a ``lidar`` line. `disparity` is preferred to `right`.
+    labels, instances : str or Path, optional
+        The true classes (indices, palette images or colours), and a number for each object with
+        0 elsewhere. Each is a file or a folder of them.
+    camera : str, Path or Camera, optional
+        A camera file, a folder with one for each frame, or text such as ``"fov=70, height=1.4"``.
+    classes : str or Path, optional
+        The class list of `labels`, with lines such as ``0 road stuff``.
+    split : {"train", "val", "test"}, optional
+        The split to take, whatever `held_out` says.
+    map : str or Path, optional
+        An ``.osm`` file. It needs a camera, and poses from `gps`, `track` or the EXIF tags.
+    gps : sequence of float, optional
+        One image's latitude, longitude and heading clockwise from true north, in degrees. They
+        are taken to be good to 5 m and 5°.
+    track : str or Path, optional
+        A GPX file or a table of fixes. Each frame gets the pose at its time, which comes from the
+        first that exists of `times`, `fps`, the video's timing, EXIF tags and the frames' names.
+    times : str or Path, optional
+        A file with a time on each line, or with the columns ``frame`` and ``time``.
+    fps : float, optional
+        Frames a second. Frames count by the numbers in their names, so that a gap is kept.
+    start : str, optional
+        The first frame's time, with `fps` or a video. By default it is the date and time in a
+        video's name, or else that of the first fix.
+    clock_offset : float, optional
+        Seconds to add to the frames' times to get the track's. A time with no zone is taken as
+        UTC, so give -3600 for a camera whose clock is an hour ahead.
+
+    Returns
+    -------
+    Dataset
+        The frames, each of which is read when it is used.
+
+    Examples
+    --------
+    >>> load("street:train", step=8)
+    Dataset(street:train (synthetic), 6 frames)
     """
-    given = Options(**options)
+    options = {key: value for key, value in locals().items() if key not in _NOT_OPTIONS}
     if step < 1:
         raise ValueError(f"The step is 1 or more; got {step}.")
-    if (dataset := _public(name)) is None:
-        dataset, street_map = own(Path(name).expanduser(), given, step, truth, held_out)
-    elif extra := given.given().keys() - {"map"}:
+    if (dataset := _named(name)) is None:
+        dataset, map = load_path(Path(name).expanduser(), options, step, truth, held_out)
+    elif extra := [key for key, value in options.items() if value is not None and key != "map"]:
         raise ValueError(f"{dataset.name} has its own files, so leave out --{min(extra)}.")
     else:
         dataset = replace(dataset, entries=dataset.entries[::step])
-        if street_map := given.map:
-            dataset = dataset.changed(_posed)
+        if map:
+            dataset = dataset.changed(_require_pose)
     if step > 1:
         dataset = replace(dataset, notes=(*dataset.notes, f"step: {step}"))
-    return _with_map(dataset, Path(street_map)) if street_map else dataset
+    return _with_map(dataset, Path(map)) if map else dataset
 
 
-def _public(name: str | Path) -> Dataset | None:
-    """None for a path of the user's own."""
-    kitti = data_folder() / "kitti"
+def _named(name: str | Path) -> Dataset | None:
+    """The dataset of this name, or the KITTI drive at this path. None for any other path."""
+    root = data_folder() / "kitti"
     match name.lower().split(":") if isinstance(name, str) else None:
         case ["street"] | ["street", "train" | "test"]:
-            from evgram.datasets.street import street  # numba is slow to import
+            from evgram.datasets.street import street_dataset  # scipy.spatial is slow to import
 
-            return street(train=str(name).lower().endswith("train"))
+            return street_dataset(train=str(name).lower().endswith("train"))
         case ["unizg", "train" | "test" as split]:
-            return unizg(kitti / FOLDER, split)
+            return kitti.unizg(root / kitti.UNIZG_FOLDER, split)
         case ["unizg", _, "listed"] | ["kitti2015", "listed"]:
-            return listed(load(str(name).rpartition(":")[0]))
+            return kitti.listed(load(str(name).rpartition(":")[0]))
         case ["kitti2015"]:
-            return kitti2015(kitti)
+            return kitti.kitti2015(root)
         case ["raw", title]:
-            return drive(drive_folder(kitti, title))
+            return kitti.raw_drive(kitti.drive_folder(root, title))
     path = Path(name).expanduser()
     if not name or not path.exists():
         raise FileNotFoundError(f"{str(name)!r} is no file, folder or dataset. Datasets: {NAMES}.")
-    return drive(path.resolve()) if (path / "image_02").is_dir() else None
+    return kitti.raw_drive(path.resolve()) if (path / "image_02").is_dir() else None
 
 
-def _posed(scene: Scene) -> Scene:
+def _require_pose(scene: Scene) -> Scene:
     if scene.pose is None:
         raise ValueError(f"--map needs a pose, and frame {scene.name} has none.")
     return scene
 
 
 def _with_map(dataset: Dataset, path: Path) -> Dataset:
-    read_osm(file := path.expanduser().resolve())  # now for its errors, then once by each worker
+    read_osm(file := path.expanduser().resolve())  # fail now if it is bad; workers reread it
     mapped = dataset.changed(lambda scene: replace(scene, map=read_osm(file, partial=True)))
-    model = "unizg" if dataset.model == "kitti2015" else dataset.model  # which knows no maps
+    model = "unizg" if dataset.model == "kitti2015" else dataset.model  # kitti2015 cannot use maps
     return replace(mapped, model=model, notes=(*dataset.notes, f"map: {path}"))

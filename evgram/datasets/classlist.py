@@ -1,19 +1,26 @@
-"""Class lists, as people type them and as datasets and labelling tools ship them."""
+"""Reading class lists as people type them and tools ship them, and label images by those lists.
+
+A `Legend` is what a list says. The lists of public datasets that ship none are at the end.
+"""
 
 import colorsys
 import difflib
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evgram.datasets.classes import usual
-from evgram.datasets.legend import Legend
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
 from evgram.files import reading
-from evgram.scene import VOID, Class, Classes
-from evgram.scene.classes import PLACES
+from evgram.scene import VOID, Class, Classes, Ints
+from evgram.scene.classes import PLACES, known_class
+from evgram.scene.images import open_image
 from evgram.text import (
     MAX_LIST,
     Table,
@@ -26,6 +33,8 @@ from evgram.text import (
     unquote,
 )
 
+TRANSPARENT = -1  # stands for the colour of a transparent pixel
+_VOID_COLOURS = {0x000000: VOID, TRANSPARENT: VOID}  # unless they are listed
 IGNORED = {"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 KINDS = {"thing": "thing", "things": "thing", "stuff": "stuff"} | dict.fromkeys(IGNORED, "void")
 FLAGS = dict.fromkeys(["yes", "y", "true", "1", "1 0", "x"], "thing")
@@ -42,7 +51,73 @@ COLUMNS = {
 }
 
 _HEX = re.compile(r"#[0-9a-fA-F]{6}\b")
-_WHOLE = re.compile(r"-?\d+(?:\.0*)?")
+_INTEGER = re.compile(r"-?\d+(?:\.0*)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Legend:
+    """From the numbers or colours (0xRRGGBB) of label images to class indices, or to VOID."""
+
+    classes: Classes
+    numbers: Mapping[int, int]
+    colours: Mapping[int, int]
+    numbered: bool = True  # False if the list gave no numbers, so that line positions stand in
+    lenient: bool = False  # whether unlisted values are void, and not an error
+
+    def read(self, path: Path) -> NDArray[np.uint8]:
+        """Read a label image. Thin traces of unlisted colours, as between regions, are void."""
+        codes, coloured = self._codes(path)
+        known = {**_VOID_COLOURS, **self.colours} if coloured else {VOID: VOID, **self.numbers}
+        keys = np.array(sorted(known), np.int32)
+        at = keys.searchsorted(codes).clip(max=len(keys) - 1)
+        labels = np.array([known[key] for key in keys], np.uint8)[at]
+        labels[unknown := keys[at] != codes] = VOID
+        if self.lenient:
+            return labels
+        if coloured and 0 < unknown.mean() < 0.1:
+            unknown = cv2.erode(unknown.view(np.uint8), np.ones((5, 5), np.uint8)).astype(bool)
+        if unknown.any():
+            code = int(np.sort(codes[unknown])[unknown.sum() // 2])
+            what = f"colour {tuple(code.to_bytes(3))}" if coloured else f"index {code}"
+            cure = "Add it, if only as void."
+            raise ValueError(f"{path}: the {what} is not in the class list. {cure}")
+        return labels
+
+    def check_count(self, paths: Iterable[Path]) -> None:
+        """Refuse a list whose last class no label uses: a title may have shifted the indices."""
+        last = max(index for index, label in self.numbers.items() if label != VOID)
+        for path in paths:
+            codes, coloured = self._codes(path)
+            if coloured or (codes[codes != VOID] >= last).any():
+                return
+        raise ValueError(
+            f"No label has the index {last}, of {self.classes.names[self.numbers[last]]!r}. If the "
+            f"list's first line is a title, put # before it. If not, number the lines, from 0."
+        )
+
+    def _codes(self, path: Path) -> tuple[Ints, bool]:
+        """Each pixel's number or colour, and whether they are colours."""
+        with open_image(path, "a label image") as image:
+            if image.format == "JPEG" or image.mode == "F":
+                raise ValueError("JPEG and floats blur labels. Save it as PNG.")
+            palette = image.mode == "P"
+            if len(image.getbands()) == 1 and not (palette and self._is_read_by_colour(image)):
+                return np.asarray(image).astype(np.int32), False
+            rgba = np.asarray(image.convert("RGBA"))
+        colours, opaque = (rgba.view(">u4")[..., 0] >> 8).astype(np.int32), rgba[..., 3] > 0
+        grey = not palette and all((rgba[..., 0] == rgba[..., i]).all() for i in (1, 2))
+        if grey and not np.isin(colours, [*self.colours]).all():  # indices, in three channels
+            return np.where(opaque, rgba[..., 0], VOID).astype(np.int32), False
+        return colours if self.lenient else np.where(opaque, colours, TRANSPARENT), True
+
+    def _is_read_by_colour(self, image: Image.Image) -> bool:
+        """Programs reorder palettes, so a palette image is read by colour whenever it can be."""
+        if not (self.colours and self.numbered):
+            return bool(self.colours)
+        palette = bytes(image.getpalette() or [])
+        indices = np.flatnonzero(image.histogram())
+        used = [int.from_bytes(palette[3 * n : 3 * n + 3]) for n in indices]
+        return len({*used} & self.colours.keys()) == len(used)
 
 
 class _Line(NamedTuple):
@@ -54,7 +129,7 @@ class _Line(NamedTuple):
 
 
 def read_legend(path: Path, labels: Iterable[Path] | None = None) -> Legend:
-    """Where a title could pass for a class, the list is checked against the `labels`."""
+    """Read a class list. If a title could pass for a class, check it against the `labels`."""
     with reading(path, "a class list"):
         lines, sure = _lines(read_text(path, MAX_LIST))
         legend = _legend(lines)
@@ -68,7 +143,7 @@ def parse_legend(text: str, lenient: bool = False) -> Legend:
 
 
 def _lines(text: str) -> tuple[dict[int, _Line], bool]:
-    """Each class's line by its number, and whether a title would have been told from them."""
+    """The classes by line number, and whether a title could have been told from them."""
     if re.match(r"\s*[\[{]\s*[\"{]", text):
         raise ValueError("it is JSON. Write a line for each class, such as `0 road stuff`.")
     table = find_table(re.sub("(?m)^# .*", "", text), COLUMNS, ["name"], True, ",;\t|")
@@ -87,11 +162,11 @@ def _lines(text: str) -> tuple[dict[int, _Line], bool]:
 
 
 def _check_columns(table: Table) -> None:
-    """Numbers under a title that we do not know must not give way to the order of the rows."""
+    """Refuse a table whose indices seem to stand in a column with an unknown title."""
     others = {*range(len(table.header))} - {*table.columns.values()}
     for at in () if "number" in table.columns else others:
         cells = [row[at].strip() for row in table.rows.values() if at < len(row)]
-        numbers = all(map(_WHOLE.fullmatch, cells)) and len({*cells}) == len(cells) > 2
+        numbers = all(map(_INTEGER.fullmatch, cells)) and len({*cells}) == len(cells) > 2
         if numbers and cells != [*map(str, range(len(cells)))]:
             raise ValueError(f"if the column {table.header[at]!r} holds the indices, call it id.")
 
@@ -123,14 +198,14 @@ def _rows(text: str) -> dict[int, list[str]]:
 
 
 def _below_title(rows: dict[int, list[str]]) -> dict[int, list[str]]:
-    """A title is a header's word, or lacks the number or colour that the last class has."""
+    """Drop title lines: a header's word, or one without the last line's number or colour."""
 
     def marks(cells: list[str]) -> tuple[bool, bool, bool]:
         """Whether it starts with a number, whether it has one, and whether it has a colour."""
         with suppress(ValueError):
-            line, leads = _from_cells(cells), bool(_WHOLE.match(cells[0].strip('"')))
+            line, leads = _from_cells(cells), bool(_INTEGER.match(cells[0].strip('"')))
             return leads, line.number is not None, line.colour is not None
-        return bool(_WHOLE.match(cells[0])), False, False
+        return bool(_INTEGER.match(cells[0])), False, False
 
     last = marks([*rows.values()][-1]) if rows else (False,) * 3
     for at, cells in rows.items():
@@ -145,7 +220,7 @@ def _below_title(rows: dict[int, list[str]]) -> dict[int, list[str]]:
 
 
 def _from_cells(cells: list[str]) -> _Line:
-    """The first text is the name. On either side, one number is its own and three are a colour."""
+    """The first text is the name. Around it, one number is the index and three are a colour."""
     before, name, after = list[str](), "", list[str]()
     for cell in cells:
         words = unquote(cell).split()
@@ -163,30 +238,29 @@ def _from_cells(cells: list[str]) -> _Line:
 
 
 def _is_numeric(word: str) -> bool:
-    return bool(_WHOLE.fullmatch(word) or _HEX.fullmatch(word))
+    return bool(_INTEGER.fullmatch(word) or _HEX.fullmatch(word))
 
 
 def _name_in(words: list[str], before: list[str], after: list[str]) -> str:
-    """Move what stands around a name to `before` and `after`. "Open sky" is all name."""
+    """Return the name among words, and move the others to `before` and `after`."""
     while _is_numeric(words[0]) and words[1:]:
         before.append(words.pop(0))
     ends = (n for n, word in enumerate(words) if n and (_is_numeric(word) or word.lower() in KINDS))
     end = next(ends, len(words))
-    if end == len(words) > 1 and difflib.get_close_matches(
-        words[-1].lower(), ["thing", "stuff"], 1, 0.79
-    ):
-        end -= 1  # a slip, for `_words` to name
+    last, kinds = words[-1].lower(), ["thing", "stuff"]
+    if end == len(words) > 1 and difflib.get_close_matches(last, kinds, 1, 0.79):
+        end -= 1  # a misspelling, which `_words` will report
     after.extend(words[end:])
     return unquote(" ".join(words[:end]))
 
 
 def _numbers(words: list[str]) -> Iterable[tuple[str, int]]:
-    wholes = [word for word in words if _WHOLE.fullmatch(word)]
+    integers = [word for word in words if _INTEGER.fullmatch(word)]
     yield from (("colour", _colour(word)) for word in words if _HEX.fullmatch(word))
-    if len(wholes) > 2:
-        yield "colour", _colour(" ".join(wholes[-3:]))
-        del wholes[-3:]
-    yield from (("number", int(float(word))) for word in wholes)
+    if len(integers) > 2:
+        yield "colour", _colour(" ".join(integers[-3:]))
+        del integers[-3:]
+    yield from (("number", int(float(word))) for word in integers)
 
 
 def _words(words: list[str]) -> Iterable[tuple[str, str]]:
@@ -210,7 +284,7 @@ def _colour(text: str) -> int:
 
 
 def _legend(lines: Mapping[int, _Line]) -> Legend:
-    """Lines of one name are one class."""
+    """Build the legend. Lines with the same name are one class."""
     if not lines:
         raise ValueError("it lists no class.")
     numbered = any(line.number is not None for line in lines.values())
@@ -239,11 +313,40 @@ def _legend(lines: Mapping[int, _Line]) -> Legend:
 
 
 def _class(line: _Line, index: int) -> Class:
-    """What the line leaves out is as usual for its name, or else says nothing of where it is."""
+    """Fill in what a line leaves out: from the built-in class of that name, or neutrally."""
     hue: Any = tuple(round(x) for x in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.65, 220))
-    like = usual(line.name) or Class("", hue, place="upright" if line.kind == "thing" else "either")
+    like = known_class(line.name) or Class(
+        "", hue, place="upright" if line.kind == "thing" else "either"
+    )
     colour: Any = like.colour if like.name == plain(line.name) else hue
     if line.colour is not None:
         colour = tuple(line.colour.to_bytes(3))
     place: Any = line.place or like.place
     return Class(line.name, colour, line.kind == "thing" if line.kind else like.thing, place)
+
+
+def builtin_legend(name: str) -> Legend:
+    """The class list of a public dataset. Some of CamVid's frames hold stray colours."""
+    return parse_legend(_BUILT_IN[name].replace(";", "\n"), lenient=name == "camvid")
+
+
+_BUILT_IN = {
+    # The 19 classes that Cityscapes scores. Those with instances are things.
+    "cityscapes": "7 road #804080; 8 sidewalk #f423e8; 11 building #464646; 12 wall #66669c;"
+    "13 fence #be9999; 17 pole #999999; 19 traffic light #faaa1e stuff;"
+    "20 traffic sign #dcdc00 stuff; 21 vegetation #6b8e23; 22 terrain #98fb98; 23 sky #4682b4;"
+    "24 person #dc143c; 25 rider #ff0000; 26 car #00008e; 27 truck #000046; 28 bus #003c64;"
+    "31 train #005064; 32 motorcycle #0000e6; 33 bicycle #770b20;"
+    + ";".join(f"{n} void" for n in [*range(7), 9, 10, 14, 15, 16, 18, 29, 30]),
+    "camvid": "Animal #408040 thing; Archway #c00080; Bicyclist #0080c0; Bridge #008040;"
+    "Building #800000; Car #400080; CartLuggagePram #4000c0 thing; Child #c08040;"
+    "Column_Pole #c0c080; Fence #404080; LaneMkgsDriv #8000c0; LaneMkgsNonDriv #c00040;"
+    "Misc_Text #808040; MotorcycleScooter #c000c0; OtherMoving #804040 thing;"
+    "ParkingBlock #40c080; Pedestrian #404000; Road #804080; RoadShoulder #8080c0;"
+    "Sidewalk #0000c0; SignSymbol #c08080; Sky #808080; SUVPickupTruck #4080c0;"
+    "TrafficCone #000040 thing; TrafficLight #004040; Train #c04080; Tree #808000;"
+    "Truck_Bus #c080c0; Tunnel #400040; VegetationMisc #c0c000; Wall #40c000",
+    # The copy of CamVid that came with SegNet.
+    "segnet": "0 sky; 1 building; 2 pole; 3 road; 4 sidewalk; 5 tree stuff either; 6 sign; 7 fence;"
+    "8 car; 9 pedestrian; 10 bicyclist; 11 void",
+}

@@ -1,4 +1,4 @@
-"""A named list of scenes that are read on demand, and its folds."""
+"""A named list of scenes that are read on demand, and its folds for cross-validation."""
 
 from __future__ import annotations
 
@@ -15,48 +15,101 @@ from evgram.scene import Classes, Ints, Scene
 
 @dataclass(frozen=True)
 class Entry:
-    """One frame. Frames of one `group` (a drive, say) are near duplicates, and share a fold."""
+    """One frame of a dataset, before it is read.
+
+    Attributes
+    ----------
+    name : str
+        The frame's name.
+    read : callable
+        A function of no arguments that returns the `Scene`.
+    group, stretch : str
+        Its drive, whose frames are near duplicates and so share a fold; and its stretch of road.
+        Confidence intervals resample the stretches, or the groups if there are none.
+    stereo : bool
+        Whether it has a stereo pair, in a dataset where only some frames do.
+    """
 
     name: str
     read: Callable[[], Scene]
     group: str = ""
-    stereo: bool = False  # marks the frames that have stereo, where only some do
-    stretch: str = ""  # of road: intervals resample these, or else the groups
+    stereo: bool = False
+    stretch: str = ""
 
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """`dataset[i]` reads a scene, and a slice is a smaller dataset."""
+    """A list of scenes that are read on demand. `load` and `Dataset.of` make one.
+
+    ``dataset[i]`` reads a `Scene`, iterating reads them all, and a slice is a smaller dataset.
+
+    Attributes
+    ----------
+    name, licence : str
+        Its name in reports, and the notice that a model trained on it carries.
+    entries : tuple of Entry
+        Its frames.
+    classes : Classes or None
+        The classes of the true labels, if it has any.
+    model : str
+        The shipped model that suits these scenes.
+    notes : tuple of str
+        The files and settings that came with the images.
+    """
 
     name: str
     entries: tuple[Entry, ...]
-    classes: Classes | None = None  # of the true labels, if there are any
-    model: str = "kitti2015"  # the shipped model that suits these scenes
-    licence: str = ""  # carried by the models that are trained on it
-    notes: tuple[str, ...] = ()  # the files and settings that came with the images
+    classes: Classes | None = None
+    model: str = "kitti2015"
+    licence: str = ""
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(
         cls, scenes: Iterable[Scene], classes: Classes | None = None, name: str = "your scenes"
     ) -> Dataset:
-        """Scenes that are in memory. Their true labels, if any, are indices into `classes`."""
+        """Make a dataset of scenes that are in memory.
+
+        Parameters
+        ----------
+        scenes : iterable of Scene
+            The frames, in order.
+        classes : Classes, optional
+            The classes that their true labels index. Training and scoring need them.
+        name : str
+            The dataset's name in reports.
+
+        Returns
+        -------
+        Dataset
+            The scenes, with no groups.
+        """
         entries = tuple(Entry(scene.name, partial(replace, scene)) for scene in scenes)
         return cls(name, entries, classes)
 
     @property
     def names(self) -> list[str]:
+        """The frames' names, in order."""
         return [entry.name for entry in self.entries]
 
     def folds(self, count: int = 3) -> Ints:
-        """A fold for each frame: whole groups, largest first, each into the smallest fold.
+        """Assign the frames to folds, keeping each drive whole and spreading stereo evenly.
 
-        Groups with stereo go first, each where stereo is scarcest. With too few groups, the folds
-        are runs of consecutive frames.
+        Parameters
+        ----------
+        count : int
+            The number of folds. With fewer drives, the folds are runs of consecutive frames.
+
+        Returns
+        -------
+        (frames,) ndarray of int
+            Each frame's fold, from 0.
         """
         groups = Counter(entry.group for entry in self.entries)
         if len(groups) < count:
             return np.arange(len(self)) * count // len(self)
         stereo = Counter(entry.group for entry in self.entries if entry.stereo)
+        # The largest drives go first, each to the fold with the fewest stereo frames, or frames.
         loads, fold = np.zeros((2, count), int), {}
         for group in sorted(groups, key=lambda group: (-stereo[group], -groups[group])):
             fold[group] = loads[0 if stereo[group] else 1].argmin()
@@ -64,18 +117,46 @@ class Dataset:
         return np.array([fold[entry.group] for entry in self.entries])
 
     def splits(self) -> Iterator[tuple[Dataset, Dataset]]:
-        """For each fold: the frames of the other folds, and its own."""
+        """Go through the three folds, for cross-validation.
+
+        Yields
+        ------
+        training, test : Dataset
+            The frames of the other folds, and those of this one.
+        """
         for fold in np.unique(folds := self.folds()):
             rest, own = (np.flatnonzero(x) for x in (folds != fold, folds == fold))
             yield self.subset(rest), self.subset(own)
 
     def subset(self, frames: Ints | list[int]) -> Dataset:
-        """The frames at these positions."""
+        """Select frames.
+
+        Parameters
+        ----------
+        frames : sequence of int
+            Their positions.
+
+        Returns
+        -------
+        Dataset
+            Those frames, in that order.
+        """
         entries = tuple(self.entries[i] for i in frames)
         return replace(self, name=f"{len(entries)} frames of {self.name}", entries=entries)
 
     def changed(self, change: Callable[[Scene], Scene]) -> Dataset:
-        """The same frames, each passed through a function as it is read."""
+        """Apply a function to each scene as it is read.
+
+        Parameters
+        ----------
+        change : callable
+            A function from a `Scene` to a `Scene`, such as ``Scene.without_depth``.
+
+        Returns
+        -------
+        Dataset
+            The changed frames.
+        """
 
         def changed(entry: Entry) -> Entry:
             return replace(entry, read=lambda: change(entry.read()))

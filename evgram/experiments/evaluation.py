@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from evgram import baselines
 from evgram.belief import Floats
 from evgram.datasets import LABELLED, Dataset, Entry
-from evgram.datasets.classes import coarser
 from evgram.experiments.failures import Failures
 from evgram.experiments.keys import folders_key, model_key, scene_key, unique_key
 from evgram.experiments.metrics import confusion, histograms, match_things
@@ -22,6 +21,7 @@ from evgram.model import Method, Model
 from evgram.parallel import Jobs, attempts, one_thread
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Scene, Segments
+from evgram.scene.classes import coarser
 from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
 from evgram.sources.base import Fusion, Precomputed

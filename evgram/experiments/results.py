@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evgram.belief import Floats
-from evgram.belief.display import without_maths
+from evgram.belief.io import without_maths
 from evgram.experiments import metrics
 from evgram.experiments.metrics import class_accuracy, iou, mean, ratio
 from evgram.files import staged

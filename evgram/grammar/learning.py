@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evgram.belief import Floats, Frame, estimate
-from evgram.belief.estimation import Estimator
+from evgram.belief.learn import Estimator
 from evgram.grammar.attributes import RELATION, SHAPE, codes, cut_table
 from evgram.grammar.energy import edge_codes
 from evgram.grammar.graph import Graph, measure_objects

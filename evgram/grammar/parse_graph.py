@@ -20,8 +20,7 @@ from evgram.belief import (
     TotalConflictError,
 )
 from evgram.belief.discount import Discount
-from evgram.belief.messages import pass_messages
-from evgram.belief.network import elimination_order
+from evgram.belief.network import elimination_order, pass_messages
 from evgram.grammar.attributes import codes
 from evgram.grammar.energy import IMPOSSIBLE, ObjectCosts, edge_costs, look_up, object_costs
 from evgram.grammar.graph import Graph, measure_objects

@@ -1,16 +1,16 @@
-"""OpenStreetMap around a camera: reading it, finding the pose in it, and projecting it."""
+"""OpenStreetMap around a camera: reading it, finding the pose in it, and projecting it.
 
-from evgram.maps.download import MapDownloadError, download
-from evgram.maps.grid import Grid
-from evgram.maps.osm import read_osm
+The modules `osm` and `trackfiles` read files. The others compute.
+"""
+
+from evgram.maps.osm import MapDownloadError, download, read_osm
 from evgram.maps.projection import LAYERS, Projection, blurred, project
-from evgram.maps.streetmap import StreetMap
 from evgram.maps.track import Track
 from evgram.maps.trackfiles import read_track
+from evgram.scene.streetmap import StreetMap
 
 __all__ = [
     "LAYERS",
-    "Grid",
     "MapDownloadError",
     "Projection",
     "StreetMap",

@@ -1,8 +1,8 @@
 """Correcting a pose, by lowering the conflict between the map and the other sources.
 
-The map is taken to say three things of a point that the sensors see. Near no mapped wall, it is
-not a building. Deep inside a footprint, it is nothing at all. And it is road on a mapped road,
-and not elsewhere. Maps lack things, so each has only some of the mass.
+The map gives three simple mass functions at a point that the sensors see. Away from mapped walls,
+the point is not a building. Deep inside a footprint, it cannot be seen at all. And it is road on a
+mapped road, and not elsewhere. Maps are incomplete, so each statement gets only part of the mass.
 """
 
 from typing import NamedTuple
@@ -10,27 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from evgram.belief import Floats
-from evgram.maps.plan import Plan
+from evgram.maps.projection import Plan
 
-MAP_ERROR = np.diag([1.5, 1.5, np.radians(1)]) ** 2  # of a map against true positions
+MAP_ERROR = np.diag([1.5, 1.5, np.radians(1)]) ** 2  # the map's own error, as a covariance
 NOT_BUILT, HIDDEN, ROAD = 0.7, 0.7, 0.5  # the masses of the three statements
-WITNESSES = 40  # how many independent points a view is worth
+INDEPENDENT_POINTS = 40  # the correlated points of one view count as this many
 POINTS, PARTICLES, ROUNDS = 400, 96, 5
 
 
 class Seen(NamedTuple):
-    """Points in the plan's frame, and what the other sources make of them. Each array is (n,)."""
+    """Observed points in the plan's coordinates, and the other sources' probabilities (n,)."""
 
     points: Floats  # (n, 2)
     tolerance: Floats  # metres by which each may miss its wall
     building: Floats  # the probability of a building
-    road: Floats
-    roadside: Floats  # of what is not found on a road
+    road: Floats  # of road
+    roadside: Floats  # of a class that is not found on a road
 
 
 class Alignment(NamedTuple):
     shifts: Floats  # (samples, 3): poses drawn from the corrected belief
-    conflict: float  # K at the average point
+    conflict: float  # the mean conflict K of the points, at those poses
     conflict_before: float  # the same at the given pose
     walls: float  # the share of the buildings in view that are mapped
     roads: float  # the same for road
@@ -38,7 +38,7 @@ class Alignment(NamedTuple):
 
 
 def statements(distances: Floats, tolerance: Floats) -> tuple[Floats, Floats, Floats]:
-    """How far points are at a wall, deep in a footprint and on a road, each from 0 to 1."""
+    """The degrees, from 0 to 1, to which points are at a wall, in a footprint and on a road."""
     building, road = np.moveaxis(np.nan_to_num(distances, nan=50), -1, 0)
     building = building / tolerance.astype(np.float32)
     at_wall = 1 / (1 + building * building)
@@ -49,14 +49,14 @@ def conflicts(plan: Plan, seen: Seen, shifts: Floats) -> Floats:
     """K between the map and the sources at each point, from each shift: (shifts, n)."""
     at_wall, hidden, on_road = statements(plan.look_up(seen.points, shifts), seen.tolerance)
     unbuilt = NOT_BUILT * seen.building * (1 - at_wall)
-    astray = ROAD * (seen.road * (1 - on_road) + seen.roadside * on_road**2)
-    return 1 - (1 - unbuilt) * (1 - astray) * (1 - HIDDEN * hidden)
+    off_road = ROAD * (seen.road * (1 - on_road) + seen.roadside * on_road**2)
+    return 1 - (1 - unbuilt) * (1 - off_road) * (1 - HIDDEN * hidden)
 
 
 def align(plan: Plan, seen: Seen, samples: int) -> Alignment:
-    """Draw poses in proportion to their prior times exp(−W), by tempered Monte Carlo.
+    """Draw poses in proportion to prior × exp(−weight of conflict), by tempered Monte Carlo.
 
-    The prior is Student's, so that a pose that is further off than it claims can still be found.
+    The prior is Student's t, so a pose can be found that is further off than its covariance says.
     """
     rng = np.random.default_rng(0)
     odds = (seen.building + 0.4 * seen.road + 0.2) / seen.tolerance
@@ -65,7 +65,7 @@ def align(plan: Plan, seen: Seen, samples: int) -> Alignment:
     root = np.linalg.cholesky(plan.covariance + MAP_ERROR)
 
     def weight(units: Floats) -> Floats:
-        return -np.log1p(-conflicts(plan, seen, units @ root.T)).mean(axis=1) * WITNESSES
+        return -np.log1p(-conflicts(plan, seen, units @ root.T)).mean(axis=1) * INDEPENDENT_POINTS
 
     def prior(units: Floats) -> Floats:
         return -3.5 * np.log1p((units**2).sum(axis=1) / 4)

@@ -1,47 +1,69 @@
-"""Reading OpenStreetMap's XML as a stream, which takes a fifth of OSMnx's time."""
+"""Reading OpenStreetMap's XML, from a file or from an Overpass server.
+
+The XML is read as a stream, in a fifth of OSMnx's time. The request is also made here, because
+OSMnx retries a busy server without end, and takes a failed query for an empty one.
+"""
 
 import bz2
 import gc
 import gzip
+import hashlib
+import http.client
 import io
 import json
+import math
+import time
+import urllib.error
+import urllib.parse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from html import escape
+from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.request import Request, urlopen
 from xml.etree import ElementTree as ET
 
 import numpy as np
 import shapely
 
 from evgram.belief import Floats
-from evgram.files import reading
-from evgram.maps.grid import Grid
-from evgram.maps.streetmap import StreetMap
-from evgram.maps.tags import Tags, is_area, is_of_use
-from evgram.stages import cached
+from evgram.files import byte_progress, check_bytes, reading, staged
+from evgram.scene.streetmap import KEYS, Grid, StreetMap, Tags, from_shapes, is_area, is_drawn
+from evgram.stages import cache_folder, cached
 
 MAX_BYTES = 300_000_000  # of XML, unpacked
+MAX_AREA = 100.0  # km² in one download
+OVERPASS = "https://overpass-api.de/api/interpreter"
+_TOO_LARGE = "Cut out the area that you need."
 _MAPPED = "node", "way", "relation"
 
 
 def read_osm(path: str | Path, partial: bool = False) -> StreetMap:
-    """A map from an `.osm` file, plain or packed as `.bz2` or `.gz`.
+    """Read a map from a file of OpenStreetMap's XML. Tunnels are left out.
 
-    Features that lack some of their parts are left out, with a warning unless `partial` is set.
+    Parameters
+    ----------
+    path : str or Path
+        An ``.osm`` file, plain or packed as ``.bz2`` or ``.gz``, of up to 300 MB unpacked.
+    partial : bool
+        Features that lack a node or a way are left out. Set this to drop the warning about them.
+
+    Returns
+    -------
+    StreetMap
+        The map, in the UTM zone at its middle. If nothing is mapped, it is blank, with a warning.
     """
     path = Path(path).expanduser().resolve()
     with reading(path, "OpenStreetMap XML"):
         status = path.stat()
         street_map, dropped = _read(path, status.st_size, status.st_mtime_ns)
     if dropped and not partial:
-        warnings.warn(
-            f"{path}: {dropped} features lack a node or a way, and are left out.", stacklevel=2
-        )
+        message = f"{path}: {dropped} features lack a node or a way, and are left out."
+        warnings.warn(message, stacklevel=2)
     if not len(street_map):
         warnings.warn(f"{path}: nothing is mapped here, so the map will say nothing.", stacklevel=2)
     return street_map
@@ -51,18 +73,13 @@ def read_osm(path: str | Path, partial: bool = False) -> StreetMap:
 def _read(path: Path, size: int, changed: int) -> tuple[StreetMap, int]:
     if path.suffix.lower() == ".pbf":
         raise ValueError("convert it first, as with `osmium cat map.osm.pbf -o map.osm`.")
-    _check_size(size)
-    return unpack(path.read_bytes(), path.suffix.lower())
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise ValueError(f"it is over {MAX_BYTES:,} bytes. Cut out the area that you need.")
+    check_bytes(size, MAX_BYTES, _TOO_LARGE)
+    return _parse(path.read_bytes(), path.suffix.lower())
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """A map is a million small objects with no cycle. Seeking one takes a third of the time."""
+def _without_gc() -> Iterator[None]:
+    """Pause garbage collection, which would spend a third of the time seeking cycles in vain."""
     resume = gc.enable if gc.isenabled() else gc.disable
     gc.disable()
     try:
@@ -72,14 +89,14 @@ def _uncollected() -> Iterator[None]:
 
 
 @cached("osm")
-@_uncollected()
-def unpack(content: bytes, suffix: str) -> tuple[StreetMap, int]:
+@_without_gc()
+def _parse(content: bytes, suffix: str) -> tuple[StreetMap, int]:
     """The map in a file's bytes, and how many features were left out for lack of their parts."""
     if suffix in (".bz2", ".gz"):
         with (bz2 if suffix == ".bz2" else gzip).open(io.BytesIO(content)) as file:
             content = file.read(MAX_BYTES + 1)
-    _check_size(len(content))
-    if content.lstrip()[:1] == b"{":  # Overpass's other notation
+    check_bytes(len(content), MAX_BYTES, _TOO_LARGE)
+    if content.lstrip()[:1] == b"{":  # Overpass may send an error or an empty reply as JSON
         reply = json.loads(content)
         if reply["elements"]:
             raise ValueError("it is JSON. Ask Overpass for XML, by [out:xml].")
@@ -94,7 +111,7 @@ def unpack(content: bytes, suffix: str) -> tuple[StreetMap, int]:
         raise ValueError("a node's latitude is past ±90°, or its longitude past ±180°.")
     grid = Grid.amid(latitude=latitude, longitude=longitude)
     shapes, tags, dropped = _features(found, grid.to_plane(latitude=latitude, longitude=longitude))
-    return StreetMap.from_shapes(grid, shapes, tags), dropped
+    return from_shapes(grid, shapes, tags), dropped
 
 
 class _Element(NamedTuple):
@@ -103,10 +120,10 @@ class _Element(NamedTuple):
 
 
 class _Elements:
-    """What the XML parser finds, by id. What an editor has deleted is passed over."""
+    """A target for the XML parser that collects elements by id, except the deleted ones."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, int] = {}  # of each node
+        self.rows: dict[str, int] = {}  # from a node's id to its row
         self.degrees: list[float] = []  # each row's latitude and longitude
         self.node_tags: dict[int, dict[str, str]] = {}
         self.ways: dict[str, _Element] = {}
@@ -121,11 +138,10 @@ class _Elements:
         self._name, get = name, attributes.get
         if name == "nd" and "ref" in attributes:
             self._open.parts.append(attributes["ref"])
-        elif name == "tag":
-            tags = (
-                self._open.tags if self._row is None else self.node_tags.setdefault(self._row, {})
-            )
-            tags[get("k", "")] = get("v", "")
+        elif name == "tag" and self._row is None:
+            self._open.tags[get("k", "")] = get("v", "")
+        elif name == "tag" and self._row is not None:
+            self.node_tags.setdefault(self._row, {})[get("k", "")] = get("v", "")
         elif name == "member" and get("type") == "way":
             self._open.parts.append((get("ref"), get("role")))
         elif name in (*_MAPPED, "area", "changeset", "count"):  # all of these can have tags
@@ -144,32 +160,31 @@ class _Elements:
 
 
 def _features(found: _Elements, points: Floats) -> tuple[list[Any], list[Tags], int]:
-    """The shape and tags of each feature of use, and how many more lack a part."""
+    """The shape and tags of each drawn feature, and how many others lack a part."""
     relations = [r for r in found.relations.values() if r.tags.get("type") == "multipolygon"]
     for relation in relations:
         outer = [found.ways[i] for i, role in relation.parts if role != "inner" and i in found.ways]
-        if not is_of_use(relation.tags) and outer:  # until 2017, the outer way could carry the tags
+        if not is_drawn(relation.tags) and outer:  # until 2017, the outer way could carry the tags
             relation.tags.update(outer[0].tags)
-    relations = [relation for relation in relations if is_of_use(relation.tags)]
+    relations = [relation for relation in relations if is_drawn(relation.tags)]
     members = {way for relation in relations for way, _ in relation.parts}
-    wanted = {i: way for i, way in found.ways.items() if i in members or is_of_use(way.tags)}
+    wanted = {i: way for i, way in found.ways.items() if i in members or is_drawn(way.tags)}
     rows = {i: [*map(found.rows.get, way.parts)] for i, way in wanted.items()}
     rows = {i: nodes for i, nodes in rows.items() if len(nodes) > 1 and None not in nodes}
     owners = np.repeat(np.arange(len(rows)), np.fromiter(map(len, rows.values()), int))
     corners = points[np.fromiter(chain.from_iterable(rows.values()), int)]
     lines = shapely.linestrings(corners, indices=owners) if rows else np.empty(0, object)
 
-    nodes = {row: tags for row, tags in found.node_tags.items() if is_of_use(tags)}
+    nodes = {row: tags for row, tags in found.node_tags.items() if is_drawn(tags)}
     shapes, tags = [*shapely.points(points[[*nodes]])], list[Tags](nodes.values())
     line_of = dict(zip(rows, lines, strict=True))
     whole = [r for r in relations if r.parts and all(way in rows for way, _ in r.parts)]
     for relation in whole:
-        shapes.append(
-            shapely.build_area(shapely.union_all([line_of[i] for i, _ in relation.parts]))
-        )
+        outline = shapely.union_all([line_of[i] for i, _ in relation.parts])
+        shapes.append(shapely.build_area(outline))
         tags.append(relation.tags)
         for own in (wanted[way].tags for way, role in relation.parts if role != "inner"):
-            for key, _ in own.items() & relation.tags.items():  # or it would fill the courtyard
+            for key, _ in own.items() & relation.tags.items():  # or the way would fill the yard
                 del own[key]
 
     closed = [len(n) > 3 and n[0] == n[-1] and is_area(wanted[i].tags) for i, n in rows.items()]
@@ -178,3 +193,113 @@ def _features(found: _Elements, points: Floats) -> tuple[list[Any], list[Tags], 
         lines[closed] = shapely.polygons(shapely.linearrings(corners, indices=owners))
     dropped = len(wanted) - len(rows) + len(relations) - len(whole)
     return [*shapes, *lines], tags + [wanted[i].tags for i in rows], dropped
+
+
+class MapDownloadError(OSError):
+    """The server gave no map. An area in which nothing is mapped is not an error."""
+
+
+def download(
+    *,
+    west: float,
+    south: float,
+    east: float,
+    north: float,
+    url: str = OVERPASS,
+    timeout: float = 180,
+    tries: int = 3,
+    pause: float = 15,
+    refresh: bool = False,
+) -> StreetMap:
+    """Download the map inside a box from an Overpass server, which so learns where that is.
+
+    Parameters
+    ----------
+    west, south, east, north : float
+        The edges in degrees, around at most 100 km². ``**track.box()`` gives those of a drive.
+    url : str
+        The server's address.
+    timeout : float
+        The seconds that each try may take.
+    tries : int
+        How often to ask a busy or silent server, before raising `MapDownloadError`.
+    pause : float
+        The seconds to wait before the second try. Each later wait is longer by as much.
+    refresh : bool
+        Whether to download a map again that is in the cache. A failure is never cached.
+
+    Returns
+    -------
+    StreetMap
+        The map. If nothing is mapped there, it is blank, with a warning.
+    """
+    box = {"west": west, "south": south, "east": east, "north": north}
+    name = hashlib.sha256(f"{url} {_statements([box])}".encode()).hexdigest()[:24]
+    path = cache_folder() / "maps" / f"{name}.osm"
+    if refresh or not path.exists():
+        save_map([box], path, url, timeout, tries, pause)
+    return read_osm(path)
+
+
+def save_map(
+    boxes: Sequence[Mapping[str, float]],
+    path: Path,
+    url: str = OVERPASS,
+    timeout: float = 180,
+    tries: int = 3,
+    pause: float = 15,
+) -> None:
+    """Write the map inside some boxes as one `.osm` file, if the whole of it arrives."""
+    query = f"[out:xml][timeout:{math.ceil(timeout)}];({_statements(boxes)});(._;>;);out;"
+    reply = _post(url, query, timeout, tries, pause)
+    try:
+        _parse(reply, ".osm")  # cached, so that reading the file parses nothing again
+    except (ValueError, KeyError, ET.ParseError) as error:
+        raise MapDownloadError(f"{url} sent no whole map: {error}") from error
+    with staged(path) as scratch:
+        scratch.write_bytes(reply)
+
+
+def _statements(boxes: Sequence[Mapping[str, float]]) -> str:
+    """Overpass's statements that select the drawn features in the boxes, which are checked."""
+    area, wanted = 0.0, ""
+    for box in boxes:
+        south, west, north, east = edges = [box[x] for x in ("south", "west", "north", "east")]
+        if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
+            raise ValueError(f"A box needs west < east and south < north, in degrees; got {box}.")
+        narrowing = math.cos(math.radians(south + north) / 2)
+        area += 111.2**2 * (east - west) * (north - south) * narrowing
+        bounds = ",".join(f"{edge:.6f}" for edge in edges)
+        wanted += "".join(f"nwr[{key}]({bounds});" for key in KEYS)
+    if area > MAX_AREA:
+        raise ValueError(
+            f"The box, or the track, covers {area:,.0f} km², past the limit of {MAX_AREA:g}."
+        )
+    return wanted
+
+
+def _post(url: str, query: str, timeout: float, tries: int, pause: float) -> bytes:
+    body = urllib.parse.urlencode({"data": query}).encode()
+    request = Request(url, body, {"User-Agent": f"evgram/{version('evgram')}"})
+    failure: object = "no try was allowed"
+    for attempt in range(tries):
+        time.sleep(pause * attempt)
+        deadline, reply = time.monotonic() + timeout, bytearray()
+        try:
+            with byte_progress("Map") as bar, urlopen(request, timeout=timeout) as response:
+                while len(reply) <= MAX_BYTES and (chunk := response.read1(1 << 20)):
+                    reply += chunk
+                    bar.update(len(chunk))
+                    if time.monotonic() > deadline:
+                        raise TimeoutError("timed out")
+        except urllib.error.HTTPError as error:
+            if error.code != 429 and error.code < 500:
+                raise MapDownloadError(f"{url} refused the query: {error}") from error
+            failure = error
+        except (OSError, http.client.HTTPException) as error:
+            failure = error
+        else:
+            if len(reply) <= MAX_BYTES:
+                return bytes(reply)
+            raise MapDownloadError(f"The map is over {MAX_BYTES:,} bytes. Ask for a smaller box.")
+    raise MapDownloadError(f"{url} gave no map in {tries} tries: {failure}")

@@ -10,8 +10,7 @@ import scipy  # which loads `optimize` on first use
 from scipy.special import log_softmax, softmax
 
 from evgram.belief import Floats
-from evgram.maps.plan import MARKS, Plan
-from evgram.maps.projection import LAYERS, SAMPLES, on_ground, shares
+from evgram.maps.projection import LAYERS, MARKS, SAMPLES, Plan, on_ground, shares
 from evgram.scene import Ints, Scene, Segments
 
 __all__ = ["MaxEntropy"]

@@ -1,8 +1,12 @@
-"""Scenes, their classes, and their segments."""
+"""Scenes, their classes, and their segments.
 
-from evgram.scene.camera import Camera, Lens
+The modules `calibration`, `images` and `scans` read files. The others hold the core types, and
+import none of those three.
+"""
+
+from evgram.scene.camera import Camera, Lens, Pose
 from evgram.scene.classes import VOID, Class, Classes
-from evgram.scene.scene import Pose, Scene
+from evgram.scene.scene import Scene
 from evgram.scene.segments import Ints, Segments
 
 __all__ = ["VOID", "Camera", "Class", "Classes", "Ints", "Lens", "Pose", "Scene", "Segments"]

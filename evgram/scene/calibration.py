@@ -1,26 +1,43 @@
-"""Camera files: our own, and those of KITTI, Cityscapes, OpenCV, ROS and Kalibr.
+"""Reading camera files: our own, and those of KITTI, Cityscapes, OpenCV, ROS and Kalibr.
 
-All of them are names followed by numbers, whether as text, CSV, JSON, YAML, TOML or XML.
+All of them are names followed by numbers, whether as text, CSV, JSON, YAML, TOML or XML. The first
+half of this module says what the names mean. `Fields`, in the second half, finds them in the text.
 """
 
 from __future__ import annotations
 
+import difflib
 import re
 import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from evgram.belief import Floats
 from evgram.files import reading
-from evgram.scene.camera import Camera, Lens
-from evgram.scene.fields import Fields
+from evgram.scene.camera import Camera, Lens, scale_camera
 from evgram.scene.scene import MIN_SIDE
-from evgram.text import MAX_LIST, plain, read_text, split
+from evgram.text import (
+    MAX_LIST,
+    NUMBER,
+    UNITS,
+    name_and_unit,
+    number,
+    on_line,
+    plain,
+    read_text,
+    split,
+)
 
-FROM_VEHICLE = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])  # ahead, left and up, to x, y and z
+FROM_VEHICLE = np.array(
+    [[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]
+)  # (ahead, left, up) to camera x, y, z
 
+# Each name that is understood, and its other spellings.
 NAMES = {
     "size": "image size, resolution, s rect 02",
     "width": "image width, w",
@@ -48,7 +65,8 @@ NAMES = {
     "roll": "",
     "lidar": "tr velo to cam, tr velo cam, tr",
 }
-TOOLS = "matrix", "intrinsics", "p rect 02", "p3", "extrinsic"  # their files hold other things too
+# One of these shows that a calibration tool wrote the file, so unknown names are tolerated.
+TOOL_NAMES = "matrix", "intrinsics", "p rect 02", "p3", "extrinsic"
 REMARKS = {"name", "camera name", "serial", "id", "date", "version", "fps", "rms", "error", "note"}
 
 
@@ -57,7 +75,7 @@ class Calibration:
     """What a camera file says. `camera_for` completes it with an image's size."""
 
     name: str
-    camera: Camera  # its focal and centre stand only where `fov` is None and `centred` is False
+    camera: Camera  # `fov` and `centred`, if set, override its focal length and its centre
     size: tuple[float, float] | None = None  # columns and rows of the images that it was made for
     fov: float | None = None  # radians across the image
     centred: bool = False
@@ -76,8 +94,8 @@ class Calibration:
         if self.centred:
             camera = replace(camera, centre=((width - 1) / 2, (height - 1) / 2))
         if self.fov:
-            edge = np.array([[np.tan(self.fov / 2), 0]])
-            half = (camera.lens.distort(edge) if camera.lens else edge)[0, 0]
+            edge = np.array([[np.tan(self.fov / 2), 0, 1]])
+            half = replace(camera, focal=1, centre=(0, 0)).project(edge)[0, 0]
             if np.isnan(half):
                 raise ValueError(f"{self.name}: its lens does not reach that fov. Give the focal.")
             camera = replace(camera, focal=float(width / 2 / half))
@@ -93,10 +111,10 @@ class Calibration:
                 f"{camera.focal * camera.aspect:g} do not fit an image {width:g} pixels wide. Give "
                 "them in pixels, with no thousands separator, or give the `fov` in degrees."
             )
-        return camera if width == columns else camera.scaled(columns / width)
+        return camera if width == columns else scale_camera(camera, columns / width)
 
     def from_lidar(self, points: Floats) -> Floats:
-        """A scan's points (n, 3), in the camera frame."""
+        """Move a scan's points (n, 3) from the LiDAR's frame to the camera's."""
         if (transform := self.camera_from_lidar) is None:
             raise ValueError(
                 f"{self.name}: a scan needs KITTI's calib_velo_to_cam.txt beside it, or a line "
@@ -106,7 +124,7 @@ class Calibration:
 
 
 def read_calibration(source: str | Path) -> Calibration:
-    """From a file, from the folder of a KITTI day, or from text such as "fov=70, height=1.4"."""
+    """Read a file, the folder of a KITTI day, or a text such as "fov=70, height=1.4"."""
     if isinstance(source, str) and "=" in source and not Path(source[:200]).exists():
         with reading(repr(source), "a camera"):
             return _interpret("The camera", _fields(source.replace(";", "\n")))
@@ -116,15 +134,15 @@ def read_calibration(source: str | Path) -> Calibration:
         fields = _fields(read_text(path, MAX_LIST, "replace"))
         if "p rect 02" not in fields:
             return _interpret(str(path), fields)
-    lidar, unit = (_rigid(path.with_name(f"calib_{x}.txt")) for x in ("velo_to_cam", "imu_to_velo"))
+    lidar, imu = (_rigid(path.with_name(f"calib_{x}.txt")) for x in ("velo_to_cam", "imu_to_velo"))
     with reading(path, "a camera file"):
         lidar = None if lidar is None else fields.matrix("r rect 00", 3, 3) @ lidar
         left, right = (fields.matrix(f"p rect 0{n}", 3, 4) for n in (2, 3))
         camera, lidar = _kitti(left, right, lidar)
-        if lidar is not None and unit is not None:
-            from_unit = lidar @ np.vstack([unit, [0, 0, 0, 1]])
-            ahead, aside, _ = np.linalg.solve(from_unit[:, :3], -from_unit[:, 3]).tolist()
-            pan = float(np.arctan2(from_unit[2, 1], from_unit[2, 0]))
+        if lidar is not None and imu is not None:
+            from_imu = lidar @ np.vstack([imu, [0, 0, 0, 1]])
+            ahead, aside, _ = np.linalg.solve(from_imu[:, :3], -from_imu[:, 3]).tolist()
+            pan = float(np.arctan2(from_imu[2, 1], from_imu[2, 0]))
             camera = replace(camera, offset=(ahead, aside), pan=pan)
         return Calibration(str(path), camera, _size(fields), camera_from_lidar=lidar)
 
@@ -136,19 +154,19 @@ def _fields(text: str) -> Fields:
         names, values = (split(row, mark) for row in rows)
         if len(names) == len(values) and sum(plain(name) in NAMES for name in names) > 1:
             text = "\n".join(map("{}: {}".format, names, values))
-    return Fields.of(re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " ", text), NAMES)
+    return Fields(re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " ", text), NAMES)
 
 
 def _rigid(path: Path) -> Floats | None:
     if not path.exists():
         return None
     with reading(path, "a KITTI calibration"):
-        fields = Fields.of(read_text(path, MAX_LIST, "replace"), {})
+        fields = Fields(read_text(path, MAX_LIST, "replace"), {})
         return np.hstack([fields.matrix("r", 3, 3), fields.matrix("t", 3, 1)])
 
 
 def _kitti(left: Floats, right: Floats, lidar: Floats | None) -> tuple[Camera, Floats | None]:
-    """From the colour cameras' projections, and the transform from the LiDAR to camera 0."""
+    """KITTI's left colour camera from two projections, and the LiDAR's transform moved to it."""
     focal, u, v = left[[0, 0, 1], [0, 2, 2]].tolist()
     if focal <= 0 or left[0, 3] <= right[0, 3]:
         raise ValueError("its cameras 2 and 3 are not a left and a right camera.")
@@ -161,24 +179,22 @@ def _interpret(name: str, fields: Fields) -> Calibration:
     size = _size(fields)
     lidar: Floats | None
     if "p3" in fields:  # KITTI's object, odometry and tracking sets
-        rectify = next(
-            (fields.matrix(x, 3, 3) for x in ("r0 rect", "r rect") if x in fields), np.eye(3)
-        )
+        rotations = (fields.matrix(x, 3, 3) for x in ("r0 rect", "r rect") if x in fields)
+        rectify = next(rotations, np.eye(3))
         lidar = rectify @ fields.matrix("lidar", 3, 4) if "lidar" in fields else None
         camera, lidar = _kitti(fields.matrix("p2", 3, 4), fields.matrix("p3", 3, 4), lidar)
         camera, fov, centred = _mounted(camera, fields), None, False
     else:
         camera, fov, centred = _optics(fields)
         lidar = _lidar(fields, camera := _mounted(camera, fields))
-    fields.check_all_read(
-        REMARKS | ({"p1"} if "p3" in fields else set()), strict=fields.keys().isdisjoint(TOOLS)
-    )
+    ignored = REMARKS | ({"p1"} if "p3" in fields else set())
+    fields.check_all_read(ignored, strict=fields.keys().isdisjoint(TOOL_NAMES))
     stereo = "baseline" in fields or "p3" in fields
     return Calibration(name, camera, size, fov, centred, stereo, lidar)
 
 
 def _size(fields: Fields) -> tuple[float, float] | None:
-    if "width" in fields and "rows" not in fields:  # then one `height` is the image's
+    if "width" in fields and "rows" not in fields:  # a large `height` then means rows
         fields.rename("height", "rows", lambda value: value >= MIN_SIDE)
     size = fields.pair("size", ("width", "rows"), "pixels")
     if size and min(size) < MIN_SIDE:
@@ -187,7 +203,7 @@ def _size(fields: Fields) -> tuple[float, float] | None:
 
 
 def _optics(fields: Fields) -> tuple[Camera, float | None, bool]:
-    """The camera; its field of view, if that stands for the focal; and whether it has no centre."""
+    """The camera, the field of view if no focal length is given, and whether no centre is."""
     centre, fov = fields.pair("centre", ("cx", "cy"), "pixels"), None
     if "matrix" in fields:
         fx, _, cx, below, fy, cy, *bottom = fields.numbers("matrix", "pixels", 9)
@@ -200,7 +216,7 @@ def _optics(fields: Fields) -> tuple[Camera, float | None, bool]:
     elif "fx" in fields or "focal" in fields:
         given = fields.numbers("fx" if "fx" in fields else "focal", "pixels", 1, 2)
         fx, fy = given[0], fields.number("fy", "pixels", given[-1])
-        fields.number("fov", "angle", 0)  # the focal is the more exact
+        fields.number("fov", "angle", 0)  # checked, but the focal length is more exact
     elif "fov" in fields:
         if not 5 <= (fov := fields.number("fov", "angle", 0)) < 170:
             raise ValueError(f"its fov is {fov:g}; give 5 to 170 degrees, from side to side.")
@@ -261,7 +277,7 @@ def _mounted(camera: Camera, fields: Fields) -> Camera:
 
 
 def _lidar(fields: Fields, camera: Camera) -> Floats | None:
-    """From a matrix, or from the place of a level sensor whose axes are ahead, left and up."""
+    """The LiDAR's transform, from a matrix or from the position of a level sensor."""
     if "lidar" not in fields:
         return None
     if len(values := fields.numbers("lidar", "length", 3, 12, 16)) == 3:
@@ -273,3 +289,119 @@ def _lidar(fields: Fields, camera: Camera) -> Floats | None:
     if not np.allclose(turn @ turn.T, np.eye(3), atol=0.02) or matrix[3:, :3].any():
         raise ValueError("its `lidar` must be a rotation and a translation, row by row.")
     return matrix[:3]
+
+
+_BREAK = re.compile(r"""[{}]|</\w+>|(?:,|(?<=\d) )(?= *["']?[^\W\d]\w{0,40}["']? *[:=])""")
+_NAME = re.compile(r"""[\s"'*-]*([^\W\d][^:=;,\t|]{0,80}?)["']?(?:\s*[:=;,\t|]|\s+(?=[-+.\d])|$)""")
+_UNIT = re.compile(r"(?<![^\W\d])[^\W\d]{2,}|m\b")
+_IN_UNITS = {"length": " in metres", "angle": " in degrees", "pixels": " in pixels"}
+_MATRIX = "type id", "rows", "cols", "dt"  # beside `data`, in OpenCV's and ROS's matrices
+
+
+class Field(NamedTuple):
+    line: int
+    unit: str  # if its name ends in one
+    text: str
+
+
+class Fields(dict[str, list[Field]]):
+    """A text's values by name. It records which were read, to report misspelt names."""
+
+    def __init__(self, text: str, names: Mapping[str, str]) -> None:
+        """Parse a text. `names` gives the other spellings of each name, between commas."""
+        usual = {other: name for name, others in names.items() for other in others.split(", ")}
+        self._known, self._read, current = names.keys() | usual.keys(), set[str](), list[Field]()
+        for line, row in enumerate(text.split("\n"), 1):
+            row = re.sub(r"#.*|//.*|```.*|<[?!].*|^%.*|!!\S+", "", row)
+            for piece in _BREAK.split(re.sub(r"<(\w+)[^<>]*>", r"{\1:", row)):
+                found = _NAME.match(piece := piece.rstrip())
+                name, unit = name_and_unit(found[1]) if found else ("data", "")
+                rest = piece[found.end() :] if found else piece
+                if name == "data" and current and not re.fullmatch(r"\s*\[+\D+\]+", rest):
+                    current[-1] = current[-1]._replace(text=f"{current[-1].text} {rest}")
+                elif name not in ("data", "", *_MATRIX):
+                    current = self.setdefault(usual.get(name, name), [])
+                    current.append(Field(line, unit, rest))
+
+    def words(self, name: str) -> str:
+        self._read.add(name)
+        return " ".join(plain(field.text) for field in self.get(name, []))
+
+    def numbers(self, name: str, kind: str, *counts: int) -> list[float]:
+        """A name's numbers in metres, degrees or pixels. `counts` says how many there may be."""
+        self._read.add(name)
+        first, *others = (_numbers(name, field, kind, counts) for field in self[name])
+        if any(other != first for other in others):
+            lines = " and ".join(str(field.line) for field in self[name])
+            raise ValueError(f"lines {lines} each give `{name}`. Keep one camera in a file.")
+        return first
+
+    def number(self, name: str, kind: str, default: float) -> float:
+        return self.numbers(name, kind, 1)[0] if name in self else default
+
+    def matrix(self, name: str, rows: int, columns: int) -> Floats:
+        return np.reshape(self.numbers(name, "length", rows * columns), (rows, columns))
+
+    def pair(self, name: str, parts: tuple[str, str], kind: str) -> tuple[float, float] | None:
+        """Two numbers, given under one name or under a name each."""
+        if name in self:
+            first, second = self.numbers(name, kind, 2)
+            return first, second
+        if self.keys().isdisjoint(parts):
+            return None
+        return self.numbers(parts[0], kind, 1)[0], self.numbers(parts[1], kind, 1)[0]
+
+    def rename(self, old: str, new: str, test: Callable[[float], bool]) -> None:
+        """Rename the fields called `old` that hold a single number which passes `test`."""
+        for field in [*self.get(old, [])]:
+            with suppress(ValueError):
+                if test(*_numbers(old, field, "pixels", [1])):
+                    self.setdefault(new, []).append(field)
+                    self[old].remove(field)
+        if not self.get(old):
+            self.pop(old, None)
+
+    def check_all_read(self, remarks: Collection[str], strict: bool) -> None:
+        """Refuse unread numbers: all of them if `strict`, or else those that look misspelt.
+
+        Lines above the first one that was read are taken for a title.
+        """
+        first = min((self[name][0].line for name in self._read & self.keys()), default=np.inf)
+        for name, (field, *_) in self.items():
+            numeric = re.match(rf"[\s\[(\"']*{NUMBER}", field.text)
+            if name in self._read or name in remarks or not numeric:
+                continue
+            near = difflib.get_close_matches(name, self._known, 1, 0.8)
+            near += [word for word in name.split() if strict and word in self._known]
+            if name in self._known:
+                raise ValueError(f"line {field.line}: `{name}` clashes with another line.")
+            if (near and (strict or len(name) < 9)) or (strict and field.line > first):
+                cure = f"Did you mean `{near[0]}`?" if near else "Put # before it."
+                raise ValueError(f"line {field.line}: `{name}` is not known. {cure}")
+
+
+def _numbers(name: str, field: Field, kind: str, counts: Collection[int]) -> list[float]:
+    given = field.text.strip(" ,;\t")
+    units = ({*map(plain, _UNIT.findall(given))} | {field.unit}) - {""} or {""}
+    with on_line(field.line):
+        if len(units) == 1 and units <= UNITS[kind].keys():
+            for cells in _readings(_UNIT.sub(" ", given), lengths=kind == "length"):
+                if len(cells) in counts:
+                    return [UNITS[kind][min(units)] * number(cell) for cell in cells]
+        count = " or ".join(map(str, counts))
+        unit = _IN_UNITS.get(kind, "")
+        what = f"number{unit}" if count == "1" else f"numbers{unit}, with spaces between them"
+        raise ValueError(f"`{name}` takes {count} {what}; got {given[:60]!r}.")
+
+
+def _readings(text: str, lengths: bool) -> list[list[str]]:
+    """The ways to cut a text into numbers, likeliest first, since a comma may be decimal."""
+    bare = re.sub(r"""[][()"'|;:=°\ufffd]|(?<!\S)- """, " ", text).strip(", \t")
+    decimal = re.sub(r",(?!\d)|(?<!\d),", " ", bare).split()
+    listed = bare.replace(",", " ").split()
+    if re.fullmatch(rf"\W*\({NUMBER}\)\W*", text) and len(decimal) == 1:  # (5) may mean −5
+        return [listed] * (len(listed) > 1)
+    packed = len(decimal) == 1 and "[" in text
+    if "." in bare or packed or any(cell.count(",") > 1 for cell in decimal):
+        return [listed]
+    return [decimal] if lengths and len(listed) == 2 else [decimal, listed]  # 1,5 is not 1 and 5

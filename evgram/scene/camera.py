@@ -1,4 +1,4 @@
-"""A camera, its lens and its mounting.
+"""A camera, its lens, and the pose of the vehicle that carries it.
 
 The camera frame has x to the right, y down and z forward, in metres. Pixels are (u, v): column
 and row, with the centre of the top left pixel at (0, 0).
@@ -14,14 +14,19 @@ import numpy as np
 
 from evgram.belief import Floats
 
-WIDEST = np.radians(85)  # from the axis: rays beyond it are taken to lie on it
+WIDEST = np.radians(85)  # the largest angle from the optical axis that a lens model covers
 
 
 @dataclass(frozen=True)
 class Lens:
-    """OpenCV's distortion: k1, k2, p1, p2, then any of k3 to k6; or a fisheye's k1 to k4.
+    """A lens's distortion, in OpenCV's models. It bends the rays; images are never warped.
 
-    It moves rays (x / z, y / z), each (n, 2).
+    Parameters
+    ----------
+    coefficients : tuple of float
+        k1, k2, p1, p2, optionally followed by k3, or by k3 to k6. For a fisheye, k1 to k4.
+    fisheye : bool
+        Whether to use OpenCV's fisheye model.
     """
 
     coefficients: tuple[float, ...]
@@ -32,12 +37,15 @@ class Lens:
         if len(self.coefficients) not in counts or not np.isfinite(self.coefficients).all():
             raise ValueError(f"{self} needs {' or '.join(map(str, counts))} finite coefficients.")
 
-    def distort(self, rays: Floats) -> Floats:
-        """NaN past the radius at which the model folds back into the image."""
-        return np.where(np.hypot(*rays.T)[:, None] > self._radii[0][-1], np.nan, self._bend(rays))
+    def _distort(self, rays: Floats) -> Floats:
+        """Bend rays (x / z, y / z). They are NaN past the radius at which the model folds back."""
+        radius = np.hypot(*rays.T)
+        bent = rays * self._radial(radius)[:, None]
+        bent = bent if self.fisheye else bent + self._tangential(rays)
+        return np.where(radius[:, None] > self._radii[0][-1], np.nan, bent)
 
-    def undistort(self, seen: Floats) -> Floats:
-        """The radial part is inverted by a table, and the small tangential part by iteration.
+    def _undistort(self, seen: Floats) -> Floats:
+        """Invert the radial part by a table, and the small tangential part by iteration.
 
         OpenCV's iteration on both diverges in the corners of a wide lens.
         """
@@ -47,21 +55,17 @@ class Lens:
             return points * (np.interp(radius, *self._radii[::-1]) / radius)[:, None]
 
         rays = radially(seen)
-        for _ in range(4 * (not self.fisheye)):
+        for _ in range(0 if self.fisheye else 4):
             rays = radially(seen - self._tangential(rays))
         return rays
 
     @cached_property
     def _radii(self) -> tuple[Floats, Floats]:
-        """True and distorted radii, as far as both grow."""
+        """A table of true and distorted radii, up to where the distorted one stops growing."""
         true = np.tan(np.linspace(0, WIDEST, 4096))
         bent = true * self._radial(true)
         end = np.append(np.diff(bent) > 0, False).argmin() + 1
         return true[:end], bent[:end]
-
-    def _bend(self, rays: Floats) -> Floats:
-        bent = rays * self._radial(np.hypot(*rays.T))[:, None]
-        return bent if self.fisheye else bent + self._tangential(rays)
 
     def _radial(self, radius: Floats) -> Floats:
         if self.fisheye:
@@ -77,18 +81,42 @@ class Lens:
 
 @dataclass(frozen=True)
 class Camera:
-    """A camera on a vehicle. Only the map reads `offset` and `pan`."""
+    """A camera on a vehicle. Its frame has x to the right, y down and z forward, in metres.
 
-    focal: float  # pixels, along a row
-    centre: tuple[float, float]  # principal point (u, v)
-    baseline: float  # metres to the right camera; any length will do if there is none
-    height: float = 1.65  # metres above the road
-    offset: tuple[float, float] = (0.0, 0.0)  # metres ahead and to the left of the pose
-    pan: float = 0.0  # radians to the left of the pose's yaw
-    tilt: float = 0.0  # radians upward
-    roll: float = 0.0  # radians, with the right side down
-    aspect: float = 1.0  # the focal length along a column, over `focal`
-    lens: Lens | None = None  # None for a pinhole, or a rectified image
+    Parameters
+    ----------
+    focal : float
+        The focal length along a row, in pixels.
+    centre : tuple of float
+        The principal point (u, v): column and row, with the top left pixel's centre at (0, 0).
+    baseline, height : float
+        Metres to the right camera (any length, if there is none), and metres above the road.
+    offset : tuple of float
+        Metres ahead and to the left of the vehicle's pose. Only the map reads it.
+    pan, tilt, roll : float
+        Radians to the left of the pose's yaw, upward, and with the right side down. Only the map
+        reads `pan`. The other two are at most π/4.
+    aspect : float
+        The focal length along a column divided by `focal`, that is, fy / fx.
+    lens : Lens, optional
+        The distortion. Leave it out for a pinhole camera or a rectified image.
+
+    Examples
+    --------
+    >>> Camera(720, (620, 180), baseline=0.54).project(np.array([[1.0, 0.0, 10.0]]))
+    array([[692., 180.]])
+    """
+
+    focal: float
+    centre: tuple[float, float]
+    baseline: float
+    height: float = 1.65
+    offset: tuple[float, float] = (0.0, 0.0)
+    pan: float = 0.0
+    tilt: float = 0.0
+    roll: float = 0.0
+    aspect: float = 1.0
+    lens: Lens | None = None
 
     def __post_init__(self) -> None:
         lengths = self.focal, self.baseline, self.height, self.aspect
@@ -100,35 +128,111 @@ class Camera:
 
     @property
     def levelling(self) -> Floats:
-        """The rotation (3, 3) from the camera frame to the level one, whose y points down."""
+        """The rotation (3, 3) that undoes tilt and roll, so that y points straight down."""
         tilt, roll = (cv2.Rodrigues(a)[0] for a in np.diag([self.tilt, 0.0, self.roll])[::2])
         return np.asarray(tilt @ roll, float)
 
     def level(self, points: Floats) -> Floats:
-        """Points (n, 3) of the camera frame, in the level frame."""
+        """Undo the camera's tilt and roll.
+
+        Parameters
+        ----------
+        points : (n, 3) ndarray
+            Points in the camera frame.
+
+        Returns
+        -------
+        (n, 3) ndarray
+            The same points in the level frame, whose y points straight down.
+        """
         return points @ self.levelling.T if self.tilt or self.roll else points
 
     def project(self, points: Floats) -> Floats:
-        """Points (n, 3) in front of the camera, to pixels (n, 2). NaN is outside the lens."""
+        """Find where points appear in the image.
+
+        Parameters
+        ----------
+        points : (n, 3) ndarray
+            Points in front of the camera, in its frame.
+
+        Returns
+        -------
+        (n, 2) ndarray
+            Pixels (u, v), or NaN for points outside the lens's view.
+        """
         rays = points[:, :2] / points[:, 2:]
-        return (self.lens.distort(rays) if self.lens else rays) * self._focals + self.centre
+        return (self.lens._distort(rays) if self.lens else rays) * self._focals + self.centre
 
     def unproject(self, pixels: Floats, depth: Floats) -> Floats:
-        """Pixels (n, 2) at depths z (n,), to points (n, 3)."""
+        """Find the points that pixels show. This is the inverse of `project`.
+
+        Parameters
+        ----------
+        pixels, depth : ndarray
+            Pixels (u, v) of shape (n, 2), and their z in metres, of shape (n,).
+
+        Returns
+        -------
+        (n, 3) ndarray
+            Points in the camera frame.
+        """
         rays = (pixels - self.centre) / self._focals
-        rays = self.lens.undistort(rays) if self.lens else rays
+        rays = self.lens._undistort(rays) if self.lens else rays
         return np.column_stack([rays, np.ones(len(pixels))]) * depth[:, None]
 
     def rays(self, pixels: Floats) -> Floats:
-        """The ray of each pixel (n, 2) in the level frame, as x / z and rise / z."""
+        """Find the direction in which pixels look, with tilt and roll undone.
+
+        Parameters
+        ----------
+        pixels : (n, 2) ndarray
+            Pixels (u, v).
+
+        Returns
+        -------
+        (n, 2) ndarray
+            How far each ray goes to the right, and how far up, for each metre ahead.
+        """
         x, y, z = self.level(self.unproject(pixels, np.ones(len(pixels)))).T
         return np.column_stack([x, -y]) / np.maximum(z, 1e-6)[:, None]
-
-    def scaled(self, scale: float) -> Camera:
-        """The camera of the same image at another size."""
-        u, v = (np.add(self.centre, 0.5) * scale - 0.5).tolist()
-        return replace(self, focal=self.focal * scale, centre=(u, v))
 
     @property
     def _focals(self) -> tuple[float, float]:
         return self.focal, self.focal * self.aspect
+
+
+def scale_camera(camera: Camera, scale: float) -> Camera:
+    """The camera of the same image, resized by this factor."""
+    u, v = (np.add(camera.centre, 0.5) * scale - 0.5).tolist()
+    return replace(camera, focal=camera.focal * scale, centre=(u, v))
+
+
+@dataclass(frozen=True)
+class Pose:
+    """A vehicle's position and direction on the Earth, and how sure they are.
+
+    Parameters
+    ----------
+    latitude, longitude : float
+        Degrees of WGS 84.
+    yaw : float
+        Radians, anticlockwise from true east.
+    covariance : (3, 3) tuple of float
+        Of metres east, metres north and the yaw. By default, a standard deviation is 2 m and 2°.
+    """
+
+    latitude: float
+    longitude: float
+    yaw: float
+    covariance: tuple[tuple[float, ...], ...] = ((4, 0, 0), (0, 4, 0), (0, 0, 0.0012))
+
+    def __post_init__(self) -> None:
+        if not (abs(self.latitude) <= 90 and abs(self.longitude) <= 180 and np.isfinite(self.yaw)):
+            raise ValueError(f"A pose has a latitude, a longitude and a finite yaw; got {self}.")
+        spread = np.array(self.covariance, float)
+        if not (
+            spread.shape == (3, 3)
+            and np.allclose(spread, spread.T)
+            and np.linalg.eigvalsh(spread)[0] > -1e-9
+        ):
+            raise ValueError(f"A pose's covariance is 3 × 3, symmetric and not negative: {spread}.")

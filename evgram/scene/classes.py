@@ -1,4 +1,4 @@
-"""The classes that a scene is labelled with."""
+"""The classes that a scene is labelled with, and those that evgram knows by name."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Frame
+from evgram.text import plain
 
 VOID = 255  # the label of a pixel whose class is not known
 
@@ -20,9 +21,18 @@ PLACES = get_args(Place)
 
 @dataclass(frozen=True)
 class Class:
-    """A thing can be counted and has a shape; the rest is stuff.
+    """One class of a labelling.
 
-    `place` is where it is found: flat on the ground, upright, either of those, or in the sky.
+    Parameters
+    ----------
+    name : str
+        Its label in the frame of discernment.
+    colour : tuple of int
+        Red, green and blue in pictures, from 0 to 255.
+    thing : bool
+        Whether it can be counted and has a shape, as a car. Otherwise it is stuff, as road.
+    place : {"upright", "ground", "either", "sky"}
+        Where it is found. The ground and horizon sources read this.
     """
 
     name: str
@@ -33,7 +43,13 @@ class Class:
 
 @dataclass(frozen=True)
 class Classes:
-    """Classes in index order."""
+    """The classes of a dataset or a model. Iterating gives each `Class`.
+
+    Parameters
+    ----------
+    members : tuple of Class
+        2 to 255 classes with different names. A pixel's label is an index into them.
+    """
 
     members: tuple[Class, ...]
 
@@ -43,29 +59,54 @@ class Classes:
 
     @cached_property
     def frame(self) -> Frame:
+        """The frame of discernment, whose labels are the classes' names."""
         return Frame(self.names)
 
     @property
     def names(self) -> list[str]:
+        """The classes' names, in order."""
         return [member.name for member in self]
 
     @property
     def things(self) -> NDArray[np.bool_]:
+        """A mask of the classes that are things."""
         return np.array([member.thing for member in self])
 
     @property
     def palette(self) -> NDArray[np.uint8]:
-        """RGB colours, (256, 3). Void is black."""
+        """The RGB colour of each label, (256, 3). Void is black."""
         palette = np.zeros((256, 3), np.uint8)
         palette[: len(self)] = [member.colour for member in self]
         return palette
 
     def called(self, name: str) -> NDArray[np.bool_]:
-        """Which of them have this name, in any letter case."""
+        """Find a class by its name, whatever its letter case.
+
+        Parameters
+        ----------
+        name : str
+            The name, in lower case.
+
+        Returns
+        -------
+        ndarray of bool
+            A mask of the classes with that name.
+        """
         return np.array([member.name.casefold() == name for member in self])
 
     def placed(self, *places: str) -> list[str]:
-        """The names of the classes with one of these places."""
+        """Find the classes that occur in certain places.
+
+        Parameters
+        ----------
+        *places : str
+            Values of `Class.place`.
+
+        Returns
+        -------
+        list of str
+            The names of the classes with any of them.
+        """
         return [member.name for member in self if member.place in places]
 
     def __iter__(self) -> Iterator[Class]:
@@ -73,3 +114,73 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.members)
+
+
+# The classes of the public datasets, in one palette.
+_KNOWN = {
+    member.name: member
+    for member in [
+        Class("sky", (110, 170, 220), place="sky"),
+        Class("building", (150, 90, 70)),
+        Class("road", (128, 64, 128), place="ground"),
+        Class("sidewalk", (230, 150, 220), place="ground"),
+        Class("railway", (90, 90, 90), place="ground"),
+        Class("fence", (205, 175, 140)),
+        Class("vegetation", (85, 140, 45), place="either"),
+        Class("tree", (85, 140, 45)),
+        Class("grass", (160, 225, 130), place="ground"),
+        Class("pole", (225, 225, 225)),
+        Class("car", (20, 50, 190), thing=True),
+        Class("sign", (250, 220, 0), thing=True),
+        Class("pedestrian", (230, 20, 50), thing=True),
+        Class("cyclist", (255, 130, 0), thing=True),
+        Class("bicyclist", (255, 130, 0), thing=True),
+        Class("bike", (0, 210, 200), thing=True),
+    ]
+}
+
+# Other datasets' names. A name that is no class of a model stands for those listed that are.
+SYNONYMS = {
+    label: classes.split()
+    for labels, classes in {
+        "person, child": "pedestrian",
+        "rider, bicyclist": "cyclist bicyclist",
+        "cyclist": "bicyclist bike",
+        "bicycle, motorcycle, motorbike, motorcyclescooter, bike": "bike cyclist",
+        "truck, bus, train, van, caravan, trailer, vehicle, truck bus, suvpickuptruck": "car",
+        "traffic sign, traffic light, stop sign, trafficlight, signsymbol": "sign",
+        "wall": "building fence",
+        "house, bridge, tunnel, archway": "building",
+        "guard rail": "fence",
+        "column pole": "pole",
+        "vegetation, tree, plant": "tree vegetation",
+        "vegetationmisc": "vegetation tree grass",
+        "terrain, grass": "grass vegetation",
+        "lanemkgsdriv, lanemkgsnondriv": "road",
+        "pavement": "sidewalk",
+        "rail track": "railway",
+    }.items()
+    for label in labels.split(", ")
+}
+_COARSER = {"tree": "vegetation", "grass": "vegetation", "bicyclist": "cyclist", "bike": "cyclist"}
+
+
+def known_class(name: str) -> Class | None:
+    """The built-in class with this name or synonym, if there is one."""
+    return _KNOWN.get(plain(name)) or _KNOWN.get(SYNONYMS.get(plain(name), [""])[0])
+
+
+def coarser(name: str) -> str:
+    """The broader class under which to compare two datasets, if only one has this name."""
+    return _COARSER.get(known.name, known.name) if (known := known_class(name)) else name
+
+
+def _pick(names: str) -> Classes:
+    return Classes(tuple(_KNOWN[name] for name in names.split()))
+
+
+UNIZG = _pick("sky building road sidewalk fence vegetation pole car sign pedestrian cyclist")
+KITTI2015 = _pick(
+    "building tree sky car bike sign road pedestrian fence sidewalk bicyclist railway grass pole"
+)
+STREET = _pick("sky building road sidewalk fence vegetation pole car sign pedestrian")

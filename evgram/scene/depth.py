@@ -11,8 +11,8 @@ from evgram.scene.camera import Camera
 from evgram.scene.scene import Scene
 from evgram.stages import cached
 
-NEAREST = 3.0  # metres: nothing nearer is matched
-MAX_TILT = np.radians(12)  # of the ground against the level frame
+NEAREST = 3.0  # metres: stereo matching looks no nearer than this
+MAX_TILT = np.radians(12)  # the steepest plane that may be taken for the ground
 
 
 def find_disparity(scene: Scene) -> Floats | None:
@@ -22,17 +22,17 @@ def find_disparity(scene: Scene) -> Floats | None:
         return np.where(known, scene.disparity, np.nan).astype(np.float32)
     if scene.right is None or scene.camera is None:
         return None
-    reach = min(scene.camera.focal * scene.camera.baseline / NEAREST, scene.shape[1])
-    sixteenths = _match(scene.image, scene.right, 16 * max(1, round(reach / 16)))
+    largest = min(scene.camera.focal * scene.camera.baseline / NEAREST, scene.shape[1])
+    sixteenths = _match(scene.image, scene.right, 16 * max(1, round(largest / 16)))
     return np.where(sixteenths >= 0, sixteenths / 16, np.nan).astype(np.float32)
 
 
 @cached("stereo")
-def _match(left: NDArray[np.uint8], right: NDArray[np.uint8], reach: int) -> NDArray[np.int16]:
+def _match(left: NDArray[np.uint8], right: NDArray[np.uint8], largest: int) -> NDArray[np.int16]:
     """Semi-global matching. The disparity is in sixteenths of a pixel, negative where unknown."""
     block = 5
     matcher = cv2.StereoSGBM.create(
-        numDisparities=reach,
+        numDisparities=largest,
         blockSize=block,
         P1=8 * block**2,
         P2=48 * block**2,
@@ -43,10 +43,10 @@ def _match(left: NDArray[np.uint8], right: NDArray[np.uint8], reach: int) -> NDA
         speckleRange=2,
         mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
     )
-    # The matcher skips the first `reach` columns, so give it that many more.
+    # The matcher skips as many columns as the largest disparity, so pad the images by that.
     pair = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (left, right)]
-    padded = [np.pad(grey, [(0, 0), (reach, 0)]) for grey in pair]
-    sixteenths = np.asarray(matcher.compute(padded[0], padded[1]), np.int16)[:, reach:]
+    padded = [np.pad(grey, [(0, 0), (largest, 0)]) for grey in pair]
+    sixteenths = np.asarray(matcher.compute(padded[0], padded[1]), np.int16)[:, largest:]
     sixteenths[sixteenths > 16 * np.arange(left.shape[1])] = -1  # matched to the padding
     return sixteenths
 
@@ -90,7 +90,7 @@ def disparity_moments(disparity: Floats, ids: NDArray[np.integer], camera: Camer
 
 
 def fit_surface(moments: Floats, camera: Camera) -> Floats:
-    """How far each surface faces sideways and up, and the log of its roughness: (segments, 3).
+    """The sideways and upward parts of each surface's normal, and its log roughness.
 
     A plane in space is a plane d = a u + b v + c in disparity, fitted here by least squares.
     """

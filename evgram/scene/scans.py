@@ -12,15 +12,15 @@ from evgram.belief import Floats
 from evgram.files import check_bytes, reading
 from evgram.text import MAX_TABLE, UNITS, by_line, find_table, number, read_text
 
-SUFFIXES = {".bin", ".npy", ".pcd", ".ply", ".csv", ".txt", ".xyz"}
-FARTHEST = 300.0  # metres: if most points lie beyond it, they are not the sensor's own metres
+SCAN_TYPES = {".bin", ".npy", ".pcd", ".ply", ".csv", ".txt", ".xyz"}
+FARTHEST = 300.0  # metres: a scan mostly beyond this has the wrong unit or origin
 
 _PLY = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-_PLY |= {"float": "f4", "double": "f8"}  # its other names are NumPy's own
+_PLY |= {"float": "f4", "double": "f8"}  # PLY's other type names are the same as NumPy's
 
 
 def read_scan(path: Path) -> Floats:
-    """The finite points (n, 3), in metres, on the sensor's own axes."""
+    """Read a scan's finite points (n, 3), in metres, on the sensor's own axes."""
     with reading(path, "a LiDAR scan"):
         check_bytes(path.stat().st_size, MAX_TABLE)
         match path.suffix.lower():
@@ -54,7 +54,7 @@ def _read_floats(path: Path, width: int) -> Floats:
 
 
 def _read_rows(text: str) -> Floats:
-    """Columns titled x, y and z, or else the first three."""
+    """Read the columns titled x, y and z, or else the first three."""
     if table := find_table(text, {axis: [axis] for axis in "xyz"}, "xyz"):
         if any(UNITS["length"].get(table.unit(axis)) != 1 for axis in "xyz"):
             raise ValueError(f"its columns are {table.header}. Give metres.")
@@ -98,7 +98,7 @@ def _read_ply(content: bytes) -> Floats:
 
 
 def _points(body: bytes, fields: list[tuple[str, str]], count: int, kind: str) -> Floats:
-    """The fields x, y and z of so many records."""
+    """Read the fields x, y and z of `count` records, which are ascii or binary by `kind`."""
     names, records = [name for name, _ in fields], np.dtype([("", code) for _, code in fields])
     if kind not in ("ascii", "binary") or not {*"xyz"} <= {*names}:
         raise ValueError(f"it is {kind} with {names}; save it as ascii or binary, with x, y and z.")

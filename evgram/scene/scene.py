@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
-from evgram.scene.camera import Camera
+from evgram.scene.camera import Camera, Pose, scale_camera
 
-if TYPE_CHECKING:
-    from evgram.maps import StreetMap
+if TYPE_CHECKING:  # Shapely and pyproj are slow to import
+    from evgram.scene.streetmap import StreetMap
 
 MIN_SIDE, MAX_SIDE = 32, 65_535  # pixels
 MAX_IMAGE = 2**28
@@ -27,42 +27,48 @@ def check_shape(rows: int, columns: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Pose:
-    """A GPS fix, in degrees of WGS 84, and the yaw in radians, anticlockwise from true east."""
-
-    latitude: float
-    longitude: float
-    yaw: float
-    # Of metres east, metres north and the yaw. By default, 2 m and 2° are one standard deviation.
-    covariance: tuple[tuple[float, ...], ...] = ((4, 0, 0), (0, 4, 0), (0, 0, 0.0012))
-
-    def __post_init__(self) -> None:
-        if not (abs(self.latitude) <= 90 and abs(self.longitude) <= 180 and np.isfinite(self.yaw)):
-            raise ValueError(f"A pose has a latitude, a longitude and a finite yaw; got {self}.")
-        spread = np.array(self.covariance, float)
-        if not (
-            spread.shape == (3, 3)
-            and np.allclose(spread, spread.T)
-            and np.linalg.eigvalsh(spread)[0] > -1e-9
-        ):
-            raise ValueError(f"A pose's covariance is 3 × 3, symmetric and not negative: {spread}.")
-
-
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """An image, and whatever else is known. Only training and scoring read the truth."""
+    """An image, and whatever else was recorded with it. Only the image is needed.
+
+    Parameters
+    ----------
+    name : str
+        The frame's name, as used in messages and in the names of result files.
+    image : (rows, columns, 3) ndarray of uint8
+        The left camera's RGB image. Each side has 32 to 65,535 pixels.
+    camera : Camera, optional
+        The camera that took `image`. Depth and the map need it.
+    right : (rows, columns, 3) ndarray of uint8, optional
+        The right image of a rectified stereo pair.
+    disparity : (rows, columns) ndarray, optional
+        Disparity in pixels, used in place of `right`. NaN, 0 or less is unknown.
+    lidar : (points, 3) ndarray, optional
+        A scan in the camera frame: x right, y down and z forward, in metres.
+    pose : Pose, optional
+        Where the vehicle was.
+    labels, instances : (rows, columns) ndarray of int, optional
+        The truth, which only training and scoring read: each pixel's class index (uint8, with
+        255 for unknown), and the number of the object that it shows (0 for none).
+    map : StreetMap, optional
+        The map around `pose`.
+
+    Examples
+    --------
+    >>> Scene("blank", np.zeros((375, 1242, 3), np.uint8)).shrunk(100_000).shape
+    (174, 575)
+    """
 
     name: str
-    image: NDArray[np.uint8] = field(repr=False)  # (rows, columns, 3) RGB, the left camera
+    image: NDArray[np.uint8] = field(repr=False)
     camera: Camera | None = None
-    right: NDArray[np.uint8] | None = field(default=None, repr=False)  # rectified with `image`
-    disparity: Floats | None = field(default=None, repr=False)  # pixels; NaN or ≤ 0 is unknown
-    lidar: Floats | None = field(default=None, repr=False)  # (points, 3) in the camera frame
+    right: NDArray[np.uint8] | None = field(default=None, repr=False)
+    disparity: Floats | None = field(default=None, repr=False)
+    lidar: Floats | None = field(default=None, repr=False)
     pose: Pose | None = None
-    labels: NDArray[np.uint8] | None = field(default=None, repr=False)  # true class, or VOID
-    instances: NDArray[np.integer] | None = field(default=None, repr=False)  # true thing, or 0
-    map: StreetMap | None = field(default=None, repr=False)  # of use with a pose and a camera
+    labels: NDArray[np.uint8] | None = field(default=None, repr=False)
+    instances: NDArray[np.integer] | None = field(default=None, repr=False)
+    map: StreetMap | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, image in [("image", self.image), ("right image", self.right)]:
@@ -77,7 +83,7 @@ class Scene:
             raise ValueError(
                 f"{self.name}: the image is {columns}×{rows}; each side needs {MIN_SIDE} pixels."
             )
-        for name, array in self._pictures().items():
+        for name, array in self._rasters().items():
             if array.shape != (self.image.shape if name in ("image", "right") else self.shape):
                 raise ValueError(
                     f"{self.name}: '{name}' has shape {array.shape}, the image {self.shape}."
@@ -94,21 +100,44 @@ class Scene:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Rows and columns."""
+        """The image's rows and columns."""
         return self.image.shape[0], self.image.shape[1]
 
     def located(self) -> tuple[StreetMap, Pose, Camera]:
-        """The map, the pose and the camera, or an error if one of them is missing."""
+        """Get what is needed to draw the map, or raise ValueError if some of it is missing.
+
+        Returns
+        -------
+        tuple of StreetMap, Pose and Camera
+            The scene's `map`, `pose` and `camera`.
+        """
         if self.map is None or self.pose is None or self.camera is None:
             raise ValueError(f"{self.name} needs a map, a pose and a camera for this.")
         return self.map, self.pose, self.camera
 
     def without_depth(self) -> Scene:
-        """The scene as one camera saw it."""
+        """Drop the depth sensors.
+
+        Returns
+        -------
+        Scene
+            A copy with no right image, disparity or LiDAR.
+        """
         return replace(self, right=None, disparity=None, lidar=None)
 
     def shrunk(self, pixels: int) -> Scene:
-        """The scene scaled down to about this many pixels, if it has more."""
+        """Scale the scene down, with its camera, disparity and truth.
+
+        Parameters
+        ----------
+        pixels : int
+            About how many pixels the image should have.
+
+        Returns
+        -------
+        Scene
+            The smaller scene, or this one if it is small enough already.
+        """
         scale = max(np.sqrt(pixels / np.prod(self.shape)), MIN_SIDE / min(self.shape))
         if scale >= 1:
             return self
@@ -117,26 +146,26 @@ class Scene:
             name: cv2.resize(array, shape[::-1], interpolation=cv2.INTER_AREA)
             if array.ndim == 3
             else resample(array, shape)
-            for name, array in self._pictures().items()
+            for name, array in self._rasters().items()
         }
         if self.disparity is not None:
             changes["disparity"] = changes["disparity"] * scale
         if self.camera:
-            changes["camera"] = self.camera.scaled(scale)
+            changes["camera"] = scale_camera(self.camera, scale)
         return replace(self, **changes)
 
-    def _pictures(self) -> dict[str, NDArray[Any]]:
+    def _rasters(self) -> dict[str, NDArray[Any]]:
         names = "image", "right", "disparity", "labels", "instances"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 def nearest(old: int, new: int) -> NDArray[np.intp]:
-    """For each pixel along a side that is scaled to a new length, the nearest of the old."""
+    """When a side of `old` pixels is scaled to `new`, the old pixel nearest to each new one."""
     return (2 * np.arange(new) + 1) * old // (2 * new)
 
 
 def resample(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    """Scale an array to (rows, columns), taking the nearest pixel. At its own size, it is as is."""
+    """Scale an array to (rows, columns) by the nearest pixel. If it fits, it is not copied."""
     for axis in (0, 1) if shape[0] < len(array) else (1, 0):  # rows are the quicker to copy
         if shape[axis] != array.shape[axis]:
             array = array.take(nearest(array.shape[axis], shape[axis]), axis)

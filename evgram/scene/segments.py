@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,13 +27,13 @@ from evgram.stages import cached, timed
 
 Ints = NDArray[np.integer[Any]]
 
-SEGMENT_PIXELS = 1242 * 375 / 9000
+SEGMENT_PIXELS = 1242 * 375 / 9000  # so that a KITTI frame has 9000 segments
 MAX_PIXELS = 750_000  # a larger image is scaled down to this, unless more segments are asked for
 MAX_SEGMENTS = 250_000
 FARTHEST = 150.0  # metres: stereo cannot tell larger depths apart
 
 
-def to_lab(image: NDArray[np.uint8]) -> Floats:
+def _to_lab(image: NDArray[np.uint8]) -> Floats:
     """RGB to CIELAB."""
     rgb = np.divide(image, 255, dtype=np.float32, order="C")
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab, rgb), np.float32)
@@ -41,7 +41,7 @@ def to_lab(image: NDArray[np.uint8]) -> Floats:
 
 @cached("segments")
 def _slic(image: NDArray[np.uint8], count: int) -> Ints:
-    lab = to_lab(image)
+    lab = _to_lab(image)
     ids = skimage.segmentation.slic(
         lab,
         count,
@@ -56,35 +56,90 @@ def _slic(image: NDArray[np.uint8], count: int) -> Ints:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Segments:
-    """A scene cut into segments, numbered from 0. What depends on depth is NaN where unknown."""
+    """A scene cut into superpixels, and what is measured on each. `Segments.of` cuts one.
+
+    Each measurement is made on first use. Those that need depth are NaN where it is unknown.
+
+    Parameters
+    ----------
+    scene : Scene
+        The scene as it is parsed, which may be scaled down.
+    ids : (rows, columns) ndarray of int
+        The segment of each pixel of `scene`, numbered from 0 with no gaps.
+    disparity : (rows, columns) ndarray, optional
+        Disparity in pixels, with NaN for unknown.
+    unscaled : Scene, optional
+        The scene before it was scaled down.
+
+    Examples
+    --------
+    >>> ids = np.arange(2).repeat(512).reshape(32, 32)
+    >>> halves = Segments(Scene("toy", np.zeros((32, 32, 3), np.uint8)), ids)
+    >>> halves.area.tolist(), halves.edges.tolist()
+    ([512, 512], [[0, 1]])
+    """
 
     scene: Scene
-    ids: Ints  # (rows, columns)
-    disparity: Floats | None = None  # (rows, columns), pixels
-    unscaled: Scene | None = None  # the scene as it was given, since `scene` may be scaled down
+    ids: Ints
+    disparity: Floats | None = None
+    unscaled: Scene | None = None
 
     @classmethod
     def of(
         cls, scene: Scene, seconds: dict[str, float] | None = None, count: int | None = None
     ) -> Segments:
-        """Cut a scene with SLIC, into about `count` segments; by default, 9000 at KITTI's size."""
+        """Cut a scene into segments with SLIC, and match its stereo pair if it has one.
+
+        Parameters
+        ----------
+        scene : Scene
+            The scene. It is scaled down to 750,000 pixels, or 52 a segment if that is more.
+        seconds : dict, optional
+            The time taken is added to its keys "segments" and "stereo".
+        count : int, optional
+            About how many segments to cut: at most 250,000, and one for every 4 pixels. By
+            default there is one for every 52 pixels, which is 9000 on a KITTI frame.
+
+        Returns
+        -------
+        Segments
+            The segments.
+        """
         seconds = {} if seconds is None else seconds
         most = min(MAX_SEGMENTS, int(np.prod(scene.shape)) // 4)
         if count is not None and not 1 <= count <= most:
             raise ValueError(f"{scene.name} can be cut into 1 to {most:,} segments, not {count:,}.")
         with timed(seconds, "segments"):
-            given, scene = (
-                scene,
-                scene.shrunk(max(MAX_PIXELS, round((count or 0) * SEGMENT_PIXELS))),
-            )
-            count = count or round(np.prod(scene.shape) / SEGMENT_PIXELS)
-            ids = _slic(scene.image, count).astype(np.intp)
+            small = scene.shrunk(max(MAX_PIXELS, round((count or 0) * SEGMENT_PIXELS)))
+            count = count or round(np.prod(small.shape) / SEGMENT_PIXELS)
+            ids = _slic(small.image, count).astype(np.intp)
         with timed(seconds, "stereo"):
-            return cls(scene, ids, find_disparity(scene), given)
+            return cls(small, ids, find_disparity(small), scene)
+
+    def with_map_of(self, other: Scene) -> Segments:
+        """Try another map or pose, without cutting or measuring anything again.
+
+        Parameters
+        ----------
+        other : Scene
+            The scene whose `map` and `pose` to take. Nothing else of it is read.
+
+        Returns
+        -------
+        Segments
+            The same segments, whose `scene` and `original` have that map and pose.
+        """
+        result = replace(self)
+        vars(result).update(  # no measurement depends on the map or the pose
+            vars(self),
+            scene=replace(self.scene, map=other.map, pose=other.pose),
+            unscaled=replace(self.original, map=other.map, pose=other.pose),
+        )
+        return result
 
     @property
     def original(self) -> Scene:
-        """The scene at its full size."""
+        """The scene as it was given, at its full size."""
         return self.unscaled or self.scene
 
     def __len__(self) -> int:
@@ -94,11 +149,33 @@ class Segments:
         return f"Segments({len(self)} of {self.scene.name})"
 
     def total(self, image: NDArray[Any]) -> Floats:
-        """The sum of a (rows, columns) image over each segment."""
+        """Add up an image over each segment.
+
+        Parameters
+        ----------
+        image : ndarray
+            Values that broadcast to the shape of `ids`.
+
+        Returns
+        -------
+        (segments,) ndarray
+            The sums.
+        """
         return np.bincount(self.ids.ravel(), np.broadcast_to(image, self.ids.shape).ravel()) * 1.0
 
     def mean(self, grid: NDArray[Any]) -> Floats:
-        """Each segment's mean of a (rows, columns, n) grid that spans the image: (segments, n)."""
+        """Average an array over each segment.
+
+        Parameters
+        ----------
+        grid : (rows, columns, n) ndarray
+            Values that span the whole image, at any resolution.
+
+        Returns
+        -------
+        (segments, n) ndarray
+            The means.
+        """
         size = grid.shape[0] * grid.shape[1]
         cells = resample(np.arange(size).reshape(grid.shape[:2]), self.ids.shape).ravel()
         pixels = np.ones(len(cells), np.float32), (self.ids.ravel(), cells)
@@ -106,19 +183,19 @@ class Segments:
 
     @cached_property
     def area(self) -> Ints:
-        """In pixels."""
+        """Each segment's number of pixels."""
         return np.bincount(self.ids.ravel())
 
     @cached_property
     def centre(self) -> Floats:
-        """The mean pixel (u, v): (segments, 2)."""
+        """Each segment's mean pixel (u, v): (segments, 2)."""
         v, u = np.ogrid[: self.ids.shape[0], : self.ids.shape[1]]
         return np.column_stack([self.total(u), self.total(v)]) / self.area[:, None]
 
     @cached_property
     def lab(self) -> Floats:
         """The image in CIELAB: (rows, columns, 3)."""
-        return to_lab(self.scene.image)
+        return _to_lab(self.scene.image)
 
     @cached_property
     def colour(self) -> Floats:
@@ -146,12 +223,12 @@ class Segments:
 
     @property
     def sides(self) -> Ints:
-        """Along how many pixels i is above, below, left of and right of j: (edges, 4)."""
+        """For each edge, along how many pixels i is above, below, left of and right of j."""
         return self._contacts[1]
 
     @cached_property
     def perimeter(self) -> Floats:
-        """In pixel sides, the image's border included."""
+        """The length of each segment's outline in pixels, the image's border included."""
         inner = np.bincount(self.edges.ravel(), self.sides.sum(axis=1).repeat(2), len(self))
         border = np.concatenate([*self.ids[[0, -1]], *self.ids.T[[0, -1]]])
         return inner + np.bincount(border, minlength=len(self)) * 1.0
@@ -183,18 +260,18 @@ class Segments:
 
     @cached_property
     def scale(self) -> Floats:
-        """Pixels to a metre, at each segment's depth."""
+        """How many pixels a metre spans, at each segment's depth."""
         return (self.scene.camera.focal if self.scene.camera else np.nan) / self.points[:, 2]
 
     @cached_property
     def ground(self) -> Floats | None:
-        """The ground plane that stereo sees, as `fit_ground` gives it."""
+        """The ground y = a x + b z + c in the level frame, as (a, b, c), if stereo sees it."""
         camera = self.scene.camera
         return fit_ground(camera.level(self.points), camera) if camera else None
 
     @cached_property
     def elevation(self) -> Floats:
-        """Metres above the ground plane, or above the camera's level road if none is found."""
+        """Metres above `ground`, or above a level road under the camera if there is none."""
         if (camera := self.scene.camera) is None:
             return np.full(len(self), np.nan)
         plane = np.array([0, 0, camera.height]) if self.ground is None else self.ground
@@ -202,16 +279,27 @@ class Segments:
 
     @cached_property
     def surface(self) -> Floats:
-        """`fit_surface` on each segment, then on it with its neighbours: (segments, 6)."""
-        if self.disparity is None or self.scene.camera is None:
+        """The slant and roughness of each segment, alone and with neighbours: (segments, 6)."""
+        if self.disparity is None or (camera := self.scene.camera) is None:
             return np.full((len(self), 6), np.nan)
-        own = disparity_moments(self.disparity, self.ids, self.scene.camera)
-        return np.hstack(
-            [fit_surface(m, self.scene.camera) for m in (own, self.neighbourhood @ own)]
-        )
+        own = disparity_moments(self.disparity, self.ids, camera)
+        return np.hstack([fit_surface(own, camera), fit_surface(self.neighbourhood @ own, camera)])
 
     def pixel_counts(self, labels: Ints, classes: int) -> Ints:
-        """How many pixels of each class lie in each segment: (segments, classes)."""
+        """Count the pixels of each class in each segment.
+
+        Parameters
+        ----------
+        labels : (rows, columns) ndarray of int
+            Each pixel's class, in the shape of `ids`. Void pixels are not counted.
+        classes : int
+            The number of classes.
+
+        Returns
+        -------
+        (segments, classes) ndarray of int
+            The counts.
+        """
         known = labels != VOID
         if (highest := labels[known].max(initial=0)) >= classes:
             raise ValueError(f"{self.scene.name}: label {highest} is past the {classes} classes.")

@@ -14,9 +14,9 @@ from scipy.special import softmax
 from evgram.belief import Consonant, Floats, MassBatch
 from evgram.files import check_arrays, check_bytes, reading
 from evgram.scene import VOID, Classes, Segments
+from evgram.scene.classes import SYNONYMS
 from evgram.scene.images import read_indices
 from evgram.scene.scene import resample
-from evgram.sources.labels import SYNONYMS
 from evgram.text import MAX_LIST, MAX_TABLE, plain, read_text
 
 Meanings = Mapping[str, str | Sequence[str]]  # from a label to one or more classes

@@ -16,8 +16,7 @@ from scipy.special import expit
 from evgram.belief import Consonant, Floats
 from evgram.grammar import Grammar
 from evgram.maps.alignment import Alignment, Seen, align
-from evgram.maps.plan import REACH, Plan
-from evgram.maps.projection import SAMPLES, on_ground
+from evgram.maps.projection import REACH, SAMPLES, Plan, on_ground
 from evgram.networks import Perceptrons
 from evgram.scene import Camera, Classes, Pose, Segments
 from evgram.scene.segments import sum_by

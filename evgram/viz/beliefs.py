@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy.sparse.csgraph import shortest_path
 
 from evgram.belief import Floats, Mass, MassBatch, Network, ProductFrame
-from evgram.belief.display import MAX_ROWS, shorten
 from evgram.belief.frame import Subset, check_same
-from evgram.belief.views import alone
+from evgram.belief.io import MAX_ROWS, shorten
+from evgram.belief.transforms import alone
 from evgram.viz.picture import Chart
 
 MAX_NODES = 400  # variables and mass functions in a drawing

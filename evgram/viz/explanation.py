@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from evgram.belief.views import alone
+from evgram.belief.transforms import alone
 from evgram.pictures import tint
 from evgram.viz.charts import tidy_axes
 from evgram.viz.palette import BAD, GOOD, add_key, class_colours, outline, thin

@@ -12,11 +12,10 @@ from shapely.plotting import patch_from_polygon
 
 from evgram.belief import Floats
 from evgram.maps import LAYERS, StreetMap, Track, blurred
-from evgram.maps.plan import Plan
-from evgram.maps.projection import SAMPLES, grid_of
-from evgram.maps.streetmap import CREDIT
+from evgram.maps.projection import SAMPLES, Plan, grid_of
 from evgram.scene import Pose, Scene
 from evgram.scene.scene import resample
+from evgram.scene.streetmap import CREDIT
 from evgram.viz.palette import HEAT, Pixels, add_key, changes, rgb, thin
 from evgram.viz.picture import Chart, Picture
 from evgram.viz.plots import heat, panels

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
 from evgram.belief import Floats, Frame, Mass
-from evgram.belief.display import shorten
-from evgram.datasets.classes import KITTI2015, UNIZG
+from evgram.belief.io import shorten
+from evgram.scene.classes import KITTI2015, UNIZG
 from evgram.viz.palette import add_key, class_colours
 from evgram.viz.picture import Chart
 

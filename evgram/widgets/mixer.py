@@ -5,8 +5,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from evgram.belief import Frame, Mass, TotalConflictError, combine
-from evgram.belief.display import shorten
 from evgram.belief.frame import check_same
+from evgram.belief.io import shorten
 from evgram.viz import plot_stacks
 from evgram.widgets.live import Live
 

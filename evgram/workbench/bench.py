@@ -9,9 +9,9 @@ from html import escape
 import numpy as np
 
 from evgram import datasets
-from evgram.belief.display import without_maths
+from evgram.belief.io import without_maths
 from evgram.datasets import Dataset
-from evgram.datasets.unizg import FOLDER
+from evgram.datasets.kitti import UNIZG_FOLDER as FOLDER
 from evgram.model import Model
 from evgram.parse import Parse
 from evgram.scene import VOID, Ints, Scene

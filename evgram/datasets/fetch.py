@@ -1,4 +1,4 @@
-"""Downloading the public datasets into the data folder. The real addresses are untried."""
+"""Downloading the public datasets, and the maps along drives. The real addresses are untried."""
 
 import html
 import re
@@ -7,32 +7,35 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from evgram.datasets import data_folder
-from evgram.datasets.fetch.archives import unpack
-from evgram.datasets.fetch.remote import FetchError, Remote
-from evgram.datasets.images import list_images
-from evgram.datasets.kitti2015 import CREDIT as SEMANTICS_CREDIT
-from evgram.datasets.unizg import CREDIT, DRIVES, FOLDER
+from evgram.datasets import data_folder, kitti
+from evgram.datasets.archives import FetchError, Remote, unpack
+from evgram.datasets.folder import Layout
+from evgram.files import check_writable
+from evgram.maps import read_osm, read_track
+from evgram.maps.osm import OVERPASS, save_map
+from evgram.maps.track import boxes_along
+from evgram.scene.images import list_images
 
 KITTI = "https://s3.eu-central-1.amazonaws.com/avg-kitti/"
 UNIZG_PAGE = "https://www.zemris.fer.hr/~ssegvic/multiclod/kitti_semseg_unizg.shtml"
-UNIZG_FILE = f"{FOLDER}.tar.gz"
+UNIZG_FILE = f"{kitti.UNIZG_FOLDER}.tar.gz"
 SENSORS = {"left": "image_02", "right": "image_03", "lidar": "velodyne_points", "gps": "oxts"}
 
 NOTICE = (
     "KITTI, by Geiger, Lenz, Stiller and Urtasun, is under CC BY-NC-SA 3.0: no commercial use, "
     "give credit, and share alike. That holds for models that you train on it too."
 )
+MAP_NOTICE = "Map data © OpenStreetMap contributors, under the ODbL: give credit, and share alike."
 _FILE = r"\w[\w-]*\.(?:png|jpg|txt|bin)"
 
 
 class Part(NamedTuple):
-    """An archive, and the members to take. The end of a name that matches is its place `under`."""
+    """An archive, a folder to unpack it `under`, and a pattern for the ends of wanted names."""
 
     archive: str
     under: str
     members: str
-    step: int = 1  # of the numbered images and scans
+    step: int = 1  # only images and scans whose numbers are multiples of this are wanted
 
     def place(self, member: str) -> str | None:
         if not (found := re.search(f"(?:^|/)({self.members})$", member)):
@@ -62,29 +65,27 @@ def fetch(
         )
     if not sensors or not {*sensors} <= SENSORS.keys() or step < 1 or (step > 1 and not drive):
         raise ValueError(f"The sensors are among {', '.join(SENSORS)}, and a step is for a drive.")
-    credits = {
-        "unizg": f"{CREDIT} Those are under Apache 2.0.",
-        "kitti2015": SEMANTICS_CREDIT,
-    }
+    unizg_credit = f"{kitti.UNIZG_CREDIT} Those are under Apache 2.0."
+    credits = {"unizg": unizg_credit, "kitti2015": kitti.KITTI2015_CREDIT}
     say(f"{NOTICE} {credits.get(kind, '')}".strip())
     if drive:
-        parts = _drive(drive[1], sensors, step)
+        parts = _drive_parts(drive[1], sensors, step)
     else:
-        parts = _unizg(folder, sensors) if kind == "unizg" else _kitti2015(sensors)
+        parts = _unizg_parts(folder, sensors) if kind == "unizg" else _kitti2015_parts(sensors)
     for part in parts:
         new, old = unpack(_address(part.archive, mirror), part.place, folder, overwrite)
         say(f"{part.archive}: wrote {new:,} files" + f", and had {old:,} already" * bool(old) + ".")
     return folder
 
 
-def _drive(name: str, sensors: Sequence[str], step: int = 1) -> Iterator[Part]:
+def _drive_parts(name: str, sensors: Sequence[str], step: int = 1) -> Iterator[Part]:
     day, streams = name[:10], "|".join(SENSORS[sensor] for sensor in sensors)
     yield Part(f"raw_data/{day}_calib.zip", f"kitti/raw/{day}", r"calib_\w+\.txt")
     members = rf"{name}_sync/(?:{streams})/(?:data/{_FILE}|timestamps\.txt)"
     yield Part(f"raw_data/{name}/{name}_sync.zip", f"kitti/raw/{day}", members, step)
 
 
-def _kitti2015(sensors: Sequence[str]) -> Iterator[Part]:
+def _kitti2015_parts(sensors: Sequence[str]) -> Iterator[Part]:
     labelled = f"training/(?:image_2|semantic|instance)/{_FILE}"
     yield Part("data_semantics.zip", "kitti/data_semantics", labelled)
     yield Part("devkit_scene_flow.zip", "kitti/devkit_scene_flow", r"mapping/train_mapping\.txt")
@@ -92,27 +93,27 @@ def _kitti2015(sensors: Sequence[str]) -> Iterator[Part]:
         yield Part("data_scene_flow.zip", "kitti/data_scene_flow", r"training/image_3/\d+_10\.png")
 
 
-def _unizg(folder: Path, sensors: Sequence[str]) -> Iterator[Part]:
+def _unizg_parts(folder: Path, sensors: Sequence[str]) -> Iterator[Part]:
     """Its archive, and then the GPS records of the drives that its frames come from."""
     members = f"(?:train|test)/(?:(?:rgb|labels|depth)/)?{_FILE}|LICENSE|README"
-    yield Part(UNIZG_FILE, home := f"kitti/{FOLDER}", members)
+    yield Part(UNIZG_FILE, home := f"kitti/{kitti.UNIZG_FOLDER}", members)
     frames = [name for rgb in (folder / home).glob("*/rgb") for name in list_images(rgb)]
-    sequences = sorted({name[:2] for name in frames} & DRIVES.keys())
-    parts = (part for sequence in sequences for part in _drive(DRIVES[sequence][0], ["gps"]))
+    sequences = sorted({name[:2] for name in frames} & kitti.UNIZG_DRIVES.keys())
+    parts = (part for x in sequences for part in _drive_parts(kitti.UNIZG_DRIVES[x][0], ["gps"]))
     yield from dict.fromkeys(parts) if "gps" in sensors else ()
 
 
 def _address(archive: str, mirror: str | Path | None) -> str:
     if mirror is None:
-        return _linked() if archive == UNIZG_FILE else KITTI + archive
+        return _unizg_address() if archive == UNIZG_FILE else KITTI + archive
     if re.match("https?://", str(mirror)):
         return f"{str(mirror).rstrip('/')}/{archive}"
     path = Path(mirror).expanduser() / archive
     return str(path if path.exists() else Path(mirror).expanduser() / path.name)
 
 
-def _linked() -> str:
-    """UniZG's archive, by the link on its page."""
+def _unizg_address() -> str:
+    """Find the link to UniZG's archive on its web page."""
     with Remote(UNIZG_PAGE) as page:
         text = b"".join(iter(lambda: page.read(1 << 16), b"")).decode("latin-1")
     found = re.search(rf"""href=["']?([^"'\s>]*{re.escape(UNIZG_FILE)})""", text, re.IGNORECASE)
@@ -123,3 +124,49 @@ def _linked() -> str:
             "by --mirror."
         )
     return address
+
+
+def fetch_maps(
+    name: str | Path,
+    out: Path | None = None,
+    url: str = OVERPASS,
+    overwrite: bool = False,
+    say: Callable[[str], object] = print,
+) -> list[Path]:
+    """Get the map along each track of a file, a folder, `raw:<drive>` or `unizg`."""
+    drives = [*_tracks(name)]
+    if out and len(drives) > 1:
+        raise ValueError(f"{name} has {len(drives)} drives, so leave out --out.")
+    say(f"{MAP_NOTICE} The route's area is sent to {url}.")
+    paths = []
+    for track, usual in drives:
+        path = out or next(iter(sorted(usual.parent.glob(f"{usual.name}*"))), usual)
+        if path.suffix.lower() not in (".osm", ".xml") and (out or overwrite):
+            raise ValueError(f"{path}: a new map is plain XML. Name an .osm file, or remove that.")
+        if path.exists() and not overwrite:
+            say(f"{path} is there already. --overwrite gets today's.")
+        else:
+            check_writable(path)
+            save_map(boxes_along(read_track(track)), path, url)
+            say(f"Wrote {path}: {read_osm(path)}.")
+        paths.append(path)
+    return paths
+
+
+def _tracks(name: str | Path) -> Iterator[tuple[Path, Path]]:
+    """Each track, and the usual place of its map."""
+    kind, _, title = str(name).lower().partition(":")
+    root, path = data_folder() / "kitti", Path(name).expanduser()
+    if kind in ("raw", "unizg") and isinstance(name, str):
+        titles = [title] if kind == "raw" else [drive for drive, _ in kitti.UNIZG_DRIVES.values()]
+        folders = [one for x in titles if (one := kitti.drive_folder(root, x) / "oxts").is_dir()]
+        if not folders:
+            raise FileNotFoundError(f"{name} has no GPS records here. Run `evgram fetch {name}`.")
+        for folder in folders:
+            yield folder, root.parent / "osm" / f"{folder.parent.name.removesuffix('_sync')}.osm"
+    elif (path / "oxts").is_dir() or not path.is_dir():
+        yield path, (path if path.is_dir() else path.parent) / "map.osm"
+    elif track := Layout.of(path).found(truth=False).get("track"):
+        yield track, path / "map.osm"
+    else:
+        raise FileNotFoundError(f"{path} has no track.gpx or track.csv. Name the track's file.")

@@ -11,17 +11,18 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 import numpy as np
 
 from evgram.belief import Floats
-from evgram.datasets.classes import STREET
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.street.render import Renderer
-from evgram.datasets.street.town import BLOCK, KERB, LENGTH, Town
+from evgram.datasets.town import BLOCK, KERB, LENGTH, Renderer, Town
 from evgram.files import staged
 from evgram.maps import StreetMap, read_osm
 from evgram.scene import Camera, Pose, Scene
+from evgram.scene.classes import STREET
 from evgram.stages import cached
 
+__all__ = ["Street"]
+
 CAMERA, SHAPE = Camera(720.0, (620.5, 180.0), 0.54), (375, 1242)
-FRAMES, SPACING = 32, 10.0  # of a drive; metres between them
+FRAMES, SPACING = 32, 10.0  # the frames of a drive, and the metres between them
 ORIGIN, HEADING = (49.0, 8.4), np.radians(60)  # latitude, longitude; the street's yaw from east
 GPS_ERROR, YAW_ERROR = 0.7, np.radians(1)  # standard deviations; metres along each axis
 LIDAR_RANGE, LIDAR_ERROR = 80.0, 0.015  # metres
@@ -29,11 +30,26 @@ LIDAR_RANGE, LIDAR_ERROR = 80.0, 0.015  # metres
 
 @dataclass(frozen=True)
 class Street:
-    """One seeded town, and a drive along its main street, seen by a pinhole camera."""
+    """A synthetic town, and a drive of 32 frames along its main street.
+
+    Parameters
+    ----------
+    seed : int
+        Which town. The dataset ``street`` is from town 0, and ``street:train`` from towns 1 to 6.
+    camera : Camera
+        A pinhole camera, with no lens, pan or offset.
+    shape : tuple of int
+        The images' rows and columns.
+
+    Examples
+    --------
+    >>> round(Street().track(noisy=False)[0].latitude, 3)
+    49.0
+    """
 
     seed: int = 0
     camera: Camera = CAMERA
-    shape: tuple[int, int] = SHAPE  # rows and columns
+    shape: tuple[int, int] = SHAPE
 
     def __post_init__(self) -> None:
         if self.camera.lens or self.camera.pan or any(self.camera.offset):
@@ -41,16 +57,39 @@ class Street:
 
     @property
     def town(self) -> Town:
+        """The town's solids, houses and trees."""
         return _build(self.seed)[0]
 
     def scene(self, frame: int) -> Scene:
-        """A stereo pair, a forward LiDAR scan, a noisy GPS fix, the map, and the truth."""
+        """Render one frame. The result is cached on disk.
+
+        Parameters
+        ----------
+        frame : int
+            From 0 to 31. The frames are 10 m apart.
+
+        Returns
+        -------
+        Scene
+            A stereo pair, a forward LiDAR scan, a noisy GPS fix, the map, and the truth.
+        """
         if not 0 <= frame < FRAMES:
             raise IndexError(f"The drive has frames 0 to {FRAMES - 1}, not {frame}.")
         return replace(_render(self, frame), map=_read_map(Street(self.seed)))
 
     def track(self, noisy: bool = True) -> list[Pose]:
-        """The left camera's pose at each frame, as GPS gives it or as it truly is."""
+        """Get the left camera's pose at each frame.
+
+        Parameters
+        ----------
+        noisy : bool
+            Whether to add GPS errors, with standard deviations of 0.7 m and 1°.
+
+        Returns
+        -------
+        list of Pose
+            The 32 poses.
+        """
         error = np.random.default_rng([self.seed, 1]).normal(size=(3, FRAMES)) * noisy
         x, z, turn = _path(np.arange(FRAMES, dtype=float))
         where = _to_wgs84(x + GPS_ERROR * error[0], z + GPS_ERROR * error[1])
@@ -61,22 +100,26 @@ class Street:
         return [Pose(latitude, longitude, turn, covariance) for latitude, longitude, turn in fixes]
 
     def write_osm(self, path: str | Path) -> None:
-        """Write the roads, houses and trees as OpenStreetMap XML."""
+        """Write the roads, houses and trees as OpenStreetMap XML.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write or replace.
+        """
         nodes, ways = list[Element](), list[Element]()
 
         def add(kind: str, siblings: list[Element], tags: dict[str, str], **fields: str) -> Element:
-            siblings.append(
-                element := Element(kind, fields, id=str(len(siblings) + 1), version="1")
-            )
+            element = Element(kind, fields, id=str(len(siblings) + 1), version="1")
+            siblings.append(element)
             element.extend(Element("tag", k=key, v=value) for key, value in tags.items())
             return element
 
         @cache
         def node(x: float, z: float, **tags: str) -> str:
             latitude, longitude = _to_wgs84(np.array(x), np.array(z))
-            return add("node", nodes, tags, lat=f"{latitude:.9f}", lon=f"{longitude:.9f}").attrib[
-                "id"
-            ]
+            element = add("node", nodes, tags, lat=f"{latitude:.9f}", lon=f"{longitude:.9f}")
+            return element.attrib["id"]
 
         def way(corners: list[tuple[float, float]], **tags: str) -> None:
             element = add("way", ways, tags)
@@ -84,18 +127,13 @@ class Street:
                 SubElement(element, "nd", ref=node(*corner))
 
         junctions = np.arange(0, LENGTH + 1, BLOCK).tolist()
-        way(
-            [(0, z) for z in junctions],
-            highway="residential",
-            width=f"{2 * KERB:g}",
-            sidewalk="both",
-        )
+        width = f"{2 * KERB:g}"
+        way([(0, z) for z in junctions], highway="residential", width=width, sidewalk="both")
         for z in junctions:
             way([(-60, z), (0, z), (60, z)], highway="residential", width="8")
         for house in self.town.houses:
-            corners = [
-                (house.x[i], house.z[j]) for i, j in [(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]
-            ]
+            (x0, x1), (z0, z1) = house.x, house.z
+            corners = [(x0, z0), (x1, z0), (x1, z1), (x0, z1), (x0, z0)]
             way(corners, building="house", height=f"{house.height:g}")
         for tree in self.town.trees:
             node(*tree, natural="tree")
@@ -105,7 +143,7 @@ class Street:
             ElementTree(root).write(scratch, "utf-8", xml_declaration=True)
 
 
-def street(train: bool = False) -> Dataset:
+def street_dataset(train: bool = False) -> Dataset:
     """Three frames of town 0; or, to train on, 48 frames of six other towns."""
     seeds, frames = (range(1, 7), range(0, FRAMES, 4)) if train else ([0], [0, 9, 18])
     entries = (
@@ -129,10 +167,8 @@ def _path(frame: Floats) -> tuple[Floats, Floats, Floats]:
 
 def _to_wgs84(x: Floats, z: Floats) -> tuple[Floats, Floats]:
     """Latitude and longitude, by the ellipsoid's two radii of curvature at the origin."""
-    east, north = (
-        z * np.cos(HEADING) + x * np.sin(HEADING),
-        z * np.sin(HEADING) - x * np.cos(HEADING),
-    )
+    east = z * np.cos(HEADING) + x * np.sin(HEADING)
+    north = z * np.sin(HEADING) - x * np.cos(HEADING)
     latitude, eccentricity2 = np.radians(ORIGIN[0]), 6.69437999014e-3
     w2 = 1 - eccentricity2 * np.sin(latitude) ** 2
     across = 6378137 / np.sqrt(w2)
@@ -168,11 +204,8 @@ def _render(street: Street, frame: int) -> Scene:
     left, solid = renderer.photograph(origin, axes, xs, ys, rng)
     right = renderer.photograph(origin + camera.baseline * axes[:, 0], axes, xs, ys, rng)[0]
 
-    beams = (
-        np.tan(np.radians(np.arange(-45, 45, 0.18))),
-        np.tan(np.radians(np.linspace(-2, 24, 64))),
-    )
-    depth = renderer.cast(origin, axes, *beams)[0]
+    beams = [np.tan(np.radians(x)) for x in (np.arange(-45, 45, 0.18), np.linspace(-2, 24, 64))]
+    depth = renderer.cast(origin, axes, beams[0], beams[1])[0]
     rays, returned = np.dstack([*np.meshgrid(*beams), np.ones(depth.shape)]), depth < LIDAR_RANGE
     lidar = rays[returned] * rng.normal(depth[returned], LIDAR_ERROR)[:, None]
 

@@ -1,64 +1,66 @@
 """Each frame's pose: from a stated fix, from its EXIF tags, or from a track by its time."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from evgram.datasets.own.video import Shot
 from evgram.files import reading
-from evgram.maps.times import Times, read_times, spell_out
-from evgram.maps.trackfiles import CLOCK, degrees, read_fixes, times_in
+from evgram.maps.trackfiles import (
+    TIME_COLUMNS,
+    Times,
+    degrees,
+    find_timestamp,
+    read_fixes,
+    read_times,
+    times_in,
+)
 from evgram.scene import Pose
-from evgram.scene.images import read_exif
+from evgram.scene.images import VideoFrame, read_exif
 from evgram.text import find_table, read_text
 
-if TYPE_CHECKING:
-    from evgram.datasets.own import Options
-
 SLACK = 1.0  # seconds past either end of a track in which a frame still gets a pose
-BY_HAND = (25, 0, 0), (0, 25, 0), (0, 0, 0.0076)  # a phone's fix and compass: 5 m and 5°
+PHONE_COVARIANCE = (25, 0, 0), (0, 25, 0), (0, 0, 0.0076)  # 5 m and 5°
 
-Frames = Mapping[str, Path | Shot]
+Frames = Mapping[str, Path | VideoFrame]
+Options = dict[str, Any]  # the files and settings that `load` takes, with None where not given
 
 
 def find_poses(frames: Frames, step: int, options: Options) -> Sequence[Pose | None]:
-    """Of every `step`th frame."""
+    """The pose of each frame that `step` selects, or None where it cannot be known."""
     chosen = [*frames.values()][::step]
-    timing = [name for name in ("times", "fps", "start", "clock_offset") if name in options.given()]
-    if options.track and options.gps:
+    if options["track"] and options["gps"]:
         raise ValueError("Give --gps or --track, and not both.")
-    if options.track:
+    if options["track"]:
         return _on_track(_times(frames, options), step, options)
-    if options.fps or options.start or options.clock_offset is not None:
-        raise ValueError(f"--{timing[-1].replace('_', '-')} is for matching frames to a --track.")
-    if options.gps:
-        if len(frames) > 1 or len(options.gps) != 3:
+    if options["fps"] or options["start"] or options["clock_offset"] is not None:
+        name = next(x for x in ("clock_offset", "start", "fps") if options[x] is not None)
+        raise ValueError(f"--{name.replace('_', '-')} is for matching frames to a --track.")
+    if options["gps"]:
+        if len(frames) > 1 or len(options["gps"]) != 3:
             raise ValueError("--gps is one image's latitude, longitude and heading; see --track.")
-        cells = (str(value).strip(",; ") for value in options.gps)
+        cells = (str(value).strip(",; ") for value in options["gps"])
         return [_fix(*map(degrees, cells, ["NS", "EW", ""]))]
-    if not options.map:
+    if not options["map"]:
         return [None] * len(chosen)
-    poses = [_tagged(frame) if isinstance(frame, Path) else None for frame in chosen]
+    poses = [_exif_pose(frame) if isinstance(frame, Path) else None for frame in chosen]
     if not any(poses):
         raise ValueError(
             "--map needs a pose. Give --track, or --gps LAT LON HEADING. The images' own EXIF "
             "tags will do only if they hold a direction too."
         )
-    _warn_of(poses, "have no position and direction in their EXIF tags")
+    _warn_of_missing(poses, "have no position and direction in their EXIF tags")
     return poses
 
 
 def _fix(latitude: float, longitude: float, heading: float) -> Pose:
-    return Pose(latitude, longitude, float(np.radians(90 - heading)), BY_HAND)
+    return Pose(latitude, longitude, float(np.radians(90 - heading)), PHONE_COVARIANCE)
 
 
-def _tagged(path: Path) -> Pose | None:
+def _exif_pose(path: Path) -> Pose | None:
     tags = read_exif(path)
     if not tags.keys() >= {"GPSLatitude", "GPSLongitude", "GPSImgDirection"}:
         return None
@@ -71,74 +73,74 @@ def _tagged(path: Path) -> Pose | None:
         return _fix(latitude, longitude, float(tags["GPSImgDirection"]))
 
 
-def _warn_of(poses: Sequence[Pose | None], why: str) -> None:
+def _warn_of_missing(poses: Sequence[Pose | None], why: str) -> None:
     if lacking := sum(pose is None for pose in poses):
         warnings.warn(f"{lacking} of {len(poses)} frames {why}, and get no map.", stacklevel=6)
 
 
 def _on_track(times: Times, step: int, options: Options) -> list[Pose | None]:
-    track, clock = read_fixes(str(options.track))
-    if not np.isfinite(offset := options.clock_offset or 0):
+    track, clock = read_fixes(path := str(options["track"]))
+    if not np.isfinite(offset := options["clock_offset"] or 0):
         raise ValueError(f"--clock-offset is a number of seconds; got {offset}.")
     lag, length = times.after(clock), clock.seconds[-1]
     seconds = times.seconds[::step] + lag + offset
     covered = (seconds >= -SLACK) & (seconds <= length + SLACK)
-    # A camera's clock is often local. On a long track, the wrong hour has positions too.
+    # A camera's clock is often local time, and on a long track the wrong hour would fit too.
     clocks = "count" not in (times.kind, clock.kind) and times.zoned != clock.zoned
     other_hour = any(0 <= seconds[0] + shift <= length for shift in (-3600, 3600))
-    if not covered.any() or (clocks and other_hour and options.clock_offset is None):
+    if not covered.any() or (clocks and other_hour and options["clock_offset"] is None):
         fit = "may match another hour of" if covered.any() else "lie outside"
         raise ValueError(
-            f"The frames {fit} {options.track}: they start {lag + offset:,.1f} s after its first "
+            f"The frames {fit} {path}: they start {lag + offset:,.1f} s after its first "
             f"fix, and it lasts {length:,.1f} s. Give the seconds to add to the frames' clock as "
             "--clock-offset: 0 for UTC, or -3600 if it is an hour ahead."
         )
     found = iter(track.at(seconds[covered]))
     poses = [next(found) if inside else None for inside in covered]
-    _warn_of(poses, f"lie outside the times of {options.track}")
+    _warn_of_missing(poses, f"lie outside the times of {path}")
     return poses
 
 
 def _times(frames: Frames, options: Options) -> Times:
-    """By a list, a rate, the video, the names or the EXIF tags: whichever is there first."""
+    """The frames' times, from the first there is of a list, a rate, a video, EXIF or names."""
     first = next(iter(frames.values()))
-    if options.times:
-        if options.fps or options.start:
+    if options["times"]:
+        if options["fps"] or options["start"]:
             raise ValueError("--times gives each frame's time, so leave out --fps and --start.")
-        return _listed(Path(options.times).expanduser(), [*frames])
-    if options.fps is not None:
-        if not 0 < options.fps < np.inf:
-            raise ValueError(f"--fps is the frames a second, above 0; got {options.fps}.")
-        times = Times(_numbers([*frames]) / options.fps)
-    elif isinstance(first, Shot):
-        times = Times(np.array([shot.seconds for shot in frames.values()]))  # type: ignore[union-attr]
+        return _read_time_list(Path(options["times"]).expanduser(), [*frames])
+    if (fps := options["fps"]) is not None:
+        if not 0 < fps < np.inf:
+            raise ValueError(f"--fps is the frames a second, above 0; got {fps}.")
+        times = Times(_frame_numbers([*frames]) / fps)
+    elif isinstance(first, VideoFrame):
+        times = Times(np.array([frame.seconds for frame in frames.values()]))  # type: ignore[union-attr]
     else:
-        times = _own_times(frames)
-    start = options.start or (isinstance(first, Shot) and spell_out(first.path.stem))
+        times = _times_in_files(frames)
+    start = options["start"] or (isinstance(first, VideoFrame) and find_timestamp(first.path.stem))
     return read_times([start])._replace(seconds=times.seconds) if start else times
 
 
-def _numbers(names: Sequence[str]) -> Any:
-    """Frames count by the last number in their names, if it rises, so that a gap is kept."""
+def _frame_numbers(names: Sequence[str]) -> Any:
+    """Number frames by the last number in their names if it rises, so that gaps are kept."""
     found = [re.search(r"(\d{1,9})\D*$", name) for name in names]
     numbers = np.array([int(number[1]) if number else 0 for number in found])
-    counted = (np.diff(numbers) > 0).all() and not spell_out(names[0])
-    return numbers - numbers[0] if counted and not _epoch(names[0]) else np.arange(len(names))
+    counted = (np.diff(numbers) > 0).all() and not find_timestamp(names[0])
+    return numbers - numbers[0] if counted and not _unix_time(names[0]) else np.arange(len(names))
 
 
-def _epoch(name: str) -> str | None:
+def _unix_time(name: str) -> str | None:
     found = re.search(r"(?<!\d)1\d{9}(\.\d+|\d{3}|\d{6}|\d{9})?(?!\d)", name)
     return found[0] if found else None
 
 
-def _own_times(frames: Frames) -> Times:
-    def tagged(path: Any) -> str | None:
+def _times_in_files(frames: Frames) -> Times:
+    def exif_time(path: Any) -> str | None:
         tags = {name: str(value).strip("\0 ") for name, value in read_exif(path).items()}
-        if not (stamp := spell_out(tags.get("DateTimeOriginal", ""))):
+        if not (stamp := find_timestamp(tags.get("DateTimeOriginal", ""))):
             return None
         return f"{stamp}.{tags.get('SubsecTimeOriginal') or 0}{tags.get('OffsetTimeOriginal', '')}"
 
-    ways = map(tagged, frames.values()), map(spell_out, frames), map(_epoch, frames)
+    ways = map(exif_time, frames.values()), map(find_timestamp, frames), map(_unix_time, frames)
     for way in ways:
         stamps = [*iter(way.__next__, None)]  # up to the first frame that has none
         if len(stamps) == len(frames) == len(set(stamps)):
@@ -149,28 +151,26 @@ def _own_times(frames: Frames) -> Times:
     )
 
 
-def _listed(path: Path, frames: Sequence[str]) -> Times:
-    """A table of frames and times, or one time a line in the frames' order."""
-    columns = CLOCK | {"frame": {"frame", "file", "filename", "file name", "image", "name"}}
+def _read_time_list(path: Path, frames: Sequence[str]) -> Times:
+    """Read a table of frames and times, or one time on each line in the frames' order."""
+    columns = TIME_COLUMNS | {"frame": {"frame", "file", "filename", "file name", "image", "name"}}
     with reading(path, "the frames' times"):
         text = read_text(path, errors="replace")
         if table := find_table(text, columns, ["time"]):
             times = times_in(table)
         else:
-            times = read_times(
-                [line.strip(' "\t;,') for line in text.split("\n") if line.strip(" ;,")]
-            )
+            lines = [line for line in text.split("\n") if line.strip(" ;,")]
+            times = read_times([line.strip(' "\t;,') for line in lines])
         if table and "frame" in table.columns:
             rows, numbers = dict[str | int, int](), dict[str, int]()
             for row, cell in enumerate(table.column("frame").values()):
                 name = re.sub(r".*[/\\]|\.[a-zA-Z]\w+$", "", cell)
                 if rows.setdefault(int(name) if name.isdecimal() else name.lower(), row) != row:
                     raise ValueError(f"it lists the frame {cell} twice.")
-            for name in frames:  # a spreadsheet drops a number's zeros
+            for name in frames:  # also match by number, as a spreadsheet drops leading zeros
                 digits = re.search(r"(\d+)\D*$", name)
-                if (
-                    at := rows.get(name.lower(), rows.get(int(digits[1]) if digits else ""))
-                ) is None:
+                at = rows.get(name.lower(), rows.get(int(digits[1]) if digits else ""))
+                if at is None:
                     raise ValueError(f"it has no row for the frame {name}.")
                 numbers[name] = at
             return times._replace(seconds=times.seconds[[*numbers.values()]])

@@ -1,0 +1,306 @@
+"""A map as areas in one UTM zone, and how OpenStreetMap's tags give their layers and sizes."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pyproj
+import shapely
+from numpy.typing import NDArray
+
+from evgram.belief import Floats
+from evgram.scene.camera import Pose
+
+CREDIT = "© OpenStreetMap contributors"
+
+Tags = Mapping[str, str]
+
+# Sizes in metres, for features whose tags give none. Roads and paths are listed by width.
+LEVEL, ROOF = 3.0, 2.0  # the height of a storey, and what a roof adds to the storeys
+HEIGHT, SHED_HEIGHT = 9.0, 3.0  # of a building with no height or levels
+LANE, SIDEWALK = 3.25, 2.0
+
+SHEDS = {"garage", "garages", "shed", "hut", "carport", "roof", "kiosk", "greenhouse"}
+MAJOR_ROADS = {"motorway": 8.0, "trunk": 7.5, "primary": 7.0, "secondary": 7.0, "tertiary": 6.5}
+MINOR_ROADS = {"residential": 5.5, "unclassified": 5.5, "road": 5.5, "living_street": 5.0}
+SERVICE_ROADS = {"service": 3.5, "track": 3.0, "busway": 3.5}
+PATHS = {"footway": 2.0, "path": 1.5, "cycleway": 2.0, "steps": 2.0, "pedestrian": 4.0}
+RAILS = {"rail", "tram", "light_rail", "narrow_gauge", "subway"}
+GREEN = {
+    "landuse": {"forest", "grass", "meadow", "farm", "farmland", "orchard", "vineyard"}
+    | {"allotments", "village_green", "cemetery", "recreation_ground"},
+    "natural": {"wood", "scrub", "heath", "grassland", "tree", "tree_row"},
+    "leisure": {"park", "garden"},
+    "barrier": {"hedge"},
+}
+KEYS = "building", "highway", "railway", *GREEN  # only features with one of these keys are drawn
+
+_LENGTH = re.compile(r"(\d+(?:\.\d*)?) ?(m|met(?:er|re)s?|ft|feet|'|) ?(?:(\d+(?:\.\d*)?) ?\")?")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One UTM zone: eastings and northings in metres. Points past its edge stay in its plane."""
+
+    epsg: int
+
+    @classmethod
+    def at(cls, *, latitude: float, longitude: float) -> Grid:
+        return cls((32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6))
+
+    @classmethod
+    def amid(cls, *, latitude: Floats, longitude: Floats) -> Grid:
+        """The zone at the middle of these places, or any zone if there are none."""
+        if not len(latitude):
+            return cls.at(latitude=0, longitude=0)
+        west, east = longitude.min(), longitude.max()
+        middle = (west + east) / 2 if east - west < 180 else east  # across the date line
+        return cls.at(latitude=(latitude.min() + latitude.max()) / 2, longitude=middle)
+
+    def to_plane(self, *, latitude: Any, longitude: Any) -> Floats:
+        """Turn degrees of WGS 84 into points (..., 2) of easting and northing."""
+        return np.stack(_projection(self.epsg)(longitude, latitude), axis=-1)
+
+    def to_degrees(self, points: Floats) -> tuple[Any, Any]:
+        """Points (..., 2) to their latitudes and longitudes."""
+        return _projection(self.epsg)(points[..., 0], points[..., 1], inverse=True)[::-1]
+
+    def convergence(self, *, latitude: Any, longitude: Any) -> Any:
+        """The radians to add to a yaw from true east, to measure it from the grid's east."""
+        factors = _projection(self.epsg).get_factors(longitude, latitude)
+        return np.radians(factors.meridian_convergence)
+
+    def place(self, pose: Pose) -> Floats:
+        """A pose's easting, northing and yaw on the grid."""
+        where = {"latitude": pose.latitude, "longitude": pose.longitude}
+        return np.append(self.to_plane(**where), pose.yaw + self.convergence(**where))
+
+    def pose(self, place: Floats, covariance: Floats) -> Pose:
+        """The inverse of `place`."""
+        latitude, longitude = map(float, self.to_degrees(place[:2]))
+        yaw = place[2] - self.convergence(latitude=latitude, longitude=longitude)
+        return Pose(latitude, longitude, float(yaw), tuple(map(tuple, covariance.tolist())))
+
+
+@cache
+def _projection(epsg: int) -> pyproj.Proj:
+    return pyproj.Proj(f"EPSG:{epsg}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StreetMap:
+    """A map as a list of areas. `read_osm` and `download` make one.
+
+    ``street_map["building"]`` is one layer. A mask or indices also select areas.
+
+    Attributes
+    ----------
+    grid : Grid
+        The map's UTM zone, whose code is ``grid.epsg``.
+    shapes : (areas,) ndarray of shapely.Polygon
+        Outlines in metres on the grid. Roads, paths and rails are drawn at their widths.
+    layers : (areas,) ndarray of str
+        "building", "road", "sidewalk", "rail", "vegetation" or "land use".
+    kinds : (areas,) ndarray of str
+        The type of road, building or land use, as OpenStreetMap tags it.
+    heights : (areas, 2) ndarray
+        A building's underside and top, in metres above the ground.
+    """
+
+    grid: Grid
+    shapes: NDArray[np.object_]
+    layers: NDArray[np.str_]
+    kinds: NDArray[np.str_]
+    heights: Floats
+
+    @classmethod
+    def from_features(cls, features: Any, grid: Grid | None = None) -> StreetMap:
+        """Make a map from OSMnx's features.
+
+        Parameters
+        ----------
+        features : geopandas.GeoDataFrame
+            What ``osmnx.features_from_bbox`` or ``features_from_point`` returns.
+        grid : Grid, optional
+            Another map's `grid`, to use in place of the zone at the middle of the features.
+
+        Returns
+        -------
+        StreetMap
+            The features that evgram draws.
+        """
+        longitude, latitude = shapely.get_coordinates(features.geometry.to_crs(4326).to_numpy()).T
+        grid = grid or Grid.amid(latitude=latitude, longitude=longitude)
+        columns, values = features.columns.to_numpy(), features.to_numpy()
+        tags = [
+            {k: v for k, v in zip(columns[known], row[known], strict=True) if type(v) is str}
+            for row, known in zip(values, features.notna().to_numpy(), strict=True)
+        ]
+        return from_shapes(grid, features.geometry.to_crs(grid.epsg).to_numpy(), tags)
+
+    @cached_property
+    def _tree(self) -> shapely.STRtree:
+        return shapely.STRtree(self.shapes)
+
+    def near(self, point: Floats, reach: float) -> StreetMap:
+        """Select the areas around a point.
+
+        Parameters
+        ----------
+        point, reach : ndarray and float
+            The easting and northing of a square's centre, and half its side, in metres.
+
+        Returns
+        -------
+        StreetMap
+            The areas whose bounding boxes touch that square.
+        """
+        return self[np.sort(self._tree.query(shapely.box(*(point - reach), *(point + reach))))]
+
+    def __getitem__(self, rows: Any) -> StreetMap:
+        """Some of the areas, by a mask or indices; or a layer, by its name."""
+        rows = self.layers == rows if isinstance(rows, str) else rows
+        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[1:]})
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # one array pickles faster than many polygons
+        packed = shapely.to_ragged_array(self.shapes) if len(self) else None
+        return _unpickle, (self.grid, packed, self.layers, self.kinds, self.heights)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{n} {layer}" for layer, n in Counter(self.layers.tolist()).items())
+        return f"StreetMap({counts or 'blank'}; EPSG:{self.grid.epsg})"
+
+
+def _unpickle(grid: Grid, packed: Any, *arrays: Any) -> StreetMap:
+    shapes = shapely.from_ragged_array(*packed) if packed else np.empty(0, object)
+    return StreetMap(grid, shapes, *arrays)
+
+
+def from_shapes(grid: Grid, shapes: Sequence[Any], tags: Sequence[Tags]) -> StreetMap:
+    """Make a map from Shapely geometries on the grid, and the OpenStreetMap tags of each."""
+    valid = shapely.make_valid(np.array(shapes, object))
+    features = zip(valid, shapely.area(valid) > 0, tags, strict=True)
+    whole = from_areas(grid, [area for feature in features for area in _areas(*feature)])
+    for _ in range(2):  # a collection may hold multipolygons
+        parts, rows = shapely.get_parts(whole.shapes, return_index=True)
+        whole = replace(whole[rows], shapes=parts)
+    return whole[shapely.area(whole.shapes) > 0]
+
+
+def from_areas(grid: Grid, areas: list[tuple[Any, ...]]) -> StreetMap:
+    """Make a map from tuples of polygon, layer, kind and heights. With none, it is blank."""
+    shapes, layers, kinds, heights = zip(*areas, strict=True) if areas else [()] * 4
+    arrays = np.array(shapes, object), np.array(layers, str), np.array(kinds, str)
+    return StreetMap(grid, *arrays, np.array(heights, float).reshape(-1, 2))
+
+
+def _areas(shape: Any, solid: bool, tags: Tags) -> Iterator[tuple[Any, ...]]:
+    """The areas that one feature covers, for `from_areas`. Lines and points are widened."""
+
+    def widened(width: float) -> Any:
+        return shape if solid else shape.buffer(width / 2, quad_segs=3)
+
+    flat = 0.0, 0.0
+    if _is_hidden(tags):
+        return
+    if _is_set(tags, "building") and solid:
+        yield shape, "building", tags["building"], _heights(tags)
+        return
+    if "highway" in tags and shape.length and (width := _width(tags)) > 0:
+        kind = tags["highway"]
+        yield widened(width), "sidewalk" if kind in PATHS else "road", kind, flat
+        for side in _sidewalks(tags) if shape.geom_type == "LineString" else ():
+            middle = shape.offset_curve(side * (width + SIDEWALK) / 2)
+            yield middle.buffer(SIDEWALK / 2, cap_style="flat"), "sidewalk", "sidewalk", flat
+    if tags.get("railway") in RAILS and shape.length:
+        yield widened(3), "rail", tags["railway"], flat
+    if green := [tags[key] for key, kinds in GREEN.items() if tags.get(key) in kinds]:
+        yield widened(1.5 if green[0] == "hedge" else 6), "vegetation", green[0], flat
+    elif "landuse" in tags and solid:
+        yield shape, "land use", tags["landuse"], flat
+
+
+def metres(text: str | None) -> float:
+    """A length as mappers write it, or NaN.
+
+    >>> [round(metres(text), 4) for text in ["30'", "12 m", "11'4\\"", "0,8", "tall"]]
+    [9.144, 12.0, 3.4544, 0.8, nan]
+    """
+    if not (text and (found := _LENGTH.fullmatch(text.strip().lower().replace(",", ".")))):
+        return math.nan
+    number, unit, inches = found.groups()
+    if unit in ("ft", "feet", "'"):
+        return 0.3048 * float(number) + 0.0254 * float(inches or 0)
+    return math.nan if inches else float(number)
+
+
+def _first_known(*lengths: float) -> float:
+    return next((length for length in lengths if length > 0), math.nan)
+
+
+def is_drawn(tags: Tags) -> bool:
+    return not tags.keys().isdisjoint(KEYS)
+
+
+def is_area(tags: Tags) -> bool:
+    """Whether a closed way is a surface. A road, a railway or a row of trees is just a loop."""
+    loop = "highway" in tags or "railway" in tags or tags.get("natural") == "tree_row"
+    surface = not tags.keys().isdisjoint(["area", "amenity", "building", "landuse", "leisure"])
+    return tags.get("area") != "no" and (surface or not loop)
+
+
+def _is_set(tags: Tags, key: str) -> bool:
+    return tags.get(key, "no") != "no"
+
+
+def _is_hidden(tags: Tags) -> bool:
+    """Whether it lies in a tunnel or under the ground."""
+    sunk = "building" in tags and tags.get("layer", "").startswith("-")
+    return _is_set(tags, "tunnel") or tags.get("location") == "underground" or sunk
+
+
+def _heights(tags: Tags) -> tuple[float, float]:
+    """A building's underside and top."""
+    storeys = _first_known(metres(tags.get("building:levels")))
+    top = _first_known(
+        metres(tags.get("height")),
+        metres(tags.get("building:height")),
+        LEVEL * storeys + _first_known(LEVEL * metres(tags.get("roof:levels")), ROOF),
+        SHED_HEIGHT if tags["building"] in SHEDS else HEIGHT,
+    )
+    base = _first_known(
+        metres(tags.get("min_height")),
+        metres(tags.get("building:min_height")),
+        LEVEL * metres(tags.get("building:min_level")),
+    )
+    return base if base < top else 0.0, top
+
+
+def _width(tags: Tags) -> float:
+    """The width of a road or path, from kerb to kerb. NaN for a highway that is neither."""
+    kind = tags["highway"].removesuffix("_link")
+    usual = (MAJOR_ROADS | MINOR_ROADS | SERVICE_ROADS | PATHS).get(kind, math.nan)
+    given = (metres(tags.get(key)) for key in ("width:carriageway", "width"))
+    width = _first_known(*given, LANE * metres(tags.get("lanes")), usual)
+    return math.nan if math.isnan(usual) else width
+
+
+def _sidewalks(tags: Tags) -> list[int]:
+    """The sides of a road that have a sidewalk: 1 is left of its direction, and −1 right."""
+    sides = {1: "left", -1: "right"}
+    return [
+        sign
+        for sign, side in sides.items()
+        if tags.get("sidewalk") in (side, "both", "yes")
+        or "yes" in (tags.get(f"sidewalk:{side}"), tags.get("sidewalk:both"))
+    ]
