@@ -12,7 +12,7 @@ DASK = find_spec("distributed")
 BROWSER = find_spec("playwright") and shutil.which("chromium")
 NEED_TORCH = "evgram/sources/dinov2.py", "evgram/training/deep.py"
 
-collect_ignore = ([] if DEEP else list(NEED_TORCH)) + ([] if DASK else ["evgram/cluster.py"])
+collect_ignore = [] if DEEP else list(NEED_TORCH)
 
 
 def pytest_addoption(parser):

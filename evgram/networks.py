@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from evgram.belief import Floats
-from evgram.parallel import Each
+from evgram._parallel import Workers
 from evgram.scene import Ints
 
 BATCH, RATE, WEIGHT_DECAY = 256, 0.002, 0.004
@@ -52,7 +52,7 @@ def fit_perceptrons(
     classes: int,
     units: int,
     steps: int,
-    each: Each,
+    workers: Workers,
     offset: Floats | None = None,
 ) -> Perceptrons:
     """Train one network on the rows of each mask.
@@ -66,7 +66,7 @@ def fit_perceptrons(
     # The samples travel with the jobs, where joblib shares them, and not inside a function.
     shared = features, mean, spread, y, offset, (units, classes), steps
     jobs = [(*shared, np.flatnonzero(mask), seed) for seed, mask in enumerate(masks)]
-    layers = each(lambda job: _fit(*job), jobs, "Networks")
+    layers = workers.map(lambda job: _fit(*job), jobs, "Networks")
     return Perceptrons(mean, spread, *map(np.array, zip(*layers, strict=True)))
 
 

@@ -22,7 +22,7 @@ from evgram.datasets import Dataset, Entry
 from evgram.experiments.metrics import confusion, iou, mean
 from evgram.maps.prior import MaxEntropy, Solver, features
 from evgram.model import Model
-from evgram.parallel import Each, Jobs, each
+from evgram._parallel import Workers, Jobs, each
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.scene.classes import coarser
 from evgram.scene.scene import resample
@@ -86,7 +86,7 @@ class Prior:
             shares = counts[rows] / counts[rows].sum(axis=1, keepdims=True)
             return features(scene, segments)[rows], shares
 
-        seen, true = map(np.vstack, zip(*each(sample, dataset.entries, None, jobs), strict=True))
+        seen, true = map(np.vstack, zip(*Workers(jobs).map(sample, dataset.entries, "Sampling"), strict=True))
         return cls(MaxEntropy.fit(seen, true, solver), classes.names)
 
     @classmethod
@@ -302,7 +302,7 @@ class Integrations:
 
 
 def fit_integrations(
-    dataset: Dataset, held_out: Sequence[Model], shares: Floats, each: Each
+    dataset: Dataset, held_out: Sequence[Model], shares: Floats, workers: Workers
 ) -> tuple[Integrations, dict[str, MaxEntropy]]:
     """Train them on out-of-fold evidence. Also returns the prior as each solver fits it."""
     folds, count = dataset.folds(), min(SAMPLES // len(dataset) + 1, MAX_SAMPLES_A_FRAME)
@@ -327,7 +327,7 @@ def fit_integrations(
     def at(rows: str, arrays: Iterable[Floats]) -> Floats:
         return np.vstack([x[frame[rows]] for x, frame in zip(arrays, frames, strict=True)])
 
-    frames = list(each(sample, range(len(dataset)), "Map priors"))
+    frames = list(workers.map(sample, range(len(dataset)), "Map priors"))
     y, inputs, counts, parser, fold = (
         np.concatenate([frame[key] for frame in frames])
         for key in ("class", "inputs", "counts", "parser", "fold")
@@ -347,9 +347,9 @@ def fit_integrations(
     gamma, balance = max(itertools.product(TUNED_GAMMAS, TUNED_BALANCES), key=mean_iou)
     both = inputs, np.hstack([inputs, at("drawn", logs)])
     reweighters = {name: [clone(one).fit(x, y) for x in both] for name, one in REWEIGHTERS.items()}
-    plain = hierarchies(dataset, range(len(dataset)), held_out, shares, each)
+    plain = hierarchies(dataset, range(len(dataset)), held_out, shares, workers)
     mapped = [(h.with_prior(np.exp(x)), drawn) for (h, drawn), x in zip(plain, logs, strict=True)]
-    machines = [fit_stacked(one, folds, len(shares), each) for one in (plain, mapped)]
+    machines = [fit_stacked(one, folds, len(shares), workers) for one in (plain, mapped)]
     return Integrations(solved["lbfgs"], shares, gamma, balance, reweighters, machines), solved
 
 

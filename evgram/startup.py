@@ -1,4 +1,4 @@
-"""The start of a process: the command, or a worker. This module imports nothing slow."""
+"""Setting up a process for the command or for a worker. This module imports nothing slow."""
 
 import _thread
 import atexit
@@ -11,24 +11,23 @@ from typing import Any
 
 
 def start_command() -> None:
-    _spare_collections()
-    sys.unraisablehook = _interrupt_again
+    _collect_garbage_rarely()
+    sys.unraisablehook = _repeat_lost_interrupt
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the console's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
 
 
 def start_worker() -> None:
-    _spare_collections()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's, which then ends us
+    _collect_garbage_rarely()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller handles Ctrl-C, and ends its workers
 
 
-def _spare_collections() -> None:
-    """Garbage collections slow the imports and the exit."""
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+def _collect_garbage_rarely() -> None:
+    gc.set_threshold(20_000)  # speeds up the imports
+    atexit.register(gc.freeze)  # speeds up the exit
 
 
-def _interrupt_again(lost: Any) -> None:
+def _repeat_lost_interrupt(lost: Any) -> None:
     """Python drops a Ctrl-C that lands in a callback from C, as in Numba's compiler."""
     if lost.exc_type is KeyboardInterrupt:
         threading.Timer(0.02, _thread.interrupt_main).start()

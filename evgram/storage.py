@@ -23,7 +23,7 @@ from evgram.sources.deep import Deep
 from evgram.sources.ground import Horizon, LidarGround, Places, StereoGround
 from evgram.sources.learned import Learned
 from evgram.sources.map import MapSource
-from evgram.stages import digest
+from evgram._cache import digest
 
 FORMAT = 3
 SHIPPED = Path(__file__).parent / "models"

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 import evgram as eg
+from evgram._cache import contents, memoize
+from evgram._parallel import Workers
 from evgram.cli import main
-from evgram.parallel import each
-from evgram.stages import contents, recall
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def size():
-    return sum(entry.size for entries in contents().values() for entry in entries)
+    return sum(contents().values())
 
 
 def test_a_stage_is_cached_by_its_input_and_its_own_code(tmp_path):
@@ -31,7 +31,7 @@ def test_a_stage_is_cached_by_its_input_and_its_own_code(tmp_path):
 
     def load(step):
         path.write_text(
-            "from evgram.stages import cached\ncalls = []\n"
+            "from evgram._cache import cached\ncalls = []\n"
             f"def helper(x): return x + {step}\n"
             "@cached('test')\ndef stage(x): calls.append(x); return helper(x)\n"
         )
@@ -50,48 +50,48 @@ def test_two_versions_of_evgram_share_a_cache_but_no_entry(tmp_path):
     copytree(Path(eg.__file__).parent, other, ignore=ignore_patterns("models", "__pycache__"))
     with (other / "scene" / "depth.py").open("a") as file:
         file.write("NEAREST = 4\n")
-    assert recall("test", lambda: "ours") == "ours"
-    code = "from evgram.stages import recall; print(recall('test', lambda: 'theirs'))"
+    assert memoize("test", lambda: "ours") == "ours"
+    code = "from evgram._cache import memoize; print(memoize('test', lambda: 'theirs'))"
     said = subprocess.check_output([sys.executable, "-c", code], cwd=other.parent, text=True)
     assert said.strip() == "theirs"
-    assert recall("test", lambda: "again") == "ours"
+    assert memoize("test", lambda: "again") == "ours"
 
 
 @pytest.mark.parametrize(
     "damage", [lambda x: b"", lambda x: x[:-9], lambda x: x.replace(b"right", b"wrong")]
 )
 def test_a_damaged_entry_is_made_again(damage):
-    recall("test", lambda: "the right result")
-    ((entry,),) = contents().values()
-    entry.path.write_bytes(damage(entry.path.read_bytes()))
-    assert recall("test", lambda: "new") == recall("test", lambda: "newer") == "new"
+    memoize("test", lambda: "the right result")
+    (entry,) = contents()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert memoize("test", lambda: "new") == memoize("test", lambda: "newer") == "new"
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(cache):
     cache.write_text("a file")
-    assert [recall("test", lambda n=n: n) for n in (1, 2)] == [1, 2]
+    assert [memoize("test", lambda n=n: n) for n in (1, 2)] == [1, 2]
 
 
 def test_the_limit_holds_throughout_and_spares_what_is_in_use(monkeypatch):
     monkeypatch.setenv("EVGRAM_CACHE_LIMIT", "0.001")
-    recall("test", lambda: "an experiment", shelf="experiments")
+    memoize("test", lambda: "an experiment", partition="experiments")
     for n in range(400):
-        assert recall("test", lambda n=n: n, "in use") == 0
-        recall("test", lambda: bytes(6000), n)
+        assert memoize("test", lambda n=n: n, "in use") == 0
+        memoize("test", lambda: bytes(6000), n)
         assert size() <= 1e6
     assert size() > 5e5
-    assert recall("test", lambda: "lost", shelf="experiments") == "an experiment"
-    recall("test", lambda: bytes(2_000_000), "too large")
+    assert memoize("test", lambda: "lost", partition="experiments") == "an experiment"
+    memoize("test", lambda: bytes(2_000_000), "too large")
     assert size() <= 1e6
 
 
 def test_a_limit_of_0_turns_it_off_and_a_bad_one_is_named(monkeypatch, cache):
     monkeypatch.setenv("EVGRAM_CACHE_LIMIT", "0")
-    assert recall("test", lambda: 1) == 1
+    assert memoize("test", lambda: 1) == 1
     assert not cache.exists()
     monkeypatch.setenv("EVGRAM_CACHE_LIMIT", "lots")
     with pytest.raises(ValueError, match=r"EVGRAM_CACHE_LIMIT.*'lots'"):
-        recall("test", lambda: 1)
+        memoize("test", lambda: 1)
 
 
 def test_processes_that_write_trim_and_clear_at_once_read_only_whole_results(monkeypatch):
@@ -100,17 +100,17 @@ def test_processes_that_write_trim_and_clear_at_once_read_only_whole_results(mon
     def work(seed):
         made = []
         for n in np.random.default_rng(seed).integers(30, size=600).tolist():
-            assert (recall("test", lambda n=n: made.append(n) or np.full(9000, n), n) == n).all()
+            assert (memoize("test", lambda n=n: made.append(n) or np.full(9000, n), n) == n).all()
             if n == seed:
                 main(["cache", "clear"])
         return len(made)
 
-    assert all(30 < made < 600 for made in each(work, range(2), None, 2))
+    assert all(30 < made < 600 for made in Workers(2).map(work, range(2), ""))
 
 
 def test_the_command_lists_and_clears_only_what_evgram_wrote(cache, capsys):
     for stage, key in ("first", 1), ("first", 2), ("second", 1):
-        recall(stage, lambda: bytes(500_000), key)
+        memoize(stage, lambda: bytes(500_000), key)
     mine = [cache / "notes.txt", cache / "stages" / "first" / "mine.pickle"]
     for path in mine:
         path.write_text("kept")
@@ -118,7 +118,7 @@ def test_the_command_lists_and_clears_only_what_evgram_wrote(cache, capsys):
     assert "first 2 entries 1.0 MB second 1" in " ".join(capsys.readouterr().out.split())
     assert main(["cache", "clear", "third"]) == 1
     assert main(["cache", "clear", "first"]) == 0
-    assert list(contents()) == ["second"]
+    assert [path.parent.name for path in contents()] == ["second"]
     assert main(["cache", "clear"]) == 0
     assert {path for path in cache.rglob("*") if path.is_file()} == set(mine)
 

@@ -17,20 +17,20 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from evgram.training.networks import fit_networks
 from PIL import Image
 from scenes import dataset_of, small
 from sklearn.neural_network import MLPClassifier
 
 import evgram as eg
 from evgram import maps, viz
+from evgram._parallel import Workers
 from evgram.cli import main
 from evgram.datasets.street import Street
 from evgram.experiments import Report, evaluate
 from evgram.kernels import kernel
-from evgram.parallel import runner
 from evgram.pictures import sheet
 from evgram.scene import VOID, Class, Classes
+from evgram.training.networks import fit_networks
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
@@ -232,7 +232,7 @@ def test_ctrl_c_is_not_lost_in_a_callback_or_in_a_networks_training(monkeypatch)
     monkeypatch.setattr(MLPClassifier, "_backprop", interrupt)
     samples = np.eye(300, 4), np.arange(300) % 2, [np.ones(300, bool)]
     with pytest.raises(KeyboardInterrupt):
-        fit_networks(*samples, 2, runner(1, False), "", units=4, steps=48)
+        fit_networks(*samples, 2, Workers(1, False), "", units=4, steps=48)
     code = (
         "import ctypes, signal, time; from evgram.startup import start_command; start_command()\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"

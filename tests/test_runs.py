@@ -8,6 +8,7 @@ import time
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -16,13 +17,14 @@ from PIL import Image
 from scenes import dataset_of, small
 
 import evgram as eg
+from evgram._parallel import Workers
 from evgram.cli import main
 from evgram.experiments import Run, Variant, evaluate
-from evgram.parallel import DIED, Failure, attempts, each
 from evgram.sources import Segmenter
 from evgram.studies.folds import Fold, Folds
 
 FRAMES = 12
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
 
 @pytest.fixture(autouse=True)
@@ -39,8 +41,7 @@ def cluster():
     """A real scheduler, and two worker processes, on loopback."""
     from distributed import Client, LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    local = LocalCluster(n_workers=2, threads_per_worker=1, **options)
+    local = LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK)
     with local, Client(local, set_as_default=False) as client:
         yield client
 
@@ -63,6 +64,10 @@ def results(out):
     record["frames"] = [(name, frame["objects"]) for name, frame in record["frames"].items()]
     files = [path for path in Path(out).rglob("*") if path.name != "run.json"]
     return record, {p.relative_to(out): p.is_file() and p.read_bytes() for p in files}
+
+
+def named(count):
+    return [SimpleNamespace(name=n) for n in range(count)]
 
 
 def written(out):
@@ -99,12 +104,12 @@ def test_the_work_is_shared_and_comes_back_in_order(jobs):
         time.sleep(0.02 * (n % 4))
         return n, os.getpid()
 
-    list(each(work, range(40), None, jobs))  # by now, both have started
-    items, processes = zip(*each(work, range(20), None, jobs), strict=True)
+    list(Workers(jobs).map(work, range(40), ""))  # by now, both have started
+    items, processes = zip(*Workers(jobs).map(work, range(20), ""), strict=True)
     assert items == tuple(range(20))
     assert len(set(processes) - {os.getpid()}) == 2
     with pytest.raises(ZeroDivisionError):
-        list(each(lambda n: 1 / n, range(4), None, jobs))
+        list(Workers(jobs).map(lambda n: 1 / n, range(4), ""))
 
 
 def test_a_killed_run_resumes_in_its_folder(capsys):
@@ -153,8 +158,39 @@ def test_a_worker_that_is_killed_mid_run_loses_nothing(jobs, request):
 
 
 def test_an_item_that_always_kills_its_worker_fails_alone(jobs):
-    found = dict(attempts(lambda n: n or os._exit(1), [0, 1, 2, 3], None, jobs))
-    assert found == {0: DIED, 1: 1, 2: 2, 3: 3}
+    failed = {}
+    with pytest.warns(UserWarning, match="Frame 0 is left out: its worker process died"):
+        found = dict(
+            Workers(jobs).map_frames(lambda f: f.name or os._exit(1), named(4), "", failed)
+        )
+    assert (found, list(failed)) == ({1: 1, 2: 2, 3: 3}, [0])
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_folder_of_version_0_6_is_replaced_only_when_asked(finished):
+    settings = {"method": "local", "segments": None, "input": "drive", "sources": ["lbp"]}
+    record = {"seconds": {"total": 1.0}, "objects": {"1": "road"}}
+    for kind in "labels", "objects", "pictures":
+        Path("out", kind).mkdir(parents=True)
+        for name in "00", "old":
+            Path(f"out/{kind}/{name}.png").write_text("an old result")
+    if finished:
+        frames = {"failed": {}, "frames": {"00": record, "old": record}}
+        Path("out/run.json").write_text(json.dumps({"evgram": "0.6.0"} | settings | frames))
+    else:  # killed before the frame `old` was logged
+        lines = {"settings": settings, "frames": ["00", "old"]}, {"frame": "00", "key": "0a"}
+        Path("out/.unfinished").mkdir()
+        Path("out/.unfinished/journal").write_text("".join(f"\n{json.dumps(x)}" for x in lines))
+
+    def files():
+        return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+    before, command = files(), ["parse", "drive", "--step", "12", "--jobs", "1", "--out", "out"]
+    assert main(command) == 1
+    assert files() == before
+    assert main([*command, "--overwrite"]) == 0
+    assert {path.name for path in files()} == {"00.png", "run.json"}
+    assert b"an old result" not in files().values()
 
 
 def test_a_bad_frame_is_reported_and_can_be_tried_again(capsys):
@@ -237,12 +273,17 @@ def test_a_fault_that_is_no_frames_own_stops_the_run_early():
 
     def work(n):
         tried.append(n)
-        raise OSError("no network")
+        if n.name != sound:
+            raise OSError("no network")
 
+    sound = None
     with pytest.raises(ValueError, match="no network"):
-        list(attempts(work, range(5000), None, 1))
+        list(Workers(1).map_frames(work, named(5000), "", {}))
     assert len(tried) == 10
-    assert [r for _, r in attempts(work, range(2), None, 1)] == [Failure("no network")] * 2
+    sound, failed = 9, {}
+    with pytest.warns(UserWarning, match="left out"):
+        assert list(Workers(1).map_frames(work, named(25), "", failed)) == [(9, None)]
+    assert list(failed.values()) == ["no network"] * 24
 
 
 def test_memory_does_not_grow_with_the_frames(model):
@@ -262,12 +303,23 @@ def test_memory_does_not_grow_with_the_frames(model):
 
 @pytest.mark.dask
 def test_a_cluster_that_cannot_do_the_work_says_why(cluster, monkeypatch, capsys):
-    monkeypatch.setattr("evgram.cluster.CONNECTING", 0.5)
+    monkeypatch.setattr("evgram._parallel.SCHEDULER_TIMEOUT", 0.5)
     with socket.socket() as closed:  # bound, so that the port is ours, but not listening
         closed.bind(("127.0.0.1", 0))
         assert main(["parse", "drive", "--dask", f"127.0.0.1:{closed.getsockname()[1]}"]) == 1
     assert "No Dask scheduler answers" in capsys.readouterr().err
-    monkeypatch.setattr("evgram.stages.SOURCE", "other code")
+    monkeypatch.setattr("evgram._cache.SOURCE_HASH", "other code")
     assert main(["parse", "drive", "--dask", cluster.scheduler.address]) == 1
     assert "another version of evgram" in capsys.readouterr().err
     assert not Path("evgram-out").exists()
+
+
+@pytest.mark.dask
+def test_a_run_ends_with_an_error_when_its_scheduler_is_gone():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK) as local:
+        results = Workers(local.scheduler_address).map(time.sleep, [0.05] * 200, "")
+        next(results)
+    with pytest.raises(ConnectionError, match="scheduler is gone"):
+        list(results)

@@ -7,7 +7,7 @@ from sklearn.svm import LinearSVC
 
 import evgram as eg
 from evgram.networks import fit_perceptrons
-from evgram.parallel import runner
+from evgram._parallel import Workers
 from evgram.scene import Segments
 from evgram.sources import Discount
 from evgram.sources.ground import LidarGround, StereoGround
@@ -30,7 +30,7 @@ def test_networks_learn_the_likelihoods_of_gaussian_classes(offset):
     y = rng.choice(3, 30_000, p=shares)
     x = (centres[y] + rng.normal(size=(len(y), 3))).astype(np.float32)
     prior = np.log(np.tile(shares, (len(y), 1))) if offset else None
-    networks = fit_perceptrons(x, y, [y >= 0], 3, 32, 1500, runner(1, False), prior)
+    networks = fit_perceptrons(x, y, [y >= 0], 3, 32, 1500, Workers(1, False), prior)
     assert np.abs(np.exp(networks.scores(x)) - softmax(x @ centres, axis=1)).mean() < 0.02
 
 

@@ -17,7 +17,7 @@ from evgram.files import staged
 from evgram.maps import StreetMap, read_osm
 from evgram.scene import Camera, Pose, Scene
 from evgram.scene.classes import STREET
-from evgram.stages import cached
+from evgram._cache import cached
 
 __all__ = ["Street"]
 

@@ -13,19 +13,19 @@ from evgram import baselines
 from evgram.belief import Floats
 from evgram.datasets import LABELLED, Dataset, Entry
 from evgram.experiments.failures import Failures
-from evgram.experiments.keys import folders_key, model_key, scene_key, unique_key
+from evgram._keys import folders_key, model_key, scene_key, unique_key
 from evgram.experiments.metrics import confusion, histograms, match_things
 from evgram.experiments.results import Evaluation
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram.parallel import Jobs, attempts, one_thread
+from evgram._parallel import Jobs, Workers, one_thread
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Scene, Segments
 from evgram.scene.classes import coarser
 from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
 from evgram.sources.base import Fusion, Precomputed
-from evgram.stages import digest, recall
+from evgram._cache import digest, memoize
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,7 @@ def compare(
 
     def score(entry: Entry) -> list[dict[str, Floats]]:
         scene = entry.read()
-        return recall("scores", lambda: _score(scene, variants, scored), key, scene_key(scene))
+        return memoize("scores", lambda: _score(scene, variants, scored), key, scene_key(scene))
 
     counts: dict[str, Floats] = {}
     failures, title = Failures(dataset), "Scoring" if progress else None

@@ -1,38 +1,72 @@
-"""Parsing a dataset into a folder of labels, objects, pictures and `run.json`."""
+"""Parsing a dataset into a folder. A run can be killed at any point, and then resumed.
+
+While frames are missing, the folder also holds a journal of JSON lines. The first has the run's
+settings and frames, which marks their files as ours. A line follows for each frame once its files
+are complete. SQLite would save no code here, since the journals of 0.6.0 must still be read.
+"""
 
 import io
-from collections.abc import Mapping
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
+import filelock
 import numpy as np
 from PIL import Image
 
-from evgram.datasets import Dataset, Entry
-from evgram.experiments.failures import Failures
-from evgram.experiments.folder import Frame, claim
-from evgram.experiments.keys import folders_key, model_key, scene_key
+from evgram._cache import CODE_HASH, digest, timed
+from evgram._keys import folders_key, model_key, scene_key
+from evgram._parallel import Jobs, Workers
+from evgram.datasets import Dataset
+from evgram.files import reading, writing
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram.parallel import Jobs, attempts
 from evgram.parse import Parse
 from evgram.pictures import sheet
-from evgram.stages import CODE, digest, timed
+from evgram.scene import Scene
 
 MAX_OBJECTS = 2**16 - 1  # in a file of 16 bits a pixel
+SUBFOLDERS = "labels", "objects", "pictures"
+JOURNAL = Path(".unfinished/journal")
 
 
 class Outcome(NamedTuple):
     out: Path
-    resumed: int  # frames that an earlier run had done
-    failed: Mapping[str, str]  # the cause, by frame
+    resumed: int
+    failed: Mapping[str, str]
+
+
+class _Task(NamedTuple):
+    name: str
+    read: Callable[[], Scene]
+    done: str | None  # the key of the result that the folder already has for this frame
 
 
 class Run:
-    """The parse of every frame of a dataset. `settings` are what makes two runs the same."""
+    """The parse of every frame of a dataset, to be written to a folder as `evgram parse` does.
+
+    Parameters
+    ----------
+    model : Model
+        The model to parse with.
+    dataset : Dataset
+        The frames, which need no labels.
+    method, annealing, segments : optional
+        The settings of `Model.parse`, which are the same for every frame.
+
+    Examples
+    --------
+    >>> import evgram as eg
+    >>> run = Run(eg.Model.load("street"), eg.datasets.load("street")[:2])
+    >>> out, resumed, failed = run.write("drive-out", jobs=1)  # doctest: +SKIP
+    """
 
     def __init__(
         self,
@@ -43,72 +77,225 @@ class Run:
         segments: int | None = None,
     ) -> None:
         self.model, self.dataset, annealing = model, dataset, annealing or Annealing()
-        self._options: dict[str, Any] = {
+        self._parse = partial(model.parse, method=method, annealing=annealing, segments=segments)
+        self.settings = {  # two runs are the same if these are equal
             "method": method,
             "segments": segments,
-            "annealing": annealing,
-        }
-        self.settings = self._options | {
+            "annealing": asdict(annealing),
             "input": ", ".join([dataset.name, *dataset.notes]),
             "model": {"trained_on": model.trained_on, "fingerprint": model_key(model)},
             "sources": model.source_names,
-            "annealing": asdict(annealing),
         }
 
     def write(
         self, out: str | Path | None = None, jobs: Jobs = -1, overwrite: bool = False
     ) -> Outcome:
-        """Write each frame as it is done. Frames that an unfinished run has done are kept.
+        """Write each frame's labels, objects and picture as it is done, and then `run.json`.
 
-        The same run may be repeated into its own folder. Another run's results need `overwrite`.
-        With no `out`, the folder is a new one, unless this run is unfinished in one.
+        A frame that fails is left out with a warning. Repeating an unfinished run skips the frames
+        that are done, unless their content, the settings or the code have changed.
+
+        Parameters
+        ----------
+        out : str or Path, optional
+            The folder. The default is the one in which this run is unfinished, or else a new one:
+            `evgram-out`, then `evgram-out-2`.
+        jobs : int or str
+            The number of processes, -1 for one for each core, or the address of a Dask scheduler.
+        overwrite : bool
+            Whether to replace another run's results in `out`. Other files are never replaced.
+
+        Returns
+        -------
+        out : Path
+            The folder that was written.
+        resumed : int
+            The number of frames that were done already.
+        failed : dict
+            The cause of each failure, by the frame's name.
         """
-        model, options, entries = self.model, self._options, self.dataset.entries
-        run = digest(CODE, self.settings, folders_key(model))
+        parse_scene, classes, entries = self._parse, self.model.classes.names, self.dataset.entries
+        run_key = digest(CODE_HASH, self.settings, folders_key(self.model))
 
-        def parse_frame(job: tuple[Entry, str | None]) -> Frame | None:
-            (entry, done), seconds = job, dict[str, float]()
+        def parse_frame(task: _Task) -> tuple[dict[str, Any], list[bytes]] | None:
+            """The frame's line for the journal and its files, or None if it is done already."""
+            seconds: dict[str, float] = {}
             with timed(seconds, "total"):
                 with timed(seconds, "read"):
-                    scene = entry.read()
-                    key = digest(run, scene_key(scene))
-                if key == done:
+                    key = digest(run_key, scene_key(scene := task.read()))
+                if key == task.done:
                     return None
-                parse = model.parse(scene, **options)
-                parse.labels  # noqa: B018
-            objects = {
-                str(n + 1): model.classes.names[c] for n, c in enumerate(parse.object_classes)
-            }
+                parse = parse_scene(scene)
+                parse.labels  # noqa: B018 (the labels are lazy, and the total includes them)
+            objects = {str(n + 1): classes[c] for n, c in enumerate(parse.object_classes)}
             record = {"seconds": {"search": 0.0, **parse.seconds, **seconds}, "objects": objects}
-            return Frame(key, record, _files(parse))
+            return {"frame": task.name, "key": key, "record": record}, _encode(parse)
 
-        path = None if out is None else Path(out).expanduser()
-        with claim(path, self.settings, self.dataset.names, overwrite) as folder:
-            done, resumed, failures = folder.done(), 0, Failures(self.dataset)
-            work = [(entry, done.get(entry.name)) for entry in entries]
-            for index, frame in failures.sift(attempts(parse_frame, work, "Parsing", jobs)):
-                if frame:
-                    folder.add(entries[index].name, frame)
+        resumed, failed = 0, dict[str, str]()
+        with _open_folder(out, self.settings, self.dataset.names, overwrite) as folder:
+            tasks = [_Task(one.name, one.read, folder.done(one.name)) for one in entries]
+            for _, result in Workers(jobs, True).map_frames(parse_frame, tasks, "Parsing", failed):
+                if result:
+                    folder.add(*result)
                 else:
                     resumed += 1
-            failed = failures.by_frame()
-            if len(failed) < len(entries):
-                folder.finish({"evgram": version("evgram"), "classes": model.classes.names}, failed)
-        failures.report()
+            if entries:
+                folder.finish({"evgram": version("evgram"), "classes": classes}, failed)
         return Outcome(folder.out, resumed, failed)
 
 
-def _files(parse: Parse) -> dict[str, bytes]:
-    """The PNG for each folder. Workers hand them back, as they may be on other machines."""
+def _encode(parse: Parse) -> list[bytes]:
+    """A PNG for each subfolder. Workers hand them back, as they may be on other machines."""
     if (count := len(parse.object_classes)) > MAX_OBJECTS:
         raise ValueError(f"{parse.scene.name} has {count:,} objects; a file holds {MAX_OBJECTS:,}.")
-    labels = Image.fromarray(parse.labels)
+    labels = Image.fromarray(parse.labels)  # OpenCV is quicker, but cannot write a palette
     labels.putpalette(parse.classes.palette.tobytes())
     labels.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     objects = parse.paint(parse.segment_objects.astype(np.uint16) + 1)
     picture = cv2.cvtColor(np.asarray(sheet(parse)), cv2.COLOR_RGB2BGR)
-    return {  # OpenCV writes no palette, but is quicker
-        "labels": buffer.getvalue(),
-        "objects": cv2.imencode(".png", objects)[1].tobytes(),
-        "pictures": cv2.imencode(".png", picture)[1].tobytes(),
-    }
+    return [buffer.getvalue(), *(cv2.imencode(".png", x)[1].tobytes() for x in (objects, picture))]
+
+
+class _Folder:
+    """Refuses at once a folder that it may not use, but changes nothing until a frame is added."""
+
+    def __init__(self, out: Path, settings: dict, frames: Sequence[str], overwrite: bool) -> None:
+        self.out, self.settings, self.frames = out, settings, frames
+        self._keys: dict[str, str] = {}  # of the frames that an unfinished run has written
+        self._started = False
+        earlier_settings, ours = [], set[str]()
+        for _, line in _read_journal(out):
+            if "frame" in line:
+                self._keys[line["frame"]] = line["key"]
+            else:
+                earlier_settings.append(line["settings"])
+                ours.update(line["frames"])
+        written = set(self._keys)
+        if (path := out / "run.json").exists():
+            with reading(path, "the record of an earlier run"):
+                record = json.loads(path.read_bytes(), object_hook=_drop_frame_record)
+                earlier_settings.append({key: record.get(key) for key in settings})
+                written.update(record["frames"])
+        ours = {name for name in ours | written if Path(name).name == name}
+
+        cure, self._stale = "Choose another --out", list[Path]()
+        if not written <= set(frames) or any(one != settings for one in earlier_settings):
+            if not overwrite:
+                raise FileExistsError(f"{out} holds another run. {cure}, or add --overwrite.")
+            self._stale = [*self._paths(*ours), out / "run.json", out / JOURNAL]
+        for path in (out / name for name in SUBFOLDERS):
+            if path.exists() and not path.is_dir():
+                raise FileExistsError(f"{path} is a file, where a folder is needed. {cure}.")
+        for path in self._paths(*(name for name in frames if name not in ours)):
+            if path.exists():
+                raise FileExistsError(f"{path} exists, and evgram did not write it. {cure}.")
+
+    def done(self, frame: str) -> str | None:
+        """The key of the frame's result, if it is in the journal and its files are there."""
+        key = None if self._stale else self._keys.get(frame)
+        return key if key and all(path.exists() for path in self._paths(frame)) else None
+
+    def add(self, line: dict[str, Any], files: Sequence[bytes]) -> None:
+        if not self._started:
+            for path in self._stale:
+                path.unlink(missing_ok=True)
+            for name in SUBFOLDERS:
+                (self.out / name).mkdir(exist_ok=True)
+            self._log({"settings": self.settings, "frames": self.frames})
+            self._started = True
+        for path, content in zip(self._paths(line["frame"]), files, strict=True):
+            self._write(path, [content])
+        self._log(line)
+
+    def finish(self, about: dict[str, Any], failed: Mapping[str, str]) -> None:
+        """Write `run.json`, a frame at a time. If any frames failed, the run stays unfinished."""
+        offsets = {line["frame"]: at for at, line in _read_journal(self.out) if "frame" in line}
+        head = json.dumps({**about, **self.settings, "failed": failed, "frames": {}}, indent=1)
+
+        def text() -> Iterator[bytes]:
+            yield head.removesuffix("}\n}").encode()
+            with (self.out / JOURNAL).open("rb") as journal:
+                for n, name in enumerate(name for name in self.frames if name not in failed):
+                    journal.seek(offsets[name])
+                    record = json.dumps(json.loads(journal.readline())["record"])
+                    yield f"{',' * (n > 0)}\n  {json.dumps(name)}: {record}".encode()
+            yield b"\n }\n}\n"
+
+        self._write(self.out / "run.json", text())
+        if not failed:
+            (self.out / JOURNAL).unlink()
+
+    def _paths(self, *frames: str) -> Iterator[Path]:
+        return (self.out / name / f"{frame}.png" for frame in frames for name in SUBFOLDERS)
+
+    def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
+        scratch = self.out / JOURNAL.with_name("part")
+        with writing(path), scratch.open("wb") as file:
+            file.writelines(chunks)
+        scratch.replace(path)
+
+    def _log(self, line: dict[str, Any]) -> None:
+        with writing(self.out), (self.out / JOURNAL).open("ab") as file:
+            file.write(b"\n" + json.dumps(line).encode())  # a killed run may have left half a line
+
+
+def _read_journal(out: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each complete line, with its offset in bytes."""
+    with suppress(FileNotFoundError, NotADirectoryError), (out / JOURNAL).open("rb") as file:
+        for text in file:
+            with suppress(json.JSONDecodeError):
+                yield file.tell() - len(text), json.loads(text)
+
+
+def _drop_frame_record(value: dict[str, Any]) -> dict[str, Any] | None:
+    """Only the frames' names are needed, and a long run's records would fill the memory."""
+    return None if value.keys() == {"seconds", "objects"} else value
+
+
+def default_folders() -> Iterator[Path]:
+    return (Path(f"evgram-out-{n}" if n > 1 else "evgram-out") for n in itertools.count(1))
+
+
+@contextmanager
+def _open_folder(
+    out: str | Path | None, settings: dict, frames: Sequence[str], overwrite: bool
+) -> Iterator[_Folder]:
+    """Lock `out`, or else the first default folder that is new or has this run unfinished."""
+    for path in default_folders() if out is None else [Path(out).expanduser()]:
+        if out is None and path.exists():
+            first = next((line for _, line in _read_journal(path)), {})
+            if first.get("settings") != settings:
+                continue
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(_locked(path))
+                folder = _Folder(path, settings, frames, overwrite and out is not None)
+            except FileExistsError:
+                if out is None:
+                    continue
+                raise
+            yield folder
+            return
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    """The system frees the lock of a run that is killed. Folders that stay empty are removed."""
+    work = out / JOURNAL.parent
+    made = [work, *(folder for folder in work.parents if not folder.exists())]
+    lock = filelock.FileLock(work / "lock", timeout=0)
+    try:
+        with writing(out):
+            work.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+    except filelock.Timeout:
+        raise FileExistsError(f"Another run is writing to {out}. Choose another --out.") from None
+    try:
+        yield
+    finally:
+        (work / "part").unlink(missing_ok=True)
+        lock.release()
+        with suppress(OSError):
+            (work / "lock").unlink(missing_ok=True)
+            for folder in made:
+                folder.rmdir()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.scene.camera import Camera
 from evgram.scene.scene import Scene
-from evgram.stages import cached
+from evgram._cache import cached
 
 NEAREST = 3.0  # metres: stereo matching looks no nearer than this
 MAX_TILT = np.radians(12)  # the steepest plane that may be taken for the ground

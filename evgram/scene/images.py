@@ -20,7 +20,7 @@ from evgram.belief import Floats
 from evgram.files import check_arrays, reading
 from evgram.scene.scene import check_shape
 from evgram.scene.segments import Ints
-from evgram.stages import recall
+from evgram._cache import memoize
 
 IMAGE_TYPES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 VIDEO_TYPES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv"}
@@ -139,7 +139,7 @@ def list_video(path: Path) -> dict[str, VideoFrame]:
     with reading(path, "a video"):
         status = path.stat()
         key = str(path), status.st_size, status.st_mtime_ns
-        stamps = recall("video", lambda: np.fromiter(_stamps(path), float), *key)
+        stamps = memoize("video", lambda: np.fromiter(_stamps(path), float), *key)
         if not len(stamps):
             raise ValueError("it has no frame.")
     steps = np.diff(stamps, prepend=stamps[0] - 1)

@@ -23,7 +23,7 @@ from evgram.scene.depth import (
     height_above,
 )
 from evgram.scene.scene import Scene, resample
-from evgram.stages import cached, timed
+from evgram._cache import cached, timed
 
 Ints = NDArray[np.integer[Any]]
 

@@ -14,8 +14,8 @@ from torch import nn
 from torch.nn import functional
 
 from evgram.belief import Floats
-from evgram.parallel import task_threads
-from evgram.stages import recall
+from evgram._parallel import task_threads
+from evgram._cache import memoize
 
 CELLS = 4  # the decoder scores so many cells along each side of a patch
 FINE = 16  # features of each cell
@@ -60,7 +60,7 @@ class Backbone:
         """Three layers' features on a grid that spans the image: (rows, columns, features)."""
         with task_threads():  # the count of threads changes the rounding
             key = DEVICE.type, HALF, torch.get_num_threads(), self.fingerprint, image
-            return recall("dinov2", lambda: self._tokens(image), *key)
+            return memoize("dinov2", lambda: self._tokens(image), *key)
 
     @torch.inference_mode()
     def _tokens(self, image: NDArray[np.uint8]) -> NDArray[np.int8]:

@@ -9,7 +9,7 @@ from evgram.kernels import kernel
 from evgram.scene import Classes, Ints, Segments
 from evgram.scene.scene import resample
 from evgram.sources import descriptors
-from evgram.stages import recall
+from evgram._cache import memoize
 
 DENSE = {"gabor": descriptors.gabor, "sift": descriptors.colour_sift}
 BY_SEGMENT = {"position": descriptors.position, "geometry": descriptors.geometry}
@@ -56,7 +56,7 @@ def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
         return bag_of_words(descriptors.lbp(segments.lab), descriptors.LBP_WORDS, segments)
     if name in DENSE:
         key = name, segments.scene.image, vocabulary
-        words = recall("words", lambda: _quantise(DENSE[name](segments.lab), vocabulary), *key)
+        words = memoize("words", lambda: _quantise(DENSE[name](segments.lab), vocabulary), *key)
         return bag_of_words(words, len(vocabulary), segments)
     weights = _closeness(BY_SEGMENT[name](segments), _lifted(vocabulary))
     weights -= weights.max(axis=1, keepdims=True)

@@ -17,7 +17,7 @@ from evgram.grammar.graph import Graph
 from evgram.grammar.learning import learn
 from evgram.grammar.search import SCHEDULES
 from evgram.model import Method, Model
-from evgram.parallel import Jobs, each
+from evgram._parallel import Jobs, Workers
 from evgram.scene import Scene, Segments
 from evgram.scene.segments import MAX_PIXELS, sum_by
 from evgram.studies.folds import Fold, Folds, remember
@@ -129,7 +129,7 @@ def ablate(
     def on_crops() -> pd.DataFrame:
         crops = [(k, entry) for k, f in enumerate(folds.folds) for entry in f.test.entries[::step]]
         models, title = [fold.model for fold in folds.folds], "Crops" if progress else None
-        rows = each(
+        rows = workers.map(
             lambda job: _compare_criteria(models[job[0]], job[1].read()), crops, title, jobs
         )
         return pd.DataFrame(rows)

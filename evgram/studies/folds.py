@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
-from evgram.experiments.keys import readable
+from evgram._keys import readable
 from evgram.model import Model
-from evgram.parallel import Jobs, runner
+from evgram._parallel import Jobs, Workers
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
-from evgram.stages import recall
+from evgram._cache import memoize
 from evgram.storage import SHIPPED
 from evgram.training import Trained, train
 from evgram.training.methods import fit_methods
@@ -31,7 +31,7 @@ def _lacks_no_frame(result: object) -> bool:
 
 def remember(compute: Callable[[], T], *key: Any) -> T:
     """Cache a whole step of an experiment, apart from the many entries of its frames."""
-    return recall("experiments", compute, *key, shelf="experiments", whole=_lacks_no_frame)
+    return memoize("experiments", compute, *key, partition="experiments", store_if=_lacks_no_frame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,4 +91,4 @@ def _train(dataset: Dataset, sources: str, jobs: Jobs, progress: bool) -> tuple[
     if CONTEXT not in trained.model.source_names:
         return trained, trained.model
     model, *held_out = (one.without(CONTEXT) for one in (trained.model, *trained.held_out))
-    return trained, fit_methods(model, dataset, held_out, trained.shares, runner(jobs, progress))
+    return trained, fit_methods(model, dataset, held_out, trained.shares, Workers(jobs, progress))

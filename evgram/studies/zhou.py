@@ -13,11 +13,11 @@ import pandas as pd
 from evgram.baselines import Hierarchy
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Comparison, Report
-from evgram.experiments.keys import readable
+from evgram._keys import readable
 from evgram.maps import faults, prior
 from evgram.maps.prior import MaxEntropy
 from evgram.model import Model, interpret
-from evgram.parallel import Jobs, runner
+from evgram._parallel import Jobs, Workers
 from evgram.priors import Integrations, fit_integrations
 from evgram.scene import Ints, Scene, Segments
 from evgram.scene.scene import resample
@@ -71,7 +71,7 @@ def study_maps(
     MapStudy
         Its `report()` has the tables.
     """
-    each = runner(jobs, progress)
+    workers = Workers(jobs, progress)
     lends_its_own = elsewhere is training
     training, known = readable(training, jobs, progress)
     test, new = readable(test, jobs, progress)
@@ -83,7 +83,7 @@ def study_maps(
         trained = train(training, "default", jobs, progress, baselines=False)
         if not zhou:
             return trained.model, None, {}
-        return trained.model, *fit_integrations(training, trained.held_out, trained.shares, each)
+        return trained.model, *fit_integrations(training, trained.held_out, trained.shares, workers)
 
     model, integrations, priors = remember(fit, "maps", known, zhou)
 
@@ -97,7 +97,7 @@ def study_maps(
         return dict(results), _distances(priors, scene, model) if priors else {}
 
     key = known, new, lent, zhou, fault_step
-    scored = remember(lambda: list(each(score, list(enumerate(test.entries)), "Scoring")), *key)
+    scored = remember(lambda: list(workers.map(score, list(enumerate(test.entries)), "Scoring")), *key)
     results, distances = zip(*scored, strict=True)
     frames = dict(zip(test.names, results, strict=True))
     return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names))

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from evgram.belief import Floats, Mass
 from evgram.datasets import Dataset
-from evgram.experiments.keys import readable
+from evgram._keys import readable
 from evgram.grammar import Grammar, Rule
 from evgram.grammar.learning import Observations, learn
 from evgram.model import Model
-from evgram.parallel import Each, Jobs, runner
+from evgram._parallel import Jobs, Workers
 from evgram.sources import Discount, Source
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
-from evgram.stages import digest
+from evgram._cache import digest
 from evgram.training.methods import fit_methods
 from evgram.training.readers import fit_context, fit_map
 from evgram.training.sources import UNSEEN_SHARE, fit_discount, fit_sources
@@ -53,23 +53,23 @@ def train(
         raise ValueError(f"A backbone is for the sources 'deep', not {sources!r}.")
     weights = load_backbone(backbone or BACKBONE).fingerprint if sources == DEEP else None
     dataset, frames = readable(dataset, jobs, progress)
-    each = runner(jobs, progress, digest(frames, sources, weights, baselines))
+    workers = Workers(jobs, progress, digest(frames, sources, weights, baselines))
     unmapped = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
-    base = _train_parser(unmapped, sources, each, backbone or BACKBONE)
-    model = fit_methods(base.model, unmapped, base.held_out, base.shares, each, baselines)
+    base = _train_parser(unmapped, sources, workers, backbone or BACKBONE)
+    model = fit_methods(base.model, unmapped, base.held_out, base.shares, workers, baselines)
     if sources != "paper":
-        model = model.with_source(fit_map(dataset, base.held_out, base.shares, each), reliability=1)
+        model = model.with_source(fit_map(dataset, base.held_out, base.shares, workers), reliability=1)
     return replace(base, model=model)
 
 
 def add_source(model: Model, source: Source, dataset: Dataset, jobs: Jobs, progress: bool) -> Model:
     """See `Model.with_fitted_source`."""
     model.with_source(source)  # refuses a name that is taken before the work, not after it
-    discount = fit_discount(model, source, dataset, runner(jobs, progress))
+    discount = fit_discount(model, source, dataset, Workers(jobs, progress))
     return model.with_source(source, discount.reliability, discount.weight)
 
 
-def _train_parser(dataset: Dataset, sources: str, each: Each, backbone: str | Path) -> Trained:
+def _train_parser(dataset: Dataset, sources: str, workers: Workers, backbone: str | Path) -> Trained:
     """Fit the sources, the rules and the context network."""
     if (classes := dataset.classes) is None:
         raise ValueError(f"{dataset.name} has no labels to train on.")
@@ -79,14 +79,14 @@ def _train_parser(dataset: Dataset, sources: str, each: Each, backbone: str | Pa
     if sources == DEEP:
         from evgram.training.deep import fit_deep  # needs torch
 
-        deep = fit_deep(dataset, len(classes), backbone, each)
-    fitted = fit_sources(dataset, classes, SOURCE_SETS[sources], each, deep)
+        deep = fit_deep(dataset, len(classes), backbone, workers)
+    fitted = fit_sources(dataset, classes, SOURCE_SETS[sources], workers, deep)
     grammar = learn(classes, fitted.observations)
     discounts = fitted.discounts | {CONTEXT: Discount(reliability=0.9999)}
     held_out = [Model(grammar, fold, discounts) for fold in fitted.held_out]
 
     reads = () if deep else fitted.informative  # a context network only spoils DINOv2's evidence
-    proposed, networks = fit_context(dataset, held_out, fitted.shares, reads, each)
+    proposed, networks = fit_context(dataset, held_out, fitted.shares, reads, workers)
     grammar = _against_unseen(learn(classes, fitted.observations + proposed), fitted.shares)
     *held_out, model = (
         Model(grammar, own, discounts, tuple(networks[k : k + 1]), dataset.name, dataset.licence)

@@ -14,7 +14,7 @@ from evgram.grammar import Annealing, Problem, Weights
 from evgram.grammar.search import settle
 from evgram.model import Model
 from evgram.networks import fit_perceptrons
-from evgram.parallel import Each
+from evgram._parallel import Workers
 from evgram.scene import Ints, Segments
 from evgram.scene.segments import sum_by
 from evgram.sources.context import CONTEXT, SEPARATE
@@ -48,23 +48,23 @@ def fit_methods(
     dataset: Dataset,
     held_out: Sequence[Model],
     shares: Floats,
-    each: Each,
+    workers: Workers,
     baselines: bool = True,
 ) -> Model:
     """The model with the best weights for its grammar and, if asked, with its baselines."""
-    best = _tune(dataset, held_out, list(GRIDS) if baselines else ["evidential"], each)
+    best = _tune(dataset, held_out, list(GRIDS) if baselines else ["evidential"], workers)
     grammar = replace(model.grammar, weights=best.pop("evidential"))
     if baselines:
         sources = (*SEPARATE, DEEP) if DEEP in model.source_names else SEPARATE
         some = range(0, len(dataset), -(-len(dataset) // MAX_FRAMES))
-        frames = hierarchies(dataset, some, held_out, shares, each, sources)
-        machine = fit_stacked(frames, dataset.folds()[some], len(shares), each)
+        frames = hierarchies(dataset, some, held_out, shares, workers, sources)
+        machine = fit_stacked(frames, dataset.folds()[some], len(shares), workers)
         best["stacked"] = replace(machine, sources=sources)
     return replace(model, grammar=grammar, baselines=best)
 
 
 def _tune(
-    dataset: Dataset, held_out: Sequence[Model], methods: Sequence[str], each: Each
+    dataset: Dataset, held_out: Sequence[Model], methods: Sequence[str], workers: Workers
 ) -> dict[str, Any]:
     """The setting in each method's grid that has the highest mean IoU."""
     folds = dataset.folds()
@@ -84,7 +84,7 @@ def _tune(
         return np.array([[confusion(counts, labels(m, x)) for x in GRIDS[m]] for m in methods])
 
     frames = range(0, len(dataset), -(-len(dataset) // TUNING_FRAMES))
-    scores = mean(iou(np.sum(list(each(try_settings, frames, "Tuning")), axis=0)))
+    scores = mean(iou(np.sum(list(workers.map(try_settings, frames, "Tuning")), axis=0)))
     return {m: GRIDS[m][best] for m, best in zip(methods, scores.argmax(axis=1), strict=True)}
 
 
@@ -93,7 +93,7 @@ def hierarchies(
     frames: Sequence[int],
     held_out: Sequence[Model],
     shares: Floats,
-    each: Each,
+    workers: Workers,
     sources: Sequence[str] = SEPARATE,
 ) -> list[Labelled]:
     """Describe these frames for the stacked machine, and sample regions to train it on.
@@ -112,11 +112,11 @@ def hierarchies(
         sums = (sum_by(level.regions, counts, len(level.features)) for level in hierarchy.levels)
         return hierarchy, [draw_samples(level, shares, count, rng) for level in sums]
 
-    return list(each(describe, list(enumerate(frames)), "Hierarchies"))
+    return list(workers.map(describe, list(enumerate(frames)), "Hierarchies"))
 
 
 def fit_stacked(
-    frames: Sequence[Labelled], folds: Ints, classes: int, each: Each
+    frames: Sequence[Labelled], folds: Ints, classes: int, workers: Workers
 ) -> StackedMachine:
     """At each level, one network leaves out each fold. Those give the next level its context."""
     above: list[Floats | None] = [None] * len(frames)
@@ -130,7 +130,7 @@ def fit_stacked(
         y = np.concatenate([labels for _, labels in drawn])
         fold = np.repeat(folds, [len(labels) for _, labels in drawn])
         masks = [fold != k for k in range(folds.max() + 1)]
-        networks = fit_perceptrons(features, y, masks, classes, UNITS, STEPS, each)
+        networks = fit_perceptrons(features, y, masks, classes, UNITS, STEPS, workers)
         views = zip(levels, above, folds, strict=True)
         above = [networks.select([k]).scores(level.inputs(a)) for level, a, k in views]
         machine.append(networks)

@@ -12,7 +12,7 @@ from evgram.grammar.learning import Observations, observe
 from evgram.maps import faults
 from evgram.model import Model
 from evgram.networks import fit_perceptrons
-from evgram.parallel import Each
+from evgram._parallel import Workers
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.scene.segments import sum_by
 from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
@@ -29,7 +29,7 @@ Table = dict[str, Floats]  # a row for each sampled segment
 
 
 def fit_context(
-    dataset: Dataset, held_out: Sequence[Model], shares: Floats, sources: Sequence[str], each: Each
+    dataset: Dataset, held_out: Sequence[Model], shares: Floats, sources: Sequence[str], workers: Workers
 ) -> tuple[list[Observations], list[ContextNetwork]]:
     """Observe the objects that a quick parse proposes, and learn to judge their parts.
 
@@ -59,19 +59,19 @@ def fit_context(
         rows, y = draw_samples(sum_by(parts, counts, len(features)), shares, count, rng)
         return seen, features[rows].astype(np.float16), y
 
-    seen, features, y = zip(*each(sample, views, "Proposed objects"), strict=True)
+    seen, features, y = zip(*workers.map(sample, views, "Proposed objects"), strict=True)
     if not sources:
         return list(seen), []
     fold = np.repeat([folds[i] for i, _ in views], list(map(len, y)))
     masks = [fold != k for k in [*range(len(held_out)), *[-1] * ENSEMBLE]]
     samples = np.vstack(features), np.concatenate(y), masks, len(shares)
-    networks = fit_perceptrons(*samples, CONTEXT_UNITS, STEPS, each)
+    networks = fit_perceptrons(*samples, CONTEXT_UNITS, STEPS, workers)
     every = ContextNetwork(**vars(networks), sources=tuple(sources))
     by_fold = [every.select([k]) for k in range(len(held_out))]
     return list(seen[: len(dataset)]), [*by_fold, every.select(slice(-ENSEMBLE, None))]
 
 
-def fit_map(dataset: Dataset, held_out: Sequence[Model], shares: Floats, each: Each) -> MapSource:
+def fit_map(dataset: Dataset, held_out: Sequence[Model], shares: Floats, workers: Workers) -> MapSource:
     """Learn from each frame as it is, and with a fault. Too few maps give a vacuous source."""
     folds, count = dataset.folds(), min(MAP_SAMPLES // len(dataset) // 2 + 1, MAX_SAMPLES_A_FRAME)
     lenders = np.random.default_rng(0).permutation(len(dataset))  # of a wrong map, for each frame
@@ -96,13 +96,13 @@ def fit_map(dataset: Dataset, held_out: Sequence[Model], shares: Floats, each: E
                 faulty = model.fuse(Segments.of(scene.without_depth()))
         return [table for one in (sound, faulty) if (table := _sample(one, shares, count, rng))]
 
-    frames = list(each(sample, range(len(dataset)), "Map features"))
+    frames = list(workers.map(sample, range(len(dataset)), "Map features"))
     views = [(view, fold) for frame, fold in zip(frames, folds, strict=True) for view in frame]
     if len({fold for view, fold in views if len(view["class"])}) < 2:
         return MapSource()
     table = {key: np.concatenate([view[key] for view, _ in views]) for key in views[0][0]}
     fold = np.concatenate([np.full(len(view["class"]), fold) for view, fold in views])
-    return _fit_map_source(table, fold, held_out[0].classes, each)
+    return _fit_map_source(table, fold, held_out[0].classes, workers)
 
 
 def _sample(fusion: Fusion, shares: Floats, count: int, rng: np.random.Generator) -> Table:
@@ -123,7 +123,7 @@ def _sample(fusion: Fusion, shares: Floats, count: int, rng: np.random.Generator
     }
 
 
-def _fit_map_source(table: Table, fold: Ints, classes: Classes, each: Each) -> MapSource:
+def _fit_map_source(table: Table, fold: Ints, classes: Classes, workers: Workers) -> MapSource:
     """The networks see every frame. The reliability is fitted on networks that left out a fold."""
     context, features, others = table["context"], table["features"], table["others"]
     y, left_out = table["class"].astype(int), np.unique(fold).tolist()
@@ -131,7 +131,7 @@ def _fit_map_source(table: Table, fold: Ints, classes: Classes, each: Each) -> M
     masks = [np.tile(fold != k, 2) for k in [*left_out, *[-1] * ENSEMBLE]]
     offset = np.tile(np.log(others, dtype=np.float32), (2, 1))
     samples = both, np.tile(y, 2), masks, len(classes)
-    networks = fit_perceptrons(*samples, MAP_UNITS, STEPS, each, offset)
+    networks = fit_perceptrons(*samples, MAP_UNITS, STEPS, workers, offset)
     contours = np.ones(others.shape)
     for n, k in enumerate(left_out):
         rows, unseen = fold == k, networks.select([n])

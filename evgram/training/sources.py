@@ -16,7 +16,7 @@ from evgram.experiments.evaluation import Scored, Truth
 from evgram.grammar.graph import Graph
 from evgram.grammar.learning import Observations, majority, observe, true_objects
 from evgram.model import Model
-from evgram.parallel import Each
+from evgram._parallel import Workers
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources.base import FREQUENCY_WEIGHT, Discount, Frequency, Source
 from evgram.sources.deep import DEEP, Deep
@@ -62,14 +62,14 @@ def draw_samples(
 
 
 def fit_sources(
-    dataset: Dataset, classes: Classes, names: Sequence[str], each: Each, deep: Deep | None
+    dataset: Dataset, classes: Classes, names: Sequence[str], workers: Workers, deep: Deep | None
 ) -> Fitted:
     """Fit the named sources. `deep` comes trained, with a decoder that leaves out each fold."""
     folds, learned = dataset.folds(), [name for name in names if name not in (*UNTRAINED, DEEP)]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
-    described = list(each(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies"))
+    described = list(workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies"))
     samples = [(name, [one[name] for one in described if name in one]) for name in learned]
-    words = each(lambda job: _vocabulary(*job), samples, "Words")
+    words = workers.map(lambda job: _vocabulary(*job), samples, "Words")
     vocabularies = dict(zip(learned, words, strict=True))
 
     sources = {name: UNTRAINED[name] for name in names if name in UNTRAINED}
@@ -80,7 +80,7 @@ def fit_sources(
             ready[DEEP] = replace(deep, decoders=(deep.decoders[k],), shares=deep.shares[[k]])
     known = classes, vocabularies, MAX_SAMPLES // len(dataset)
     views = [(e, [*held_out[k].values()]) for e, k in zip(dataset.entries, folds, strict=True)]
-    sampled = list(each(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features"))
+    sampled = list(workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features"))
     frames = np.repeat(np.arange(len(dataset)), [len(one["class"]) for one, _ in sampled])
     table = {
         key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in list(sampled[0][0])
@@ -100,7 +100,7 @@ def fit_sources(
     weight = table["pixels"] / pixels[y]
 
     jobs = [(table[name], y, weight, frames, folds, len(classes)) for name in learned]
-    fits = each(lambda job: _fit(*job), jobs, "SVMs")
+    fits = workers.map(lambda job: _fit(*job), jobs, "SVMs")
     for name, (svms, calibration) in zip(learned, fits, strict=True):
         sources[name] = source = Learned(name, vocabularies[name], svms.mean(axis=0), calibration)
         features, table[name] = table[name], np.ones((len(y), len(classes)))
@@ -239,7 +239,7 @@ def _fit_weights(contours: dict[str, Floats], y: Ints, weight: Floats) -> dict[s
     return {name: Discount(FITTED_RELIABILITY, power) for name, power in powers}
 
 
-def fit_discount(model: Model, source: Source, dataset: Dataset, each: Each) -> Discount:
+def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Workers) -> Discount:
     """The discount under which one more source adds most to a model's evidence."""
     if dataset.classes is None or not len(dataset):
         raise ValueError(f"{dataset.name} has no labels to fit a discount on.")
@@ -255,7 +255,7 @@ def fit_discount(model: Model, source: Source, dataset: Dataset, each: Each) -> 
         new = alone.with_source(source).fuse(segments).sources[source.name].contour()
         return counts[rows], model.fuse(segments).masses.contour()[rows], new[rows]
 
-    counts, own, new = map(np.vstack, zip(*each(sample, dataset.entries, "Discount"), strict=True))
+    counts, own, new = map(np.vstack, zip(*workers.map(sample, dataset.entries, "Discount"), strict=True))
     if not counts.any():
         raise ValueError(f"{dataset.name} has no labelled pixel of the model's classes.")
     counts *= (counts.sum(axis=0) + 1) ** (FREQUENCY_WEIGHT - 1)  # as the model weighs classes

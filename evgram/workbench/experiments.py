@@ -18,7 +18,7 @@ from evgram.datasets import Dataset
 from evgram.experiments import Report
 from evgram.experiments.results import BOOTSTRAP_SEED
 from evgram.grammar import Annealing
-from evgram.parallel import Jobs
+from evgram._parallel import Jobs
 from evgram.workbench.bench import AUTO, REAL, Noted, is_synthetic, resolve
 
 SIZES = "recorded", "quick", "full"

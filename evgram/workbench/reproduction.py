@@ -17,7 +17,7 @@ from traitlets.config import Config
 from evgram import datasets
 from evgram.files import reading, staged
 from evgram.notebook_files import read, shipped, tags
-from evgram.parallel import Jobs
+from evgram._parallel import Jobs
 from evgram.workbench.bench import AUTO, resolve
 from evgram.workbench.experiments import Experiments, provenance
 

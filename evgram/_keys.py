@@ -1,0 +1,71 @@
+"""Hashes of frames and models, by which training and scoring recognise work that is done."""
+
+import uuid
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import shapely
+
+from evgram._cache import digest
+from evgram._parallel import Jobs, Workers
+from evgram.datasets import LABELLED, Dataset, Entry
+from evgram.maps import StreetMap
+from evgram.model import Model
+from evgram.scene import Scene
+from evgram.sources import Detector, Segmenter, Source
+
+
+def scene_key(scene: Scene) -> str:
+    return digest(replace(scene, map=None), None if scene.map is None else _map_key(scene.map))
+
+
+@lru_cache(maxsize=4)
+def _map_key(osm: StreetMap) -> str:
+    shapes = b"".join(shapely.to_wkb(osm.shapes))
+    return digest(shapes, osm.grid, osm.layers, osm.kinds, osm.heights)
+
+
+def unique_key() -> str:
+    """A key that matches no other, for work that runs the user's own code."""
+    return uuid.uuid4().hex
+
+
+def model_key(model: Model) -> str:
+    """A source that reads a folder counts by its settings here, and by `folders_key` for files."""
+    external = [source for source in model.sources if _folder(source)]
+    try:
+        rest = model.without(*(source.name for source in external)).fingerprint()
+    except TypeError:  # the model holds the user's own code
+        return unique_key()
+    return digest(rest, [vars(source) for source in external])
+
+
+def folders_key(model: Model) -> str:
+    """A hash of the names, sizes and times of the files that the model's sources read."""
+    folders = filter(None, map(_folder, model.sources))
+    paths = sorted(path for folder in folders for path in folder.rglob("*") if path.is_file())
+    return digest([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths])
+
+
+def _folder(source: Source) -> Path | None:
+    fields = {Segmenter: "scores", Detector: "detections"}
+    given = getattr(source, fields.get(type(source), ""), None)
+    return given if isinstance(given, Path) else None
+
+
+def readable(
+    dataset: Dataset, jobs: Jobs, progress: bool, labelled: bool = True
+) -> tuple[Dataset, str]:
+    """The frames that can be read, with labels if asked, and their hash. Warns of the others."""
+
+    def key(entry: Entry) -> str:
+        if (scene := entry.read()).labels is None and labelled:
+            raise ValueError(f"Frame {scene.name} has no labels.")
+        return digest(entry.name, entry.group, entry.stereo, entry.stretch, scene_key(scene))
+
+    if dataset.classes is None and labelled:
+        raise ValueError(f"{dataset.name} has no labels. {LABELLED}")
+    keys = dict(Workers(jobs, progress).map_frames(key, dataset.entries, "Reading", {}))
+    usable = replace(dataset.subset(kept := sorted(keys)), name=dataset.name)
+    return usable, digest(dataset.classes and dataset.classes.members, [keys[i] for i in kept])

@@ -1,0 +1,430 @@
+"""The `evgram` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+import evgram as eg
+from evgram.files import check_writable
+from evgram.startup import start_command
+
+INPUTS = "a folder, street, street:train, unizg:train, unizg:test or kitti2015"
+METHODS = "evidential", "stochastic", "crf", "local", "stacked"
+SENSORS = "left", "right", "lidar", "gps"
+STUDIES = {"cross-validation": "cross_validate", "ablations": "ablate", "claims": "check_claims"}
+
+
+def parse(args: Namespace) -> None:
+    """Label scenes, and write labels, objects and pictures to a folder."""
+    from evgram.experiments import Run
+    from evgram.grammar import Annealing
+
+    annealing = Annealing(seed=args.seed)
+    dataset, model = _dataset_and_model(args)
+    run = Run(model, dataset, args.method, annealing, args.segments)
+    out, resumed, failed = run.write(args.out, args.jobs, args.overwrite)
+    if resumed:
+        print(f"Resumed: {resumed} of the frames were done already.")
+    first = next(name for name in dataset.names if name not in failed)
+    print(f"Wrote the results to {out}. See {out / 'pictures' / first}.png")
+    if failed:
+        raise ValueError(f"{len(failed)} of {len(dataset)} frames failed. Run again to retry them.")
+
+
+def evaluate(args: Namespace) -> None:
+    """Score a model on labelled scenes."""
+    from evgram.experiments import Report, evaluate
+
+    if args.out:
+        _check_tables(args.out, args.overwrite)
+    dataset, model = _dataset_and_model(args)
+    methods = list(dict.fromkeys(args.method or ["local", "evidential"]))
+    print(scores := evaluate(model, dataset, methods, args.jobs, segments=args.segments))
+    if model.trained_on == dataset.name:
+        print("The model was trained on these frames, so it will do worse on new ones.")
+    if args.out:
+        _write_tables(Report(dataset.name, scores.tables(), []), args.out, args.overwrite)
+    if failed := len(scores.failed):
+        raise ValueError(f"{failed} of {len(dataset)} frames failed, and have no score.")
+
+
+def experiment(args: Namespace) -> None:
+    """Train on two folds and score the third, three times, and write tables of the results."""
+    from evgram import studies
+    from evgram.experiments.runs import default_folders
+
+    dataset, step = _dataset(args), {"step": args.step} if args.step else {}
+    out = args.out or next(path for path in default_folders() if not path.exists())
+    _check_tables(out, args.overwrite)
+    _announce_compiling()
+    report = getattr(studies, STUDIES[args.name])(dataset, args.sources, jobs=args.jobs, **step)
+    print(report)
+    _write_tables(report, out, args.overwrite)
+
+
+def train(args: Namespace) -> None:
+    """Train a model on labelled scenes."""
+    from evgram.grammar import Grammar
+
+    _check_file(args.out, args.overwrite)
+    dataset = _dataset(args, step=args.step)
+    if classes := dataset.classes:
+        if args.grammar and Grammar.load(args.grammar, Grammar(classes)).classes is not classes:
+            raise ValueError(f"{args.grammar} is a whole grammar, and would undo the training.")
+        names = (f"{one.name}{' (thing)' * one.thing}" for one in classes)
+        print(f"Training on {len(dataset)} frames of {dataset.name}: {', '.join(names)}.")
+        _announce_compiling()
+    model = eg.Model.fit(dataset, args.sources, args.jobs, backbone=args.backbone)
+    if args.grammar:
+        model = model.with_rules(args.grammar)
+    _check_file(args.out, args.overwrite)  # another run may have written it meanwhile
+    model.save(args.out)
+    print(f"Wrote {args.out}. {dataset.licence}".strip())
+
+
+def grammar(args: Namespace) -> None:
+    """Write a model's grammar as text, to read, or to edit and give back by --grammar."""
+    from evgram.grammar import notation
+
+    rules = eg.Model.load(args.model).grammar
+    if args.out is None:
+        print(notation.write(rules), end="")
+        return
+    _check_file(args.out, args.overwrite)
+    rules.save(args.out)
+    print(f"Wrote {args.out}: {rules}.")
+
+
+def fetch(args: Namespace) -> None:
+    """Download a dataset, or the map along a drive."""
+    from evgram.datasets.fetch import fetch
+    from evgram.datasets.fetch.maps import OVERPASS, fetch_maps
+
+    if args.what.lower() == "map":
+        if not args.drive:
+            raise ValueError("Name the drive, as in `evgram fetch map track.gpx`.")
+        fetch_maps(args.drive, args.out, args.mirror or OVERPASS, args.overwrite)
+    elif args.drive or args.out:
+        raise ValueError("Fetch one dataset at a time. EVGRAM_DATA says where it goes.")
+    else:
+        print(f"It is in {fetch(args.what, args.mirror, args.only, args.step, args.overwrite)}.")
+
+
+def reproduce(args: Namespace) -> None:
+    """Run the notebooks through papermill, and write them with their figures and tables."""
+    from evgram.notebook_files import select
+
+    out = args.out or Path(f"evgram-{args.size}")
+    _run_notebooks(out, args.size, args.data, select(args.only or [], args.dir), args.jobs)
+    print(f"Wrote the notebooks, figures and tables to {out}.")
+
+
+def prepare(args: Namespace) -> None:
+    """Compile and cache all that the notebooks need, by running each of them once."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _run_notebooks(Path(scratch), "recorded", args.data)
+    print("Everything is compiled, and every notebook runs.")
+
+
+def cache(args: Namespace) -> None:
+    """List the cache of stages, or clear it."""
+    from evgram._cache import cache_folder, cache_limit, contents
+
+    found, limit = contents(), cache_limit()
+    stages = sorted({path.parent.name for path in found})
+    if unknown := [stage for stage in args.stages if stage not in stages]:
+        there = ", ".join(stages) or "nothing"
+        raise ValueError(f"The cache has no {unknown[0]!r}. It has: {there}.")
+    rows = {one: [p for p in found if p.parent.name == one] for one in args.stages or stages}
+    rows["total"] = [path for paths in rows.values() for path in paths]
+    if clear := args.action == "clear":
+        for path in rows["total"]:
+            path.unlink(missing_ok=True)
+    print(f"Removed from {cache_folder()}:" if clear else f"{cache_folder()}:")
+    for stage, paths in rows.items():
+        print(f"{stage:<12}{len(paths):>8,} entries{sum(found[p] for p in paths) / 1e6:>10,.1f} MB")
+    if not clear:
+        print(f"The limit is {limit / 1e9:g} GB. EVGRAM_CACHE_LIMIT changes it.")
+
+
+def notebooks(args: Namespace) -> None:
+    """Copy the notebooks to a folder, keeping any that are there."""
+    from evgram.notebook_files import copy_notebooks, shipped
+
+    new = len(copy_notebooks(args.dir, not args.no_solutions))
+    print(f"{args.dir}: wrote {new} notebooks, and kept {len(shipped()) - new}.")
+
+
+def lab(args: Namespace) -> int:
+    """Copy the notebooks to a folder, keeping any that are there, and open them in JupyterLab."""
+    from evgram.notebook_files import shipped
+
+    notebooks(args)
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={args.dir.resolve()}"]
+    command.append(f"--LabApp.default_url=/lab/tree/{shipped()[0].name}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
+        command.append("--allow-root")
+    environment = dict(os.environ)
+    for name in "EVGRAM_DATA", "EVGRAM_CACHE":  # kernels start in another folder
+        if folder := environment.get(name):
+            environment[name] = str(Path(folder).expanduser().resolve())
+    server = subprocess.Popen(command + args.jupyter, env=environment)
+    while True:
+        with suppress(KeyboardInterrupt):  # Jupyter gets it too, and asks whether to stop
+            return server.wait()
+
+
+def _run_notebooks(out: Path, size: str, data: str, *settings: Any) -> None:
+    from evgram.workbench.bench import is_synthetic, resolve
+    from evgram.workbench.reproduction import reproduce
+
+    kind = "the synthetic street" if is_synthetic(data := resolve(data)) else "real data"
+    # After Ctrl-C, asyncio would print the whole traceback of the cell that papermill abandons.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    print(f"Running on {kind}: --data {data}.")
+    for notebook, seconds in reproduce(out, size, data, *settings):
+        print(f"{notebook.stem}:", "done already" if seconds is None else f"{seconds:.0f} s")
+
+
+def _check_file(out: Path, overwrite: bool) -> None:
+    if out.is_dir():
+        raise IsADirectoryError(f"{out} is a folder; --out names a file.")
+    if out.exists() and not overwrite:
+        raise FileExistsError(f"{out} exists. Choose another --out, or add --overwrite.")
+    check_writable(out)
+
+
+def _check_tables(out: Path, overwrite: bool) -> None:
+    if out.is_file() or (any(out.glob("*.csv")) and not overwrite):
+        raise FileExistsError(f"{out} is in use. Choose another --out, or add --overwrite.")
+    check_writable(out / "tables")
+
+
+def _write_tables(report: eg.experiments.Report, out: Path, overwrite: bool) -> None:
+    _check_tables(out, overwrite)  # another run may have written there meanwhile
+    report.save(out)
+    print(f"Wrote {', '.join(f'{name}.csv' for name in report.tables)} to {out}.")
+
+
+def _announce_compiling() -> None:
+    from evgram.grammar.moves import is_compiled
+
+    if not is_compiled():
+        print("Compiling the parser, which takes about ten seconds. Later runs skip this.")
+
+
+def _dataset(args: Namespace, **settings: Any) -> eg.datasets.Dataset:
+    files = {name: getattr(args, name) for name in args.file_options}
+    held_out = args.run in (parse, evaluate)
+    dataset = eg.datasets.load(args.input, held_out=held_out, **settings, **files)
+    if dataset.notes:
+        print(f"With {'; '.join(dataset.notes)}.")
+    if (args.track or args.gps) and not any(note.startswith("map:") for note in dataset.notes):
+        _complain("A position is of use only with --map. See `evgram fetch map`.")
+    return dataset
+
+
+def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
+    dataset = _dataset(args, step=args.step, truth=args.run is evaluate)
+    model = eg.Model.load(name := args.model or dataset.model)
+    if args.backbone:
+        model = model.with_backbone(args.backbone)
+    if args.grammar:
+        model = model.with_rules(args.grammar)
+        print(f"With {args.grammar}: {model.grammar}.")
+    if args.map and (model.map is None or model.map.networks is None):
+        raise ValueError("--map needs a model that was trained with maps, such as --model unizg.")
+    model = model.without(*args.without or ())
+    print(f"{dataset.name}: {len(dataset)} frame{'s' * (len(dataset) > 1)}, with the model {name}.")
+    _announce_compiling()
+    return dataset, _with_own_sources(model, dataset, args)
+
+
+def _with_own_sources(model: eg.Model, dataset: eg.datasets.Dataset, args: Namespace) -> eg.Model:
+    from evgram.sources import Detector, Segmenter
+
+    folders = [(Segmenter, args.scores), (Detector, args.detections)]
+    sources = [kind(folder) for kind, folder in folders if folder]
+    if not sources and (args.calibrate or args.reliability is not None):
+        raise ValueError("--calibrate and --reliability need --scores or --detections.")
+    for source in sources:
+        if lacking := [frame for frame in dataset.names if not source.files(frame)]:
+            raise FileNotFoundError(f"--{source.name} has no file for frame {lacking[0]}.")
+        if isinstance(source, Segmenter):
+            pairs = zip(source.labels.values(), source.images(model.classes), strict=True)
+            if unknown := [label for label, image in pairs if not image]:
+                print(f"These labels are no class, and count as ignorance: {', '.join(unknown)}.")
+        if not args.calibrate:
+            reliability = 0.99 if args.reliability is None else args.reliability
+            model = model.with_source(source, reliability)
+            continue
+        labelled = eg.datasets.load(args.calibrate)
+        frames = [i for i, frame in enumerate(labelled.names) if source.files(frame)]
+        if not frames:
+            raise FileNotFoundError(f"--{source.name} has no file for a frame of {labelled.name}.")
+        model = model.with_fitted_source(source, labelled.subset(frames), args.jobs)
+        fitted = model.discounts[source.name]
+        trust = f"a reliability of {fitted.reliability:.4f} and a weight of {fitted.weight:.2f}"
+        print(f"Fitted on {len(frames)} frames, {source.name} has {trust}.")
+        if args.run is evaluate and {labelled.names[i] for i in frames} & {*dataset.names}:
+            print("Some of those frames are also scored, so the scores are hopeful.")
+    return model
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")  # one line, without the usage
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"must be 1 or more; got {text!r}")
+    return int(text)
+
+
+def _jobs(text: str) -> int:
+    return -1 if text == "-1" else _count(text)
+
+
+def _add_file_options(command: ArgumentParser, labelled: bool) -> None:
+    """The options that are passed on to `datasets.load`."""
+    group, names = command.add_argument_group("your own files, beside the images"), []
+
+    def add(name: str, metavar: Any, text: str, **settings: Any) -> None:
+        names.append(group.add_argument(name, metavar=metavar, help=text, **settings).dest)
+
+    add("--camera", "FILE", 'a camera file, or text such as "fov=70, height=1.4"')
+    add("--right", "PATH", "the rectified right image: a file, a folder or a video")
+    add("--disparity", "PATH", "a disparity map, or a folder of them")
+    add("--lidar", "PATH", "a scan, or a folder of them")
+    add("--map", "FILE", "an .osm file; `evgram fetch map` gets one")
+    add("--gps", ("LAT", "LON", "HEADING"), "one image's fix, in degrees; north is 0", nargs=3)
+    add("--track", "FILE", "a GPX or CSV track, which is matched to the frames by time")
+    add("--clock-offset", "SECONDS", "to add to the frames' times, to get the track's", type=float)
+    add("--times", "FILE", "the frames' times, if their names and EXIF tags have none")
+    add("--fps", "N", "frames a second, if the frames have no times", type=float)
+    add("--start", "TIME", "of the first frame, with --fps or a video (default: the first fix)")
+    if labelled:
+        add("--labels", "DIR", "the true labels: indices, palette images or colours")
+        add("--instances", "DIR", "the true object ids")
+        add("--classes", "FILE", "the class list")
+    split = "of a folder that has them (default: train to train, else val or test)"
+    add("--split", None, split, choices=["train", "val", "test"])
+    command.set_defaults(file_options=names)
+
+
+def _parser() -> ArgumentParser:
+    parser = _Parser(prog="evgram", description="Street scenes, parsed with belief functions.")
+    parser.add_argument("--version", action="version", version=version("evgram"))
+    commands = parser.add_subparsers(required=True, dest="command")
+    sub: dict[Callable, ArgumentParser] = {}
+    parsing, reading = [parse, evaluate], [parse, train, evaluate, experiment]
+    for run in lab, notebooks, prepare, reproduce, *reading, grammar, fetch, cache:
+        sub[run] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        sub[run].set_defaults(run=run)
+    sub[lab].epilog = "Other options, such as --no-browser or --port=8890, go to JupyterLab."
+    sub[fetch].epilog = "Datasets go to EVGRAM_DATA, or else to your own folder for data."
+
+    def add(runs: Sequence[Callable], name: str, text: str, **settings: Any) -> None:
+        text += " (default: %(default)s)" * isinstance(settings.get("default"), str | int)
+        for run in runs:
+            sub[run].add_argument(name, help=text, **settings)
+
+    file, folder = {"type": Path, "metavar": "FILE"}, {"type": Path, "metavar": "DIR"}
+    count = {"type": _count, "metavar": "N"}
+    add([lab, notebooks], "--dir", "where to put them", default="evgram-notebooks", **folder)
+    add([lab, notebooks], "--no-solutions", "make copies for students", action="store_true")
+    add([reproduce], "size", "of the run", choices=["quick", "full"], nargs="?", default="quick")
+    data = "street; unizg:test for real data; or auto for real data if you have it"
+    add([reproduce, prepare], "--data", data, default="auto")
+    add([reproduce], "--only", "run only the notebooks with these numbers", nargs="+", **count)
+    add([reproduce], "--dir", "run the notebooks there, not the shipped ones", **folder)
+    add([reproduce], "--out", "default: evgram-quick or evgram-full", **folder)
+
+    add([parse], "input", f"an image, a video, raw:DRIVE, {INPUTS}", nargs="?", default="street")
+    add([experiment], "name", "which experiment", choices=STUDIES)
+    add([train, evaluate, experiment], "input", f"labelled frames: {INPUTS}")
+    add([parse], "--method", "how to decide the labels", default="evidential", choices=METHODS)
+    repeatable = "repeatable (default: local and evidential)"
+    add([evaluate], "--method", repeatable, action="append", choices=METHODS)
+    add([parse], "--seed", "of the search", type=int, default=0)
+    for run, default in (train, "default"), (experiment, "paper"):
+        add([run], "--sources", "to train", choices=["paper", "default", "deep"], default=default)
+    add([experiment], "--step", "score every Nth frame", **count)
+    add([*parsing, train, fetch], "--step", "take every Nth frame", default=1, **count)
+    add(parsing, "--model", "a shipped model or a file (default: the one that suits the input)")
+    add([*parsing, train], "--grammar", "a text file of rules to add", **file)
+    add([*parsing, train], "--backbone", "the DINOv2 of a deep model: a hub name or a folder")
+    add(parsing, "--segments", "about how many to a frame (default: 52 pixels each)", **count)
+    add(parsing, "--without", "leave a source out; repeatable", action="append", metavar="SOURCE")
+    add(parsing, "--scores", "your segmenter's <frame>.npy, .npz or .png and classes.txt", **folder)
+    add(parsing, "--detections", "your detector's <frame>.json", **folder)
+    for run in parsing:
+        either = sub[run].add_mutually_exclusive_group().add_argument
+        either("--reliability", type=float, metavar="R", help="of those two (default: 0.99)")
+        either("--calibrate", metavar="INPUT", help="or fit it on these labelled frames")
+    for run in reading:
+        _add_file_options(sub[run], labelled=run is not parse)
+    for run in *reading, reproduce:
+        either = sub[run].add_mutually_exclusive_group().add_argument
+        either("--jobs", type=_jobs, default=-1, metavar="N", help="processes (default: all cores)")
+        either("--dask", dest="jobs", metavar="ADDRESS", help="a Dask scheduler: tcp://HOST:8786")
+    add([parse, experiment], "--out", "default: a new folder, evgram-out", **folder)
+    add([evaluate], "--out", "also write tables to this folder", **folder)
+    add([train], "--out", "the model to write", required=True, **file)
+    add([*reading, grammar, fetch], "--overwrite", "replace earlier results", action="store_true")
+
+    add([grammar], "model", "a shipped model or a file")
+    add([grammar], "--out", "default: print it", **file)
+    add([fetch], "what", "unizg, kitti2015, raw:DRIVE, or map")
+    add([fetch], "drive", "for map: a track's file, its folder, raw:DRIVE or unizg", nargs="?")
+    add([fetch], "--mirror", "another server, or a folder of archives", metavar="ADDRESS")
+    add([fetch], "--only", "these sensors", choices=SENSORS, nargs="+", default=SENSORS)
+    add([fetch], "--out", "for map (default: where parse looks)", **file)
+    add([cache], "action", "what to do", choices=["list", "clear"], nargs="?", default="list")
+    add([cache], "stages", "only these, as the list names them", nargs="*", metavar="STAGE")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. An error or a warning is one line on stderr."""
+    parser = _parser()
+    args, unknown = parser.parse_known_args(argv)
+    if unknown and args.run is not lab:
+        parser.error(f"unrecognised arguments: {' '.join(unknown)}")
+    args.jupyter = unknown
+    # If the scheduler is lost, our one line is enough, without Dask's tracebacks.
+    logging.getLogger("distributed.client").disabled = isinstance(vars(args).get("jobs"), str)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain(message)
+            return args.run(args) or 0
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        _complain(error)
+    except MemoryError:
+        _complain("the memory ran out. Try --jobs 1, or smaller images.")
+    except KeyboardInterrupt:
+        _complain("interrupted.")
+        return 130
+    return 1
+
+
+def program() -> NoReturn:
+    """Run `main` as a process of its own."""
+    start_command()
+    sys.exit(main())
+
+
+def _complain(message: object) -> None:
+    print("evgram:", " ".join(str(message).splitlines()), file=sys.stderr)
