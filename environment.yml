@@ -12,6 +12,7 @@ dependencies:
   - ipywidgets>=8.1
   - joblib>=1.5
   - jupyterlab>=4.0
+  - lazy-loader>=0.4
   - matplotlib-base>=3.10
   - nbclient>=0.10
   - nbformat>=5.10

@@ -30,7 +30,7 @@ def drag(control: Any, values: Iterable[Any]) -> list[float]:
 def gaps(annealer: eg.widgets.Annealer, annealing: Annealing) -> list[float]:
     shown = [time.perf_counter()]
     annealer.picture.observe(lambda _: shown.append(time.perf_counter()), "value")
-    annealer.run(annealing)
+    annealer._run(annealing)
     return np.diff(shown).tolist()
 
 
@@ -49,7 +49,7 @@ def measure() -> tuple[pd.DataFrame, list[Target]]:
                 gap for n in (40, 400) for gap in gaps(eg.widgets.Annealer(parse), Annealing(n))
             ],
             "fusion": drag(mixer.sliders["first source"][1], np.arange(0.1, 1, 0.1)),
-            "inspector, a click": timings(partial(inspector.select, 200), range(0, 1200, 200)),
+            "inspector, a click": timings(partial(inspector._select, 200), range(0, 1200, 200)),
             "inspector, a source off": drag(inspector.switches["sift"], [False]),
         }
         rows += [(name, seconds / y) for name, times in found.items() for seconds in times]

@@ -14,6 +14,7 @@ from evgram.maps import StreetMap
 from evgram.model import Model
 from evgram.scene import Scene
 from evgram.sources import Detector, Segmenter, Source
+from evgram.storage import fingerprint
 
 
 def scene_key(scene: Scene) -> str:
@@ -35,7 +36,7 @@ def model_key(model: Model) -> str:
     """A source that reads a folder counts by its settings here, and by `folders_key` for files."""
     external = [source for source in model.sources if _folder(source)]
     try:
-        rest = model.without(*(source.name for source in external)).fingerprint()
+        rest = fingerprint(model.without(*(source.name for source in external)))
     except TypeError:  # the model holds the user's own code
         return unique_key()
     return digest(rest, [vars(source) for source in external])

@@ -11,6 +11,8 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
 from scipy.special import softmax
 
+from evgram._cache import timed
+from evgram._parallel import one_thread
 from evgram.belief import Consonant, Floats
 from evgram.grammar import Annealing
 from evgram.grammar.attributes import ABOVE, LENGTH, measure_edges
@@ -18,12 +20,10 @@ from evgram.grammar.expansion import expand
 from evgram.grammar.graph import Graph, first_of
 from evgram.model import Method, Model, interpret
 from evgram.networks import Perceptrons
-from evgram._parallel import one_thread
 from evgram.parse import Parse
 from evgram.scene import Ints, Scene, Segments
 from evgram.sources.base import FREQUENCY, Discount, Fusion
 from evgram.sources.context import SEPARATE, own_features, pool, surroundings
-from evgram._cache import timed
 
 MAX_COST = 1000.0  # of a class in the CRF
 LEVELS = 4  # of the stacked machine, with regions of about 130, 40, 13 and 4 segments

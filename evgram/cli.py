@@ -108,8 +108,7 @@ def grammar(args: Namespace) -> None:
 
 def fetch(args: Namespace) -> None:
     """Download a dataset, or the map along a drive."""
-    from evgram.datasets.fetch import fetch
-    from evgram.datasets.fetch.maps import OVERPASS, fetch_maps
+    from evgram.datasets.fetch import OVERPASS, fetch, fetch_maps
 
     if args.what.lower() == "map":
         if not args.drive:

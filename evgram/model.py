@@ -10,12 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from evgram._cache import timed
+from evgram._parallel import Jobs, one_thread
 from evgram.belief import Consonant, Mass
 from evgram.belief.checks import check_limit
 from evgram.belief.frame import Subset
 from evgram.grammar import Annealing, Grammar, Problem, notation, search
 from evgram.grammar.rules import Kind, refine
-from evgram._parallel import Jobs, one_thread
 from evgram.parse import Parse
 from evgram.scene import Class, Classes, Scene, Segments
 from evgram.sources import Discount, Fusion, FusionReader, Source
@@ -23,7 +24,6 @@ from evgram.sources.context import CONTEXT
 from evgram.sources.deep import Deep, locate
 from evgram.sources.ground import Places
 from evgram.sources.map import MapSource
-from evgram._cache import timed
 
 if TYPE_CHECKING:
     from evgram.datasets import Dataset

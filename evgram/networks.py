@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from evgram.belief import Floats
 from evgram._parallel import Workers
+from evgram.belief import Floats
 from evgram.scene import Ints
 
 BATCH, RATE, WEIGHT_DECAY = 256, 0.002, 0.004

@@ -1,4 +1,4 @@
-"""The shipped notebooks, and copies of them for a user to edit."""
+"""Find and copy the notebooks. This does not load the parser, so `evgram lab` starts quickly."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ import nbformat
 
 from evgram.files import reading, staged
 
-SOLUTION = "solution"  # a cell's tag
+SOLUTION = "solution"  # the tag of a cell that solves an exercise
 
 
 def shipped() -> list[Path]:

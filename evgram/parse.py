@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -332,7 +331,7 @@ class Parse:
         Figure
             The image, objects, local fusion, labels, ignorance and conflict.
         """
-        from evgram.viz import plot_parse
+        from evgram.viz.scenes import plot_parse
 
         return plot_parse(self)
 
@@ -344,7 +343,7 @@ class Parse:
         Figure
             A panel for each source.
         """
-        from evgram.viz import plot_sources
+        from evgram.viz.scenes import plot_sources
 
         return plot_sources(self)
 
@@ -356,15 +355,14 @@ class Parse:
         Figure
             The map before and after alignment, and where it disagrees with the sensors.
         """
-        from evgram.viz import plot_map
+        from evgram.viz.scenes import plot_map
 
         return plot_map(self)
 
     def _repr_jpeg_(self) -> bytes:
-        from evgram.pictures import sheet
+        from evgram.sheet import sheet_jpeg
 
-        sheet(self).save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
-        return buffer.getvalue()
+        return sheet_jpeg(self)
 
     def __repr__(self) -> str:
         objects, segments = len(self.object_classes), len(self.segments)

@@ -16,13 +16,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from evgram._parallel import Jobs, Workers
 from evgram.baselines import Hierarchy, StackedMachine
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.metrics import confusion, iou, mean
 from evgram.maps.prior import MaxEntropy, Solver, features
 from evgram.model import Model
-from evgram._parallel import Workers, Jobs, each
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.scene.classes import coarser
 from evgram.scene.scene import resample
@@ -86,7 +86,9 @@ class Prior:
             shares = counts[rows] / counts[rows].sum(axis=1, keepdims=True)
             return features(scene, segments)[rows], shares
 
-        seen, true = map(np.vstack, zip(*Workers(jobs).map(sample, dataset.entries, "Sampling"), strict=True))
+        seen, true = map(
+            np.vstack, zip(*Workers(jobs).map(sample, dataset.entries, "Sampling"), strict=True)
+        )
         return cls(MaxEntropy.fit(seen, true, solver), classes.names)
 
     @classmethod

@@ -71,7 +71,7 @@ class Explanation:
         Figure
             The object, each source's masses, the rules, and the belief before and after context.
         """
-        from evgram.viz import plot_explanation
+        from evgram.viz.grammar import plot_explanation
 
         return plot_explanation(self)
 

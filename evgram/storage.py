@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evgram._cache import digest
 from evgram.baselines import CRF, StackedMachine
 from evgram.belief import Frame, Mass
 from evgram.files import check_arrays, reading, staged
@@ -23,7 +24,6 @@ from evgram.sources.deep import Deep
 from evgram.sources.ground import Horizon, LidarGround, Places, StereoGround
 from evgram.sources.learned import Learned
 from evgram.sources.map import MapSource
-from evgram._cache import digest
 
 FORMAT = 3
 SHIPPED = Path(__file__).parent / "models"

@@ -24,6 +24,7 @@ PUBLIC = [
     "workbench",
 ]
 # Missing text, unknown or unordered sections, and parameters or results that are not explained.
+# A plain result needs no section of its own, if the summary names it and starts with "Return".
 CHECKS = {"GL06", "GL07", "GL08", "SS01", "PR01", "PR02", "PR03", "PR04", "PR07", "RT01", "RT03"}
 
 
@@ -54,6 +55,8 @@ def faults(name, value):
         listed = {n for one in docstring.doc["Attributes"] for n in one.name.split(", ")}
         if {*docstring.signature_parameters} <= listed | {*docstring.doc_parameters}:
             errors = [error for error in errors if error[0] != "PR01"]
+    if docstring.summary.startswith("Return "):
+        errors = [error for error in errors if error[0] != "RT01"]
     vague = {"*args", "**kwargs"} & {*docstring.signature_parameters}
     return [text for _, text in errors] + [
         f"It takes {one}" for one in vague if not is_error(value)

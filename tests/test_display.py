@@ -1,13 +1,16 @@
-"""Mass functions as text, HTML, figures, pandas and JSON."""
+"""Mass functions as text, HTML, pandas and JSON; and the figures."""
 
 import io
 import json
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from exact import as_sets, assert_masses, letters, random_masses
+from PIL import Image
 
 from evgram import Frame, Mass, MassBatch, Network, ProductFrame, viz
 from evgram.belief.batch import SparseBatch
@@ -137,3 +140,32 @@ def test_large_values_print_short():
     for text in repr(mass), repr(batch), mass._repr_html_():
         assert "more" in text
         assert len(text) < 20_000
+
+
+def test_a_chart_keeps_columns_of_the_same_name_apart():
+    table = pd.DataFrame([[1, 2], [3, 4]], columns=["gain", "gain"])
+    for figure in viz.plot_lines(table, xscale="log"), viz.plot_bars(table):
+        assert [text.get_text() for text in figure.legends[0].get_texts()] == ["gain", "gain"]
+    assert viz.plot_lines(table, xscale="log").axes[0].get_xscale() == "log"
+
+
+def test_the_figure_of_a_parse_is_its_sheet_at_twice_the_resolution(parse):
+    shown = Image.open(io.BytesIO(parse._repr_jpeg_()))
+    drawn = Image.open(io.BytesIO(parse.plot()._repr_jpeg_()))
+    assert drawn.size == shown.size
+    assert np.abs(np.asarray(drawn, float) - np.asarray(shown, float)).mean() < 6
+    assert parse.plot().axes[0].images[0].get_size() == (2 * shown.height, 2 * shown.width)
+
+
+@pytest.mark.parametrize(
+    ("code", "slow"),
+    [
+        ("import evgram.sheet", {"matplotlib", "pandas"}),
+        ("eg.Mass.vacuous(eg.Frame([1, 2])).plot()", {"cv2", "numba", "pandas", "evgram.parse"}),
+        ("eg.viz.plot_stacks({'a': 'b'})", {"pandas", "evgram.parse"}),
+    ],
+)
+def test_a_drawing_loads_only_what_it_needs(code, slow):
+    script = f"import sys, evgram as eg\n{code}\nprint(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "evgram.viz" in loaded and slow.isdisjoint(loaded)

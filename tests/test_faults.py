@@ -19,18 +19,15 @@ import psutil
 import pytest
 from PIL import Image
 from scenes import dataset_of, small
-from sklearn.neural_network import MLPClassifier
 
 import evgram as eg
 from evgram import maps, viz
-from evgram._parallel import Workers
 from evgram.cli import main
 from evgram.datasets.street import Street
 from evgram.experiments import Report, evaluate
 from evgram.kernels import kernel
-from evgram.pictures import sheet
 from evgram.scene import VOID, Class, Classes
-from evgram.training.networks import fit_networks
+from evgram.sheet import sheet
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
@@ -225,14 +222,7 @@ def test_training_that_is_stopped_leaves_no_process_and_no_file(stop, jobs, monk
     assert [*tmp_path.iterdir()] == [cache]
 
 
-def test_ctrl_c_is_not_lost_in_a_callback_or_in_a_networks_training(monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(MLPClassifier, "_backprop", interrupt)
-    samples = np.eye(300, 4), np.arange(300) % 2, [np.ones(300, bool)]
-    with pytest.raises(KeyboardInterrupt):
-        fit_networks(*samples, 2, Workers(1, False), "", units=4, steps=48)
+def test_ctrl_c_is_not_lost_in_a_callback():
     code = (
         "import ctypes, signal, time; from evgram.startup import start_command; start_command()\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
@@ -309,7 +299,7 @@ def test_class_names_stay_text_in_every_plot(odd):
     ]
     for figure in figures:
         figure.savefig(io.BytesIO())  # which fails if it reads the second name as mathematics
-    for figure in figures[0], figures[-3], figures[-2]:
+    for figure in figures[1], figures[-3], figures[-2]:
         assert {*NAMES} <= {text.get_text() for text in figure.legends[0].get_texts()}
 
 

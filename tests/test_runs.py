@@ -21,6 +21,7 @@ from evgram._parallel import Workers
 from evgram.cli import main
 from evgram.experiments import Run, Variant, evaluate
 from evgram.sources import Segmenter
+from evgram.storage import fingerprint
 from evgram.studies.folds import Fold, Folds
 
 FRAMES = 12
@@ -94,7 +95,7 @@ def test_any_workers_write_the_same_files(jobs):
 def test_any_workers_train_the_same_model_and_give_the_same_scores(jobs):
     scenes = dataset_of(*(small(1, frame).shrunk(15_000) for frame in (0, 9, 18)))
     one, two = (eg.Model.fit(scenes, "paper", where, progress=False) for where in (1, jobs))
-    assert one.fingerprint() == two.fingerprint()
+    assert fingerprint(one) == fingerprint(two)
     first, second = (evaluate(one, scenes, jobs=where).counts for where in (1, jobs))
     assert all((first[key] == second[key]).all() for key in first.keys() - {"seconds"})
 
@@ -249,7 +250,7 @@ def test_scoring_and_training_go_on_past_a_bad_frame_and_resume(model, monkeypat
     assert (scores.frames, list(scores.failed)) == (sound.names, ["bad"])
     monkeypatch.setattr("evgram.scene.Segments.of", None)  # no frame can be worked on again
     assert evaluate(model, sound, jobs=1).table().equals(scores.table())
-    assert eg.Model.fit(sound, jobs=1).fingerprint() == trained.fingerprint()
+    assert fingerprint(eg.Model.fit(sound, jobs=1)) == fingerprint(trained)
 
 
 def test_an_experiment_tries_a_failed_frame_again(model, monkeypatch):

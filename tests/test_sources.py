@@ -6,8 +6,8 @@ from scipy.special import softmax
 from sklearn.svm import LinearSVC
 
 import evgram as eg
-from evgram.networks import fit_perceptrons
 from evgram._parallel import Workers
+from evgram.networks import fit_perceptrons
 from evgram.scene import Segments
 from evgram.sources import Discount
 from evgram.sources.ground import LidarGround, StereoGround

@@ -87,7 +87,7 @@ def test_the_mixer_takes_a_segments_own_masses(parse):
 
 def test_the_inspector_explains_the_pixel_and_parses_again(model, scene):
     widget = Inspector(scene, model)
-    widget.select(5, 220)
+    widget._select(5, 220)
     assert widget.explanation.label == "sky"
     widget.switches["objects"].value = False
     assert (widget.explanation.parse.labels == model.parse(scene, without="objects").labels).all()
@@ -95,13 +95,15 @@ def test_the_inspector_explains_the_pixel_and_parses_again(model, scene):
         switch.value = False
     assert not widget.explanation.sources
     with pytest.raises(ValueError, match="outside"):
-        widget.select(10**4, 0)
+        widget._select(10**4, 0)
     assert widget.explanation.row == 5
 
 
 def test_the_annealer_runs_stops_scrubs_and_compares(parse):
     widget, settings = Annealer(parse), Annealing(8, 2, 0.1, "geometric", 1, 0, 1, seed=3)
-    before, run = widget.redraws, widget.run(settings)
+    before = widget.redraws
+    widget._run(settings)
+    run = widget.runs[-1]
     assert run.energy == min(search(parse.graph.problem, settings)[1])
     assert widget.redraws - before > len(run.sweeps) == 13
     assert widget.settings["schedule"].value == "geometric"
@@ -109,10 +111,11 @@ def test_the_annealer_runs_stops_scrubs_and_compares(parse):
     assert moves(widget, widget.shown, widget.runs[0])
 
     widget.sweep.observe(lambda change: change["new"] == 3 and widget.stop.click(), "value")
-    stopped = widget.run(Annealing())
+    widget._run(Annealing())
+    stopped = widget.runs[-1]
     assert (len(stopped.sweeps), stopped.energy, widget.start.disabled) == (5, None, False)
     for _ in range(3):
-        widget.run(Annealing(1), live=False)
+        widget._run(Annealing(1), live=False)
     assert [run.number for run in widget.runs] == [2, 3, 4, 5, 6]
 
 
@@ -131,7 +134,7 @@ def test_an_error_is_shown_and_raised_and_then_cleared(monkeypatch):
     widget = Mixer()
     slider = widget.sliders["first source"][1]
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="no picture"):
-        patch.setattr("evgram.widgets.mixer.plot_stacks", broken)
+        patch.setattr("evgram.widgets.live.plot_stacks", broken)
         slider.value = 0.1
     assert "&lt;b&gt;no picture" in widget.error.value
     slider.value = 0.2

@@ -174,7 +174,7 @@ def test_a_reproduction_resumes_after_an_interruption_and_after_an_error(offline
     write(
         "02-slow",
         "import evgram as eg\nw = eg.widgets.Mixer()",
-        "w.draw = lambda: 1 / 0\nw.refresh()",
+        "w._draw = lambda: 1 / 0\nw.sliders['first source'][1].value = 0.1",
     )
     assert main(command) == 1
     assert "ZeroDivisionError" in capsys.readouterr().err

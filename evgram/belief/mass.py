@@ -867,7 +867,7 @@ class Evidence:
         matplotlib.figure.Figure
             The drawing.
         """
-        from evgram.viz import plot_batch, plot_masses
+        from evgram.viz.beliefs import plot_batch, plot_masses
 
         draw: Any = plot_batch if self._batched else plot_masses
         return draw(self)

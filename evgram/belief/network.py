@@ -175,7 +175,7 @@ class Network:
         matplotlib.figure.Figure
             A band for each mass function, which joins its variables.
         """
-        from evgram.viz import plot_network
+        from evgram.viz.beliefs import plot_network
 
         return plot_network(self)
 

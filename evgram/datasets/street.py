@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 import numpy as np
 
+from evgram._cache import cached
 from evgram.belief import Floats
 from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.town import BLOCK, KERB, LENGTH, Renderer, Town
@@ -17,7 +18,6 @@ from evgram.files import staged
 from evgram.maps import StreetMap, read_osm
 from evgram.scene import Camera, Pose, Scene
 from evgram.scene.classes import STREET
-from evgram._cache import cached
 
 __all__ = ["Street"]
 

@@ -10,22 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram import baselines
+from evgram._cache import digest, memoize
+from evgram._keys import folders_key, model_key, scene_key, unique_key
+from evgram._parallel import Jobs, Workers, one_thread
 from evgram.belief import Floats
 from evgram.datasets import LABELLED, Dataset, Entry
-from evgram.experiments.failures import Failures
-from evgram._keys import folders_key, model_key, scene_key, unique_key
 from evgram.experiments.metrics import confusion, histograms, match_things
 from evgram.experiments.results import Evaluation
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram._parallel import Jobs, Workers, one_thread
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Scene, Segments
 from evgram.scene.classes import coarser
 from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
 from evgram.sources.base import Fusion, Precomputed
-from evgram._cache import digest, memoize
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,20 +133,17 @@ def compare(
         return memoize("scores", lambda: _score(scene, variants, scored), key, scene_key(scene))
 
     counts: dict[str, Floats] = {}
-    failures, title = Failures(dataset), "Scoring" if progress else None
-    for i, frame in failures.sift(attempts(score, dataset.entries, title, jobs)):
+    kept, failed = [], dict[str, str]()
+    for i, frame in Workers(jobs, progress).map_frames(score, dataset.entries, "Scoring", failed):
+        kept.append(i)
         for name, one in frame[0].items():
             if name not in counts:
                 counts[name] = np.zeros((len(dataset), len(frame), *one.shape), one.dtype)
             counts[name][i] = [variant[name] for variant in frame]
-    failures.report()
-    if failed := failures.by_frame():
-        kept = [i for i in range(len(dataset)) if i not in failures.causes]
+    if failed:
+        kept.sort()
         dataset, counts = dataset.subset(kept), {name: x[kept] for name, x in counts.items()}
-    frames = (
-        dataset.names,
-        [entry.stretch or entry.group or entry.name for entry in dataset.entries],
-    )
+    frames = dataset.names, [one.stretch or one.group or one.name for one in dataset.entries]
     return Evaluation(scored.names, scored.things, list(variants), *frames, counts, failed)
 
 

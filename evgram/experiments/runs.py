@@ -29,8 +29,8 @@ from evgram.files import reading, writing
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
 from evgram.parse import Parse
-from evgram.pictures import sheet
 from evgram.scene import Scene
+from evgram.sheet import sheet
 
 MAX_OBJECTS = 2**16 - 1  # in a file of 16 bits a pixel
 SUBFOLDERS = "labels", "objects", "pictures"

@@ -30,10 +30,10 @@ from xml.etree import ElementTree as ET
 import numpy as np
 import shapely
 
+from evgram._cache import cache_folder, cached
 from evgram.belief import Floats
 from evgram.files import byte_progress, check_bytes, reading, staged
 from evgram.scene.streetmap import KEYS, Grid, StreetMap, Tags, from_shapes, is_area, is_drawn
-from evgram._cache import cache_folder, cached
 
 MAX_BYTES = 300_000_000  # of XML, unpacked
 MAX_AREA = 100.0  # km² in one download

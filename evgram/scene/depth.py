@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from evgram._cache import cached
 from evgram.belief import Floats
 from evgram.scene.camera import Camera
 from evgram.scene.scene import Scene
-from evgram._cache import cached
 
 NEAREST = 3.0  # metres: stereo matching looks no nearer than this
 MAX_TILT = np.radians(12)  # the steepest plane that may be taken for the ground

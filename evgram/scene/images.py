@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
+from evgram._cache import memoize
 from evgram.belief import Floats
 from evgram.files import check_arrays, reading
 from evgram.scene.scene import check_shape
 from evgram.scene.segments import Ints
-from evgram._cache import memoize
 
 IMAGE_TYPES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 VIDEO_TYPES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv"}

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
+from evgram._cache import cached, timed
 from evgram.belief import Floats
 from evgram.scene.classes import VOID
 from evgram.scene.depth import (
@@ -23,7 +24,6 @@ from evgram.scene.depth import (
     height_above,
 )
 from evgram.scene.scene import Scene, resample
-from evgram._cache import cached, timed
 
 Ints = NDArray[np.integer[Any]]
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
-from evgram.belief import Floats
-from evgram._parallel import task_threads
 from evgram._cache import memoize
+from evgram._parallel import task_threads
+from evgram.belief import Floats
 
 CELLS = 4  # the decoder scores so many cells along each side of a patch
 FINE = 16  # features of each cell

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evgram._cache import memoize
 from evgram.belief import Floats, OneAgainstAll
 from evgram.kernels import kernel
 from evgram.scene import Classes, Ints, Segments
 from evgram.scene.scene import resample
 from evgram.sources import descriptors
-from evgram._cache import memoize
 
 DENSE = {"gabor": descriptors.gabor, "sift": descriptors.colour_sift}
 BY_SEGMENT = {"position": descriptors.position, "geometry": descriptors.geometry}

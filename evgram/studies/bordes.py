@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evgram._parallel import Jobs, Workers
 from evgram.belief import Consonant
-from evgram.datasets import Dataset
+from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Report, Variant
 from evgram.experiments.results import ALL
 from evgram.grammar import Annealing, Grammar, Problem, search
@@ -17,7 +18,6 @@ from evgram.grammar.graph import Graph
 from evgram.grammar.learning import learn
 from evgram.grammar.search import SCHEDULES
 from evgram.model import Method, Model
-from evgram._parallel import Jobs, Workers
 from evgram.scene import Scene, Segments
 from evgram.scene.segments import MAX_PIXELS, sum_by
 from evgram.studies.folds import Fold, Folds, remember
@@ -128,11 +128,12 @@ def ablate(
 
     def on_crops() -> pd.DataFrame:
         crops = [(k, entry) for k, f in enumerate(folds.folds) for entry in f.test.entries[::step]]
-        models, title = [fold.model for fold in folds.folds], "Crops" if progress else None
-        rows = workers.map(
-            lambda job: _compare_criteria(models[job[0]], job[1].read()), crops, title, jobs
-        )
-        return pd.DataFrame(rows)
+        models = [fold.model for fold in folds.folds]
+
+        def compare(job: tuple[int, Entry]) -> dict[str, Any]:
+            return _compare_criteria(models[job[0]], job[1].read())
+
+        return pd.DataFrame(Workers(jobs, progress).map(compare, crops, "Crops"))
 
     crops = remember(on_crops, folds.key, "crops", step)
     table = found.table().T

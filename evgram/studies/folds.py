@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar
 
+from evgram._cache import memoize
+from evgram._keys import readable
+from evgram._parallel import Jobs, Workers
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
-from evgram._keys import readable
 from evgram.model import Model
-from evgram._parallel import Jobs, Workers
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
-from evgram._cache import memoize
 from evgram.storage import SHIPPED
 from evgram.training import Trained, train
 from evgram.training.methods import fit_methods

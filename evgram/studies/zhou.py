@@ -10,14 +10,14 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
+from evgram._keys import readable
+from evgram._parallel import Jobs, Workers
 from evgram.baselines import Hierarchy
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Comparison, Report
-from evgram._keys import readable
 from evgram.maps import faults, prior
 from evgram.maps.prior import MaxEntropy
 from evgram.model import Model, interpret
-from evgram._parallel import Jobs, Workers
 from evgram.priors import Integrations, fit_integrations
 from evgram.scene import Ints, Scene, Segments
 from evgram.scene.scene import resample
@@ -97,7 +97,9 @@ def study_maps(
         return dict(results), _distances(priors, scene, model) if priors else {}
 
     key = known, new, lent, zhou, fault_step
-    scored = remember(lambda: list(workers.map(score, list(enumerate(test.entries)), "Scoring")), *key)
+    scored = remember(
+        lambda: list(workers.map(score, list(enumerate(test.entries)), "Scoring")), *key
+    )
     results, distances = zip(*scored, strict=True)
     frames = dict(zip(test.names, results, strict=True))
     return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names))

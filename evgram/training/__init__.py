@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evgram._cache import digest
+from evgram._keys import readable
+from evgram._parallel import Jobs, Workers
 from evgram.belief import Floats, Mass
 from evgram.datasets import Dataset
-from evgram._keys import readable
 from evgram.grammar import Grammar, Rule
 from evgram.grammar.learning import Observations, learn
 from evgram.model import Model
-from evgram._parallel import Jobs, Workers
 from evgram.sources import Discount, Source
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
-from evgram._cache import digest
 from evgram.training.methods import fit_methods
 from evgram.training.readers import fit_context, fit_map
 from evgram.training.sources import UNSEEN_SHARE, fit_discount, fit_sources
@@ -58,7 +58,9 @@ def train(
     base = _train_parser(unmapped, sources, workers, backbone or BACKBONE)
     model = fit_methods(base.model, unmapped, base.held_out, base.shares, workers, baselines)
     if sources != "paper":
-        model = model.with_source(fit_map(dataset, base.held_out, base.shares, workers), reliability=1)
+        model = model.with_source(
+            fit_map(dataset, base.held_out, base.shares, workers), reliability=1
+        )
     return replace(base, model=model)
 
 
@@ -69,7 +71,9 @@ def add_source(model: Model, source: Source, dataset: Dataset, jobs: Jobs, progr
     return model.with_source(source, discount.reliability, discount.weight)
 
 
-def _train_parser(dataset: Dataset, sources: str, workers: Workers, backbone: str | Path) -> Trained:
+def _train_parser(
+    dataset: Dataset, sources: str, workers: Workers, backbone: str | Path
+) -> Trained:
     """Fit the sources, the rules and the context network."""
     if (classes := dataset.classes) is None:
         raise ValueError(f"{dataset.name} has no labels to train on.")

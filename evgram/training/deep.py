@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from evgram._cache import cached
+from evgram._parallel import Workers
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
-from evgram._parallel import Workers
 from evgram.scene import VOID, Ints
 from evgram.scene.scene import resample
 from evgram.scene.segments import MAX_PIXELS
 from evgram.sources.deep import Deep, load_backbone, locate
 from evgram.sources.dinov2 import CELLS, DEVICE, HALF, Decoder, cell_pixels
-from evgram._cache import cached
 
 MAX_FRAMES = 400  # their features stay in memory: 2.8 MB each at KITTI's size
 UNITS, STEPS, WINDOWS, SIDE, RATE = 96, 2400, 32, 8, 0.002  # a step sees windows of SIDE² patches
@@ -29,7 +29,9 @@ def fit_deep(dataset: Dataset, classes: int, backbone: str | Path, workers: Work
     backbone = locate(backbone)
     fingerprint = load_backbone(backbone).fingerprint
     some = np.linspace(0, len(dataset) - 1, min(len(dataset), MAX_FRAMES)).astype(int)
-    frames = list(workers.map(lambda e: _example(e, backbone), dataset.subset(some).entries, "DINOv2"))
+    frames = list(
+        workers.map(lambda e: _example(e, backbone), dataset.subset(some).entries, "DINOv2")
+    )
     folds = dataset.folds()
     rests = [
         [f for f, own in zip(frames, folds[some], strict=True) if own != k]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from evgram._parallel import Workers
 from evgram.baselines import CRF, LEVELS, Hierarchy, StackedMachine
 from evgram.belief import Floats
 from evgram.datasets import Dataset
@@ -14,7 +15,6 @@ from evgram.grammar import Annealing, Problem, Weights
 from evgram.grammar.search import settle
 from evgram.model import Model
 from evgram.networks import fit_perceptrons
-from evgram._parallel import Workers
 from evgram.scene import Ints, Segments
 from evgram.scene.segments import sum_by
 from evgram.sources.context import CONTEXT, SEPARATE

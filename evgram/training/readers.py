@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
+from evgram._parallel import Workers
 from evgram.belief import Floats
 from evgram.datasets import Dataset
 from evgram.grammar.learning import Observations, observe
 from evgram.maps import faults
 from evgram.model import Model
 from evgram.networks import fit_perceptrons
-from evgram._parallel import Workers
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.scene.segments import sum_by
 from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
@@ -29,7 +29,11 @@ Table = dict[str, Floats]  # a row for each sampled segment
 
 
 def fit_context(
-    dataset: Dataset, held_out: Sequence[Model], shares: Floats, sources: Sequence[str], workers: Workers
+    dataset: Dataset,
+    held_out: Sequence[Model],
+    shares: Floats,
+    sources: Sequence[str],
+    workers: Workers,
 ) -> tuple[list[Observations], list[ContextNetwork]]:
     """Observe the objects that a quick parse proposes, and learn to judge their parts.
 
@@ -71,7 +75,9 @@ def fit_context(
     return list(seen[: len(dataset)]), [*by_fold, every.select(slice(-ENSEMBLE, None))]
 
 
-def fit_map(dataset: Dataset, held_out: Sequence[Model], shares: Floats, workers: Workers) -> MapSource:
+def fit_map(
+    dataset: Dataset, held_out: Sequence[Model], shares: Floats, workers: Workers
+) -> MapSource:
     """Learn from each frame as it is, and with a fault. Too few maps give a vacuous source."""
     folds, count = dataset.folds(), min(MAP_SAMPLES // len(dataset) // 2 + 1, MAX_SAMPLES_A_FRAME)
     lenders = np.random.default_rng(0).permutation(len(dataset))  # of a wrong map, for each frame

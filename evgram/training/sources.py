@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logit
 from sklearn.cluster import KMeans
 
+from evgram._parallel import Workers
 from evgram.belief import Floats
 from evgram.belief.calibration import calibrate
 from evgram.datasets import Dataset, Entry
@@ -16,7 +17,6 @@ from evgram.experiments.evaluation import Scored, Truth
 from evgram.grammar.graph import Graph
 from evgram.grammar.learning import Observations, majority, observe, true_objects
 from evgram.model import Model
-from evgram._parallel import Workers
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources.base import FREQUENCY_WEIGHT, Discount, Frequency, Source
 from evgram.sources.deep import DEEP, Deep
@@ -67,7 +67,9 @@ def fit_sources(
     """Fit the named sources. `deep` comes trained, with a decoder that leaves out each fold."""
     folds, learned = dataset.folds(), [name for name in names if name not in (*UNTRAINED, DEEP)]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
-    described = list(workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies"))
+    described = list(
+        workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies")
+    )
     samples = [(name, [one[name] for one in described if name in one]) for name in learned]
     words = workers.map(lambda job: _vocabulary(*job), samples, "Words")
     vocabularies = dict(zip(learned, words, strict=True))
@@ -80,7 +82,9 @@ def fit_sources(
             ready[DEEP] = replace(deep, decoders=(deep.decoders[k],), shares=deep.shares[[k]])
     known = classes, vocabularies, MAX_SAMPLES // len(dataset)
     views = [(e, [*held_out[k].values()]) for e, k in zip(dataset.entries, folds, strict=True)]
-    sampled = list(workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features"))
+    sampled = list(
+        workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features")
+    )
     frames = np.repeat(np.arange(len(dataset)), [len(one["class"]) for one, _ in sampled])
     table = {
         key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in list(sampled[0][0])
@@ -255,7 +259,9 @@ def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Worker
         new = alone.with_source(source).fuse(segments).sources[source.name].contour()
         return counts[rows], model.fuse(segments).masses.contour()[rows], new[rows]
 
-    counts, own, new = map(np.vstack, zip(*workers.map(sample, dataset.entries, "Discount"), strict=True))
+    counts, own, new = map(
+        np.vstack, zip(*workers.map(sample, dataset.entries, "Discount"), strict=True)
+    )
     if not counts.any():
         raise ValueError(f"{dataset.name} has no labelled pixel of the model's classes.")
     counts *= (counts.sum(axis=0) + 1) ** (FREQUENCY_WEIGHT - 1)  # as the model weighs classes

@@ -5,84 +5,224 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, to_rgb
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from scipy.sparse.csgraph import shortest_path
 
-from evgram.belief import Floats, Mass, MassBatch, Network, ProductFrame
+from evgram.belief import Floats, Frame, Mass, MassBatch, Network, ProductFrame
 from evgram.belief.frame import Subset, check_same
 from evgram.belief.io import MAX_ROWS, shorten
-from evgram.belief.transforms import alone
-from evgram.viz.picture import Chart
+from evgram.viz.charts import CENTRED, Chart, add_key, add_legend, name_rows, titled
 
-MAX_NODES = 400  # variables and mass functions in a drawing
+MAX_NODES = 400  # variables and mass functions in the drawing of a network
+MAX_PIECES, MAX_KEYS = 12, 16  # focal sets in one stacked bar, and in the legend
+VISIBLE = 0.005  # a smaller mass stays out of the legend
+CHARACTER = 0.072  # the rough width of a character in a label, in inches
 
 
-def plot_masses(masses: Mass | Mapping[str, Mass]) -> Chart:
-    """The heaviest focal sets, and the most plausible labels. A mapping compares several."""
+def plot_masses(masses: Mass | Mapping[str, Mass]) -> Figure:
+    """Draw the masses of the focal sets, beside each label's belief and plausibility.
+
+    Parameters
+    ----------
+    masses : Mass or mapping of str to Mass
+        One mass function, or several on the same frame to compare.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Two bar charts, of the 20 heaviest focal sets and the 20 most plausible labels.
+    """
     named = {"": masses} if isinstance(masses, Mass) else dict(masses)
     frame = next(iter(named.values())).frame
     heaviest: dict[int, float] = {}
     for mass in named.values():
         check_same(frame, mass.frame)
         heaviest |= {a: m for a, m in mass.focal.items() if m > heaviest.get(a, 0)}
-    sets = sorted(heaviest, key=heaviest.__getitem__, reverse=True)[:MAX_ROWS]
-    sets.sort(key=lambda bits: (bits.bit_count(), bits))
-    contours = [mass.contour() for mass in named.values()]
-    labels = np.sort(np.argsort(-np.max(contours, axis=0), kind="stable")[:MAX_ROWS])
+    sets = _heaviest(heaviest, MAX_ROWS)
+    labels = _most_plausible(np.max([mass.contour() for mass in named.values()], axis=0))
 
     height = 1.2 + max(len(sets), len(labels)) * (0.18 + 0.12 * len(named))
     figure = Chart((10, height), dpi=100, layout="constrained")
     left, right = figure.subplots(1, 2)
-    thickness = 0.8 / len(named)
-    for k, (mass, contour) in enumerate(zip(named.values(), contours, strict=True)):
-        shift, bar = (k + 0.5) * thickness - 0.4, {"height": 0.9 * thickness, "color": f"C{k}"}
-        left.barh(np.arange(len(sets)) + shift, [mass.focal.get(a, 0) for a in sets], **bar)
-        rows = np.arange(len(labels)) + shift
-        right.barh(rows, contour[labels], alpha=0.3, **bar)
-        right.barh(rows, mass._expect(alone)[labels], **bar)
-    _name_rows(left, map(frame.describe, sets), "Mass", len(heaviest))
-    title = "Belief (solid) and plausibility (pale)"
-    _name_rows(right, (frame.labels[i] for i in labels), title, len(frame))
-    for ax in left, right:
-        ax.set_xlim(0, 1)
-        ax.spines[["top", "right"]].set_visible(False)
+    _draw_bars(left, [[mass.focal.get(a, 0) for a in sets] for mass in named.values()])
+    _name_top_rows(left, map(frame.describe, sets), "Mass", len(heaviest))
+    draw_intervals(right, list(named.values()), labels)
     if len(named) > 1:
-        legend = figure.legend(
-            left.containers, map(str, named), loc="outside lower center", ncols=6, frameon=False
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        add_legend(figure, left.containers, named, loc="outside lower center", ncols=6)
     return figure
 
 
-def plot_batch(batch: MassBatch) -> Chart:
-    """Each label's belief above its plausibility, with the items from left to right."""
-    bel, pl = batch._expect(alone), batch.contour()
-    labels = np.sort(np.argsort(-pl.mean(axis=0), kind="stable")[:MAX_ROWS])
+def draw_intervals(ax: Axes, masses: list[Mass], indices: Iterable[int]) -> None:
+    """Draw the belief and the plausibility that each mass function gives to these labels."""
+    frame = masses[0].frame
+    labels = [frame.labels[i] for i in indices]
+    _draw_bars(ax, [[mass.pl([label]) for label in labels] for mass in masses], alpha=0.3)
+    _draw_bars(ax, [[mass.bel([label]) for label in labels] for mass in masses])
+    _name_top_rows(ax, labels, "Belief (solid) and plausibility (pale)", len(frame))
+
+
+def _draw_bars(ax: Axes, series: list[list[float]], alpha: float = 1) -> None:
+    """Draw horizontal bars on a scale from 0 to 1, with one of each series in every row."""
+    thickness = 0.8 / len(series)
+    for k, values in enumerate(series):
+        rows = np.arange(len(values)) + (k + 0.5) * thickness - 0.4
+        ax.barh(rows, values, 0.9 * thickness, color=f"C{k}", alpha=alpha)
+    ax.set_xlim(0, 1)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def _name_top_rows(ax: Axes, names: Iterable[object], title: str, count: int) -> None:
+    """Name the rows, and say in the title if they are fewer than the `count` that there are."""
+    name_rows(ax, texts := [shorten(name, 36) for name in names])
+    titled(ax, f"{title}: top {len(texts)} of {count:,}" if count > len(texts) else title)
+
+
+def _heaviest(focal: Mapping[int, float], count: int) -> list[int]:
+    """The `count` heaviest focal sets, with the small sets first."""
+    sets = sorted(focal, key=focal.__getitem__, reverse=True)[:count]
+    return sorted(sets, key=lambda bits: (bits.bit_count(), bits))
+
+
+def _most_plausible(contour: Floats) -> list[int]:
+    return sorted(np.argsort(-contour, kind="stable")[:MAX_ROWS])
+
+
+def plot_batch(batch: MassBatch) -> Figure:
+    """Draw each label's belief above its plausibility, with the items from left to right."""
+    contour = batch.contour()
+    shown = _most_plausible(contour.mean(axis=0))
+    labels = [batch.frame.labels[i] for i in shown]
+    rows = {"Belief": [batch.bel([label]) for label in labels], "Plausibility": contour.T[shown]}
     figure = Chart((10, 1.6 + 0.5 * len(labels)), dpi=100, layout="constrained")
     axes = figure.subplots(2, sharex=True)
-    for ax, values, title in zip(axes, (bel, pl), ("Belief", "Plausibility"), strict=True):
-        smooth = "antialiased" if len(batch) > 800 else "nearest"
-        shown = ax.imshow(
-            values.T[labels], "Blues", aspect="auto", interpolation=smooth, clim=(0, 1)
-        )
-        _name_rows(ax, (batch.frame.labels[i] for i in labels), title, len(batch.frame))
+    smooth = "antialiased" if len(batch) > 800 else "nearest"
+    for ax, (title, values) in zip(axes, rows.items(), strict=True):
+        image = ax.imshow(values, "Blues", aspect="auto", interpolation=smooth, clim=(0, 1))
+        _name_top_rows(ax, labels, title, len(batch.frame))
     axes[1].set_xlabel("item")
     axes[1].xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.colorbar(shown, ax=axes, ticks=[0, 0.5, 1], pad=0.02)
+    figure.colorbar(image, ax=axes, ticks=[0, 0.5, 1], pad=0.02)
     return figure
 
 
-def _name_rows(ax: Axes, names: Iterable[object], title: str, count: int) -> None:
-    texts = [shorten(name, 36) for name in names]
-    ax.set_yticks(range(len(texts)), texts, parse_math=False)
-    ax.set_ylim(len(texts) - 0.5, -0.5)
-    ax.set_title(title + f": top {len(texts)} of {count:,}" * (count > len(texts)), loc="left")
+def plot_stacks(masses: Mapping[str, Mass | str], title: str = "", key_rows: int = 1) -> Figure:
+    """Draw each mass function as a bar of length 1, cut into its focal sets.
+
+    Parameters
+    ----------
+    masses : mapping of str to Mass or str
+        A text stands in place of a bar, for example where a rule has no result.
+    title : str
+        The chart's title.
+    key_rows : int
+        The least number of rows to keep for the legend, so that a series of charts has one size.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The chart. A set's colour is a pale blend of its members'. ∅ is black and Ω light grey.
+
+    Examples
+    --------
+    >>> frame = Frame(["road", "car"])
+    >>> camera = Mass(frame, {"car": 0.6, frame: 0.4})
+    >>> figure = plot_stacks({"one camera": camera, "two cameras": camera & camera})
+    """
+    from evgram.scene.classes import KITTI2015, UNIZG  # slow, and no other figure here needs it
+
+    figure = Chart((10, 1), dpi=100)
+    ax = titled(figure.add_axes((0.17, 0, 0.81, 1)), title)
+    drawn = draw_stacks(ax, masses, class_colours([*UNIZG, *KITTI2015]))
+    key = dict(list(drawn.items())[:MAX_KEYS])
+    columns = min(len(key), int(9.5 / (0.45 + CHARACTER * max(map(len, key), default=1)))) or 1
+    bars, below = 0.36 * len(masses), 0.5 + 0.21 * max(-(-len(key) // columns), key_rows)  # inches
+    figure.set_figheight(height := below + bars + (0.35 if title else 0.1))
+    ax.set_position((0.17, below / height, 0.81, bars / height))
+    add_key(figure, key, top=(below - 0.3) / height, ncols=columns)
+    return figure
 
 
-def plot_network(network: Network) -> Chart:
-    """The hypergraph. Each mass function is a coloured band through the variables of its frame."""
+def draw_stacks(
+    ax: Axes, masses: Mapping[str, Mass | str], colours: Mapping[Any, str]
+) -> dict[str, Floats]:
+    """Draw the stacked bars, and return each focal set's colour by its name, small sets first."""
+    inches, key = ax.bbox.width / ax.figure.dpi, dict[tuple[int, str], Floats]()
+    for row, mass in enumerate(masses.values()):
+        if isinstance(mass, str):
+            ax.text(0.01, row, mass, va="center", style="italic", color="0.3", parse_math=False)
+            continue
+        pieces = []
+        for bits in _heaviest(mass.focal, MAX_PIECES):
+            name, colour = _name(mass.frame, bits), _blend(mass.frame, bits, colours)
+            pieces.append((name, mass.focal[bits], colour))
+            if mass.focal[bits] >= VISIBLE:
+                key[bits.bit_count(), name] = colour
+        if rest := len(mass.focal) - len(pieces):
+            pieces.append((f"{rest} more sets", 1 - sum(w for _, w, _ in pieces), np.ones(3)))
+        _, widths, fills = zip(*pieces, strict=True)
+        spans = list(zip(np.cumsum(widths) - widths, widths, strict=True))
+        ax.broken_barh(spans, (row - 0.4, 0.8), fc=fills, ec="0.3", lw=0.4, clip_on=False)
+        for (start, _), (name, width, colour) in zip(spans, pieces, strict=True):
+            number = f"{width:.4f}" if 0.995 <= width < 0.99995 else f"{width:.2f}"
+            texts = f"{name} {number}", number
+            if text := next((t for t in texts if len(t) * CHARACTER < width * inches), None):
+                ink = "white" if colour @ [0.3, 0.6, 0.1] < 0.5 else "black"
+                ax.text(start + width / 2, row, text, color=ink, size=9, **CENTRED)
+    name_rows(ax, [shorten(name, 22) for name in masses])
+    ax.set_xlim(0, 1)
+    ax.tick_params(left=False)
+    ax.spines[["top", "right", "left"]].set_visible(False)
+    return {name: key[size, name] for size, name in sorted(key)}
+
+
+def _name(frame: Frame, bits: int) -> str:
+    """A set of over three labels is named by the labels that it lacks, if those are fewer."""
+    lacking = frame.full ^ bits
+    negated = lacking and bits.bit_count() > max(lacking.bit_count(), 3)
+    return shorten(f"not {frame.describe(lacking)}" if negated else frame.describe(bits), 40)
+
+
+def _blend(frame: Frame, bits: int, colours: Mapping[Any, str]) -> Floats:
+    """The mean of the members' colours, paler as the set grows."""
+    if bits in (0, frame.full):
+        return np.full(3, 0.92 if bits else 0.1)
+    own = [to_rgb(colours.get(x, f"C{frame.index(x)}")) for x in frame.members(bits)]
+    return 1 - (1 - np.mean(own, axis=0)) * (0.3 + 0.7 / len(own) ** 1.3)
+
+
+def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Figure:
+    """Draw sets of pairs as grids.
+
+    Parameters
+    ----------
+    frame : ProductFrame
+        A frame of two variables. The first runs across, and the second down.
+    subsets : mapping of str to subset
+        Subsets of that frame, by their titles.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        One grid for each subset.
+    """
+    if len(frame.variables) != 2:
+        raise ValueError(f"A grid shows two variables, not {len(frame.variables)}.")
+    (across, columns), (down, rows) = frame.variables.items()
+    figure = Chart((3.2 * len(subsets), 1.1 + 0.55 * len(rows)), dpi=100, layout="constrained")
+    axes = figure.subplots(1, len(subsets), squeeze=False)[0]
+    for ax, (title, subset) in zip(axes, subsets.items(), strict=True):
+        members = set(frame.members(frame.bits(subset)))
+        inside = [[(x, y) in members for x in columns] for y in rows]
+        ax.pcolor(inside, cmap=ListedColormap(["0.92", "C0"]), clim=(0, 1), ec="white", lw=3)
+        ax.set_xticks(np.arange(len(columns)) + 0.5, map(str, columns), parse_math=False)
+        ax.set_yticks(np.arange(len(rows)) + 0.5, map(str, rows), parse_math=False)
+        titled(ax, title).set(xlabel=across, ylabel=down, ylim=(len(rows), 0), frame_on=False)
+    return figure
+
+
+def plot_network(network: Network) -> Figure:
+    """Draw the hypergraph. Each mass function is a coloured band through its variables."""
     names, count = list(network.variables), len(network.variables) + len(network.masses)
     if not 0 < count <= MAX_NODES:
         raise ValueError(f"A drawing holds 1 to {MAX_NODES} variables and masses, not {count}.")
@@ -90,27 +230,27 @@ def plot_network(network: Network) -> Chart:
     for k, mass in enumerate(network.masses, len(names)):
         links[k, [names.index(name) for name in mass._joint.variables]] = 1
     places = _lay_out(links)
-    span = np.ptp(places, axis=0) + np.array([1.6, 1])
-    inches = min(0.95, 14 / span[0])  # for one link
-    figure = Chart(tuple(inches * span), dpi=100)
+    low, high = places.min(axis=0) - [0.8, 0.5], places.max(axis=0) + np.array([0.8, 0.5])
+    inches = min(0.95, 14 / (high - low)[0])  # the length of one link
+    figure = Chart(tuple(inches * (high - low)), dpi=100)
     ax = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
-    centre = (places.max(axis=0) + places.min(axis=0)) / 2
-    ax.set(xlim=centre[0] + span[0] * np.r_[-0.5, 0.5], ylim=centre[1] + span[1] * np.r_[-0.5, 0.5])
-    text: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     for k, name in enumerate(network.names):
         hub = len(names) + k
         spokes = places[[n for end in np.flatnonzero(links[hub]).tolist() for n in (hub, end)]]
         ax.plot(*spokes.T, f"C{k % 10}", lw=30 * inches, alpha=0.25, solid_capstyle="round")
         x, y = places[hub]
-        ax.text(x, y, shorten(name, 20), size=3 + 6 * inches, style="italic", **text)
+        ax.text(x, y, shorten(name, 20), size=3 + 6 * inches, style="italic", **CENTRED)
     for name, (x, y) in zip(names, places, strict=False):
         box = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": "0.2"}
-        ax.text(x, y, shorten(name, 20), size=3 + 8 * inches, bbox=box, **text)
+        ax.text(x, y, shorten(name, 20), size=3 + 8 * inches, bbox=box, **CENTRED)
     return figure
 
 
 def _lay_out(links: Floats) -> Floats:
     """Places (nodes, 2) whose distances follow the paths between them, by stress majorisation."""
+    from scipy.sparse.csgraph import shortest_path
+
     far = shortest_path(links, directed=False)
     far[np.isinf(far)] = far[np.isfinite(far)].max() / 2 + 2
     weight = np.divide(1, far**2, out=np.zeros_like(far), where=far > 0)
@@ -123,22 +263,9 @@ def _lay_out(links: Floats) -> Floats:
         apart = np.linalg.norm(places[:, None] - places, axis=2)
         pull = weight * far / np.maximum(apart, 1e-9)
         places = spread @ (pull.sum(axis=1)[:, None] * places - pull @ places)
-    return places @ np.linalg.eigh(places.T @ places)[1][:, ::-1]  # the long way lies across
+    return places @ np.linalg.eigh(places.T @ places)[1][:, ::-1]  # turned to lie horizontally
 
 
-def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Chart:
-    """Sets of pairs as grids: the first variable runs across, and the second down."""
-    if len(frame.variables) != 2:
-        raise ValueError(f"A grid shows two variables, not {len(frame.variables)}.")
-    (across, columns), (down, rows) = frame.variables.items()
-    figure = Chart((3.2 * len(subsets), 1.1 + 0.55 * len(rows)), dpi=100, layout="constrained")
-    axes = figure.subplots(1, len(subsets), squeeze=False)[0]
-    for ax, (title, subset) in zip(axes, subsets.items(), strict=True):
-        members = set(frame.members(frame.bits(subset)))
-        inside = [[(x, y) in members for x in columns] for y in rows]
-        ax.pcolor(inside, cmap=ListedColormap(["0.92", "C0"]), clim=(0, 1), ec="white", lw=3)
-        ax.set_xticks(np.arange(len(columns)) + 0.5, map(str, columns), parse_math=False)
-        ax.set_yticks(np.arange(len(rows)) + 0.5, map(str, rows), parse_math=False)
-        ax.set(xlabel=across, ylabel=down, ylim=(len(rows), 0), frame_on=False)
-        ax.set_title(title, loc="left", fontsize=11, parse_math=False)
-    return figure
+def class_colours(classes: Iterable[Any]) -> dict[str, str]:
+    """The colours of a scene's classes, by their names."""
+    return {member.name: "#" + bytes(member.colour).hex() for member in classes}

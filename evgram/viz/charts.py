@@ -1,61 +1,124 @@
-"""Charts of small tables: lines, bands, bars and intervals."""
+"""The look that all figures share, and charts of small tables: lines, bands, bars and intervals."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import io
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import FormatStrFormatter, MaxNLocator
-
-from evgram.viz.palette import CHANGES
-from evgram.viz.picture import Chart
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 if TYPE_CHECKING:
     import pandas as pd
 
+GOOD, BAD, BETWEEN = "#2a9d3f", "#d7263d", "#f0b400"
+CHANGES = {"corrected": GOOD, "spoiled": BAD, "still wrong": BETWEEN}
+CENTRED: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
+
+
+class Picture(Figure):
+    """A figure with photographs, which shows itself in a notebook as a JPEG."""
+
+    def _repr_jpeg_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="jpeg", pil_kwargs={"quality": 85, "subsampling": 0})
+        return buffer.getvalue()
+
+
+class Chart(Figure):
+    """A figure of lines and flat colours, which shows itself in a notebook as a PNG."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
 
 def plot_lines(
-    table: pd.DataFrame | pd.Series, title: str = "", unit: str = "", **axis: Any
-) -> Chart:
-    """A line for each column, along the index. `axis` takes such settings as xscale="log"."""
-    figure, ax = _chart(title, 3.4)
+    table: pd.DataFrame | pd.Series, title: str = "", unit: str = "", xscale: str = "linear"
+) -> Figure:
+    """Draw each column of a table as a line.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame or pandas.Series
+        Its index is the x axis. Missing values are left out.
+    title, unit, xscale : str
+        The chart's title, the label of the y axis, and the x axis's scale, such as "log".
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The chart.
+    """
+    figure, ax = _chart(title)
     table = table.to_frame() if table.ndim == 1 else table
-    for name, column in table.items():
+    for _, column in table.items():
         known = column.dropna()
-        ax.plot(known.index, known, ".-" if len(known) < 25 else "-", label=str(name))
-    ax.xaxis.set_major_locator(
-        MaxNLocator(integer=table.index.dtype.kind == "i", steps=[1, 2, 5, 10], min_n_ticks=1)
-    )
-    ax.set(xlabel=table.index.name, ylabel=unit, **axis)
-    ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        ax.plot(known.index, known, ".-" if len(known) < 25 else "-")
+    whole = table.index.dtype.kind == "i"
+    ax.xaxis.set_major_locator(MaxNLocator(integer=whole, steps=[1, 2, 5, 10], min_n_ticks=1))
+    ax.set(xlabel=table.index.name, ylabel=unit)
+    if xscale != "linear":  # setting a scale also resets the ticks
+        ax.set_xscale(xscale)
+    ax.xaxis.set_major_formatter("{x:g}")
     if table.shape[1] > 1:
-        _legend(figure, ax)
+        add_legend(figure, ax.lines, table.columns, loc="outside right upper")
     return figure
 
 
-def plot_bands(tables: Mapping[str, pd.DataFrame], title: str = "", **axis: Any) -> Chart:
-    """For each table, a band along the index from its `belief` up to its `plausibility`."""
-    figure, ax = _chart(title, 3.4)
-    for k, (name, table) in enumerate(tables.items()):
+def plot_bands(
+    tables: Mapping[str, pd.DataFrame], title: str = "", xscale: str = "linear"
+) -> Figure:
+    """Draw each table as a band from belief up to plausibility.
+
+    Parameters
+    ----------
+    tables : mapping of str to pandas.DataFrame
+        Each has the columns `belief` and `plausibility`. Its index is the x axis.
+    title, xscale : str
+        The chart's title, and the x axis's scale, such as "log".
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The chart.
+    """
+    figure, ax = _chart(title)
+    for k, table in enumerate(tables.values()):
         bounds = table["belief"], table["plausibility"]
-        ax.fill_between(table.index, *bounds, fc=(f"C{k}", 0.3), ec=f"C{k}", label=name)
-        ax.set(xlabel=table.index.name, ylabel="belief to plausibility", **axis)
-    ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-    _legend(figure, ax)
+        ax.fill_between(table.index, *bounds, fc=(f"C{k}", 0.3), ec=f"C{k}")
+        ax.set(xlabel=table.index.name, ylabel="belief to plausibility", xscale=xscale)
+    ax.xaxis.set_major_formatter("{x:g}")
+    add_legend(figure, ax.collections, tables, loc="outside right upper")
     return figure
 
 
-def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") -> Chart:
-    """A group of bars for each row, and in it a bar for each column."""
-    figure, ax = _chart(title, 3.4)
+def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") -> Figure:
+    """Draw each row of a table as a group of bars.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame or pandas.Series
+        Its index names the groups, and each column is one bar of a group.
+    title, unit : str
+        The chart's title, and the label of the y axis.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The chart.
+    """
+    figure, ax = _chart(title)
     table = table.to_frame() if table.ndim == 1 else table
     width = 0.8 / table.shape[1]
     for k, (name, column) in enumerate(table.items()):
         places = np.arange(len(table)) + (k + 0.5) * width - 0.4
-        ax.bar(places, column, 0.9 * width, label=str(name), color=CHANGES.get(name, f"C{k}"))
+        ax.bar(places, column, 0.9 * width, color=CHANGES.get(name, f"C{k}"))
     names = [*map(str, table.index)]
     crowded = len(names) * max(map(len, names)) > 100
     turn: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
@@ -64,48 +127,78 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
     ax.grid(False, axis="x")
     ax.set_ylabel(unit)
     if table.shape[1] > 1:
-        _legend(figure, ax)
+        add_legend(figure, ax.containers, table.columns, loc="outside right upper")
     return figure
 
 
-def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = "") -> Chart:
-    """Each row's `value`, on a line from its `low` to its `high`. `name` is like "{method}"."""
+def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = "") -> Figure:
+    """Draw each row of a table as a point on its interval.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        It has the columns `value`, `low` and `high`. Gains also have `over`, and get a line at 0.
+    name : str
+        A template for each row's name, filled from its columns, such as "{dataset}: {method}".
+    title, unit : str
+        The chart's title, and the label of the x axis.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The chart.
+    """
     figure, ax = _chart(title, 1.1 + 0.27 * len(table))
-    labels = [name.format_map(row) for row in table.to_dict("records")]
-    rows = np.arange(len(table))
+    rows, margin = np.arange(len(table)), ax.get_yaxis_transform()
     ax.hlines(rows, table["low"], table["high"], "C0", lw=5, alpha=0.35)
     ax.plot(table["value"], rows, "C0o")
-    for row, value in enumerate(table["value"].round(1) + 0.0):
-        ax.text(
-            1.07, row, f"{value:.1f}", ha="right", va="center", transform=ax.get_yaxis_transform()
-        )
-    if "over" in table:  # these are gains
+    for row, value in enumerate(table["value"]):
+        ax.text(1.07, row, f"{value:z.1f}", ha="right", va="center", transform=margin)
+    if "over" in table:
         ax.axvline(0, color="0.2", lw=0.8)
-    ax.set_yticks(rows, labels, parse_math=False)
-    ax.set(xlabel=unit, ylim=(len(table) - 0.5, -0.5))
+    name_rows(ax, [name.format_map(row) for row in table.to_dict("records")])
+    ax.set_xlabel(unit)
     return figure
 
 
-def tidy_axes(ax: Axes, title: str = "") -> Axes:
-    """The look that all charts share."""
+def _chart(title: str, height: float = 3.4) -> tuple[Chart, Axes]:
+    figure = Chart((9, height), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08))
+    return figure, chart_axes(figure.add_subplot(), title)
+
+
+def titled(ax: Axes, title: str) -> Axes:
+    """Give the axes a title. Like every text that may hold a user's names, it is not typeset."""
     ax.set_title(title, loc="left", fontsize=11, parse_math=False)
+    return ax
+
+
+def chart_axes(ax: Axes, title: str = "") -> Axes:
+    """Give the axes a title, a light grid and an open frame."""
     for label in ax.xaxis.label, ax.yaxis.label:
         label.set_parse_math(False)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color="0.92")
     ax.set_axisbelow(True)
-    return ax
+    return titled(ax, title)
 
 
-def _legend(figure: Chart, ax: Axes) -> None:
-    """Matplotlib would leave out a name that starts with _, and typeset one that holds $."""
-    drawn: list[Any] = [*(ax.containers or ax.collections or ax.lines)]
-    names = [str(artist.get_label()) for artist in drawn]
-    legend = figure.legend(drawn, names, loc="outside right upper", frameon=False)
-    for text in legend.get_texts():
+def name_rows(ax: Axes, names: list[str]) -> None:
+    """Name the rows 0, 1, ... of the y axis, from the top down."""
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+
+
+def add_legend(figure: Figure, handles: Iterable[Any], names: Iterable[Any], **style: Any) -> None:
+    """Add a legend that shows every name as it is, even one that starts with _ or holds $."""
+    for text in figure.legend(handles, map(str, names), frameon=False, **style).get_texts():
         text.set_parse_math(False)
 
 
-def _chart(title: str, height: float) -> tuple[Chart, Axes]:
-    figure = Chart((9, height), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08))
-    return figure, tidy_axes(figure.add_subplot(), title)
+def add_key(figure: Figure, key: Mapping[str, Any], top: float | None = None, **style: Any) -> None:
+    """Add a legend of named colours: at the foot, or with its top at this share of the height."""
+    usual: dict[str, Any] = {"loc": "outside lower center", "ncols": min(len(key), 14)}
+    if top is not None:
+        usual |= {"loc": "upper center", "bbox_to_anchor": (0.5, top), "fontsize": 9}
+    usual |= {"columnspacing": 1, "handlelength": 1.2, "title_fontsize": 8}
+    patches = [Patch(facecolor=colour, edgecolor="0.4", lw=0.5) for colour in key.values()]
+    add_legend(figure, patches, key, **usual | style)

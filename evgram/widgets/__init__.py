@@ -1,9 +1,9 @@
-"""Live pictures for JupyterLab. Each is one call, and takes your own scene and model."""
+"""Live pictures for JupyterLab, each of which takes your own scene, model or masses.
+
+A widget's `figure` is its Matplotlib figure. An error shows under the picture, and is raised too.
+"""
 
 from evgram.widgets.annealer import Annealer
-from evgram.widgets.focal import FocalSlider
-from evgram.widgets.gamma import GammaSlider
-from evgram.widgets.inspector import Inspector
-from evgram.widgets.mixer import Mixer
+from evgram.widgets.live import FocalSlider, GammaSlider, Inspector, Mixer
 
 __all__ = ["Annealer", "FocalSlider", "GammaSlider", "Inspector", "Mixer"]

@@ -1,4 +1,4 @@
-"""What the notebooks stand on: their data, experiments and exercises, and a way to run them."""
+"""The notebooks' data, experiments and exercises, and a way to run the notebooks."""
 
 from evgram.workbench.bench import Bench, use
 from evgram.workbench.exercises import check

@@ -1,7 +1,5 @@
 """The data that a notebook works on, and the note that says so."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -11,7 +9,7 @@ import numpy as np
 from evgram import datasets
 from evgram.belief.io import without_maths
 from evgram.datasets import Dataset
-from evgram.datasets.kitti import UNIZG_FOLDER as FOLDER
+from evgram.datasets.kitti import UNIZG_FOLDER
 from evgram.model import Model
 from evgram.parse import Parse
 from evgram.scene import VOID, Ints, Scene
@@ -22,10 +20,10 @@ NEEDS = {"labels": "true labels", "map": "a map", "pose": "a pose"}
 
 
 class Noted:
-    """Shows itself as a note for the top of a notebook."""
+    """An object that shows itself as a note, for the top of a notebook."""
 
     def _note(self) -> tuple[str, str]:
-        """What is in use, and how to get the other."""
+        """A sentence on what is in use, and one on how to use something else."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -38,19 +36,24 @@ class Noted:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bench(Noted):
-    """A dataset, one of its scenes, and the shipped model that suits it."""
+    """What a notebook works on. It shows itself as a note that says which data that is.
 
-    data: str  # the dataset's name or path
+    Attributes
+    ----------
+    dataset, scene, model : Dataset, Scene and Model
+        A dataset, one of its scenes, and the shipped model that suits it.
+    synthetic : bool
+        Whether the dataset is the built-in street.
+    """
+
     dataset: Dataset
     scene: Scene
     model: Model
-
-    @property
-    def synthetic(self) -> bool:
-        return is_synthetic(self.data)
+    synthetic: bool
 
     @cached_property
     def parse(self) -> Parse:
+        """The model's parse of the scene."""
         return self.model.parse(self.scene)
 
     @property
@@ -59,7 +62,18 @@ class Bench(Noted):
         return datasets.load("street:train" if self.synthetic else "unizg:train")
 
     def accuracy(self, labels: Ints) -> float:
-        """The percentage of the scene's labelled pixels that these labels get right."""
+        """Score labels against the scene's true ones.
+
+        Parameters
+        ----------
+        labels : ndarray of int
+            Class indices, (rows, columns).
+
+        Returns
+        -------
+        float
+            The percentage of the labelled pixels that are right.
+        """
         known = (truth := np.asarray(self.scene.labels)) != VOID
         return 100 * float(np.mean(labels[known] == truth[known]))
 
@@ -77,10 +91,22 @@ class Bench(Noted):
 
 
 def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...] = ()) -> Bench:
-    """Open a dataset by its name or path, at a frame's position or name.
+    """Open the data for a notebook.
 
-    `auto` is UniZG's test set if the data folder has it, and the synthetic street if not. Any other
-    name that is absent is an error. `needs` lists the fields of `NEEDS` that the scene must have.
+    Parameters
+    ----------
+    data : str
+        A dataset's name or path. "auto" is "unizg:test" if the data folder has UniZG, and the
+        synthetic "street" if not. Any other dataset that is absent is an error.
+    frame : int or str, optional
+        The position or the name of the scene to open.
+    needs : tuple of str
+        Those of "labels", "map" and "pose" that the scene must have.
+
+    Returns
+    -------
+    Bench
+        The dataset, the scene, and the shipped model that suits them.
     """
     dataset = datasets.load(data := resolve(data))
     if frame is None:
@@ -96,14 +122,14 @@ def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...]
             f"This notebook needs {' and '.join(lacking)}, which {scene.name} lacks. "
             f"Set data to {STREET!r} or {REAL!r}."
         )
-    return Bench(data, dataset, scene, Model.load(dataset.model))
+    return Bench(dataset, scene, Model.load(dataset.model), is_synthetic(data))
 
 
 def resolve(data: str) -> str:
-    """The dataset that `auto` stands for. Data that is there but broken is an error."""
+    """Replace "auto" by a dataset's name. UniZG is chosen if its folder is there, even broken."""
     if data.lower() != AUTO:
         return data
-    return REAL if (datasets.data_folder() / "kitti" / FOLDER).is_dir() else STREET
+    return REAL if (datasets.data_folder() / "kitti" / UNIZG_FOLDER).is_dir() else STREET
 
 
 def is_synthetic(data: str) -> bool:

@@ -1,9 +1,9 @@
-"""The exercises' answers, worked out by hand, and the check that a notebook calls."""
+"""The exercises' answers, and the check that a notebook calls."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from evgram.belief import Frame, Mass
 
@@ -11,11 +11,10 @@ TOLERANCE = 6e-4  # three decimals are enough
 _TOY = Frame(["road", "sidewalk", "car"])
 
 
-@dataclass(frozen=True)
-class Exercise:
+class Exercise(NamedTuple):
     answer: float | Mass
     hint: str
-    slips: Mapping[float, str] = field(default_factory=dict)  # likely wrong answers, and why
+    slips: Mapping[float, str] = {}  # likely wrong answers, and why
 
 
 EXERCISES = {
@@ -81,7 +80,25 @@ class Verdict:
 
 
 def check(number: str, answer: Any) -> Verdict:
-    """Judge an answer. A wrong one gets a hint and no error, so that the notebook runs on."""
+    """Say whether the answer to an exercise is right, to three decimals.
+
+    Parameters
+    ----------
+    number : str
+        The exercise, such as "2.1".
+    answer : float or Mass
+        A wrong or missing answer raises no error, so that the notebook runs on.
+
+    Returns
+    -------
+    Verdict
+        True if the answer is right. It prints as a sentence, with a hint if the answer is wrong.
+
+    Examples
+    --------
+    >>> check("2.2", 0.48)
+    ✗ Not yet. That is the conflict.
+    """
     if number not in EXERCISES:
         raise ValueError(f"There is no exercise {number!r}. There are {', '.join(EXERCISES)}.")
     exercise = EXERCISES[number]
@@ -92,9 +109,7 @@ def check(number: str, answer: Any) -> Verdict:
             return Verdict(False, f"✗ The answer is a mass function on {exercise.answer.frame}.")
         error, hint = answer.distance(exercise.answer), exercise.hint
     elif isinstance(answer, Real):
-        slips = (
-            why for slip, why in exercise.slips.items() if abs(float(answer) - slip) < TOLERANCE
-        )
+        slips = (why for x, why in exercise.slips.items() if abs(float(answer) - x) < TOLERANCE)
         error, hint = abs(float(answer) - exercise.answer), next(slips, exercise.hint)
     else:
         return Verdict(False, f"✗ The answer is a number, not a {type(answer).__name__}.")

@@ -14,11 +14,11 @@ from typing import Any
 import pandas as pd
 
 from evgram import datasets, studies
+from evgram._parallel import Jobs
 from evgram.datasets import Dataset
 from evgram.experiments import Report
 from evgram.experiments.results import BOOTSTRAP_SEED
 from evgram.grammar import Annealing
-from evgram._parallel import Jobs
 from evgram.workbench.bench import AUTO, REAL, Noted, is_synthetic, resolve
 
 SIZES = "recorded", "quick", "full"

@@ -1,4 +1,4 @@
-"""Running the notebooks through papermill, into a folder of notebooks, figures and tables."""
+"""Run the notebooks through papermill, into a folder of notebooks, figures and tables."""
 
 import base64
 import json
@@ -15,14 +15,14 @@ from papermill.exceptions import PapermillExecutionError
 from traitlets.config import Config
 
 from evgram import datasets
+from evgram._parallel import Jobs
 from evgram.files import reading, staged
 from evgram.notebook_files import read, shipped, tags
-from evgram._parallel import Jobs
 from evgram.workbench.bench import AUTO, resolve
 from evgram.workbench.experiments import Experiments, provenance
 
 MANIFEST = "reproduction.json"
-COUNTERPART = re.compile(r"(bordes|zhou)-(figure|table)-\d+")  # a cell's tag
+COUNTERPART = re.compile(r"(bordes|zhou)-(figure|table)-\d+")  # tags the cell that redoes it
 KERNEL: dict[str, Any] = {
     # A kernel that has not ended in half the wait is terminated, which bounds Ctrl-C.
     "config": Config({"KernelManager": {"transport_encryption": "auto", "shutdown_wait_time": 2}}),
@@ -108,10 +108,7 @@ def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
 
 
 def _extract(notebook: Path, out: Path) -> None:
-    """Save each picture by its counterparts in the papers, or else by its place in the notebook.
-
-    A table that has a counterpart is saved as it was shown.
-    """
+    """Save the pictures and the papers' tables, named by their cells' tags or else by number."""
     files, count = {}, 0
     for cell in read(notebook).cells:
         names = [tag for tag in tags(cell) if COUNTERPART.fullmatch(tag)]

@@ -1,0 +1,15 @@
+from .beliefs import plot_masses as plot_masses
+from .beliefs import plot_stacks as plot_stacks
+from .beliefs import plot_subsets as plot_subsets
+from .charts import plot_bands as plot_bands
+from .charts import plot_bars as plot_bars
+from .charts import plot_intervals as plot_intervals
+from .charts import plot_lines as plot_lines
+from .grammar import plot_and_or as plot_and_or
+from .grammar import plot_parse_graph as plot_parse_graph
+from .grammar import plot_parse_tree as plot_parse_tree
+from .scenes import plot_changes as plot_changes
+from .scenes import plot_images as plot_images
+from .scenes import plot_plan as plot_plan
+from .scenes import plot_projection as plot_projection
+from .scenes import web_map as web_map
