@@ -52,7 +52,7 @@ class Workers:
     key: str | None = None
     _calls: int = 0
 
-    def map(self, function: Callable[[Any], T], items: Sequence[Any], title: str) -> Iterator[T]:
+    def map(self, function: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         """The results in the order of the items. An error in one of them stops the rest."""
         self._calls += 1
         key = self.key and (self.key, title, self._calls)
@@ -61,14 +61,12 @@ class Workers:
             compute = partial(function, job[1])
             return _cache.memoize("training", compute, key, job[0]) if key else compute()
 
-        finished, turn = {}, 0
+        results: list[Any] = [None] * len(items)
         for index, result in self._as_completed(run, list(enumerate(items)), title):
             if isinstance(result, _Failure):
                 raise OSError(f"{title}, item {index + 1} of {len(items)}: {result.message}")
-            finished[index] = result
-            while turn in finished:
-                yield finished.pop(turn)
-                turn += 1
+            results[index] = result
+        return results
 
     def map_frames(
         self, work: Callable[[Any], T], frames: Sequence[Any], title: str, failed: dict[str, str]

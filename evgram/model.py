@@ -117,7 +117,7 @@ class Model:
         return interpret(fusion, model.grammar, annealing, f)
 
     def fuse(self, segments: Segments, seconds: dict[str, float] | None = None) -> Fusion:
-        """Gather and fuse the evidence of the sources, and then of those that read the fusion.
+        """Return the fused evidence of the sources, and then of those that read the fusion.
 
         Parameters
         ----------
@@ -125,11 +125,6 @@ class Model:
             A scene, cut into superpixels.
         seconds : dict, optional
             The time of each stage is added to it.
-
-        Returns
-        -------
-        Fusion
-            The evidence that every method starts from.
         """
         fusion = Fusion(segments, self.classes, {} if seconds is None else seconds)
         with one_thread():
@@ -159,17 +154,12 @@ class Model:
         return next((reader for reader in self.readers if isinstance(reader, MapSource)), None)
 
     def without(self, *names: str) -> Model:
-        """Drop sources.
+        """Return the model without some sources.
 
         Parameters
         ----------
         *names : str
             From `source_names`. The other sources can still read a dropped one's sensor.
-
-        Returns
-        -------
-        Model
-            A new model.
         """
         if unknown := [name for name in names if name not in self.source_names]:
             raise ValueError(
@@ -182,7 +172,7 @@ class Model:
     def with_source(
         self, source: Source | FusionReader, reliability: float = 0.9, weight: float = 1.0
     ) -> Model:
-        """Add a source of your own.
+        """Return the model with a source of your own added.
 
         Parameters
         ----------
@@ -190,11 +180,6 @@ class Model:
             Such as a `Segmenter` or a `Detector`. A model file cannot hold it.
         reliability, weight : float
             How far to trust it, as in `Discount`.
-
-        Returns
-        -------
-        Model
-            A new model.
         """
         if source.name in [*self.source_names, CONTEXT]:
             raise ValueError(f"The name {source.name!r} is taken by another source.")
@@ -206,7 +191,7 @@ class Model:
     def with_fitted_source(
         self, source: Source, dataset: Dataset, jobs: Jobs = -1, progress: bool = True
     ) -> Model:
-        """Add a source of your own, with the discount under which it helps most.
+        """Return the model with a source of your own, under the discount with which it helps most.
 
         Parameters
         ----------
@@ -217,11 +202,6 @@ class Model:
             where the model is too good, the fit errs towards distrust.
         jobs, progress : int or str, bool
             As in `fit`.
-
-        Returns
-        -------
-        Model
-            A new model, whose `discounts` hold what was fitted.
         """
         from evgram import training
 
@@ -234,7 +214,7 @@ class Model:
         attribute: str,
         masses: Mapping[Subset, float] | Mass,
     ) -> Model:
-        """Add a written rule, which needs no training.
+        """Return the model with a written rule added. This needs no training.
 
         Parameters
         ----------
@@ -246,58 +226,38 @@ class Model:
             What it says something of, such as ``"orientation"``.
         masses : mapping or Mass
             Such as ``{"above": 0.9}``. What they lack of 1 is ignorance.
-
-        Returns
-        -------
-        Model
-            A new model.
         """
         return self.with_grammar(self.grammar.with_rule(kind, given, attribute, masses))
 
     def with_rules(self, path: str | Path) -> Model:
-        """Add the rules of a text file.
+        """Return the model with the rules of a text file added.
 
         Parameters
         ----------
         path : str or Path
             A rule on each line. A file that declares classes replaces the whole grammar.
-
-        Returns
-        -------
-        Model
-            A new model.
         """
         return self.with_grammar(notation.load(path, self.grammar))
 
     def with_grammar(self, grammar: Grammar) -> Model:
-        """Replace the grammar.
+        """Return the model with another grammar.
 
         Parameters
         ----------
         grammar : Grammar
             It must have the model's classes, in their order.
-
-        Returns
-        -------
-        Model
-            A new model.
         """
         if grammar.classes.names != self.classes.names:
             raise ValueError(f"The grammar must have the model's classes, {self.classes.names}.")
         return replace(self, grammar=grammar)
 
     def with_backbone(self, backbone: str | Path) -> Model:
-        """Take the DINOv2 of the source ``deep`` from elsewhere.
+        """Return the model with the DINOv2 of its source ``deep`` taken from elsewhere.
 
         Parameters
         ----------
         backbone : str or Path
             A folder, or a name on the Hugging Face Hub, with the weights that it was trained on.
-
-        Returns
-        -------
-        Model
-            A new model.
         """
         if not any(isinstance(source, Deep) for source in self.sources):
             raise ValueError("A backbone needs a model with the source 'deep', such as unizg-deep.")

@@ -151,7 +151,7 @@ class Parse:
         return self.paint(missing - gone)
 
     def belief(self, subset: Subset = None) -> Floats:
-        """Map the belief in some classes, after propagation.
+        """Return the map of the belief in some classes after propagation, from 0 to 1.
 
         Propagation takes an object's segments as independent witnesses, so the belief in a large
         object's label is close to 1, right or wrong. It is no probability of being right.
@@ -160,26 +160,16 @@ class Parse:
         ----------
         subset : str or collection of str, optional
             A class, or a set of classes. By default, each pixel's own label.
-
-        Returns
-        -------
-        (rows, columns) ndarray
-            From 0 to 1.
         """
         return self._measure(self.beliefs.bel, subset)
 
     def plausibility(self, subset: Subset = None) -> Floats:
-        """Map the plausibility of some classes, after propagation.
+        """Return the map of the plausibility of some classes after propagation, from 0 to 1.
 
         Parameters
         ----------
         subset : str or collection of str, optional
             A class, or a set of classes. By default, each pixel's own label.
-
-        Returns
-        -------
-        (rows, columns) ndarray
-            From 0 to 1.
         """
         return self._measure(self.beliefs.pl, subset)
 
@@ -190,17 +180,12 @@ class Parse:
         return self.paint(by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1))
 
     def sure_labels(self, coverage: float = 0.8) -> NDArray[np.uint8]:
-        """Keep the labels of least ignorance, and abstain elsewhere.
+        """Return the labels of least ignorance, with 255 (void) on the other pixels.
 
         Parameters
         ----------
         coverage : float
             The share of the pixels to keep.
-
-        Returns
-        -------
-        (rows, columns) ndarray
-            The labels, with 255 (void) on the other pixels.
         """
         if not 0 < coverage <= 1:
             raise ValueError(f"The coverage is a share, above 0 and up to 1; got {coverage}.")
@@ -224,7 +209,7 @@ class Parse:
         return self.paint(self._sets(level))
 
     def label_at(self, row: int, column: int, level: float = 0.1) -> str:
-        """Put one pixel of `label_sets` into words.
+        """Return one pixel of `label_sets` in words, such as "road or sidewalk", label first.
 
         Parameters
         ----------
@@ -232,11 +217,6 @@ class Parse:
             The pixel, counted from the top left.
         level : float
             As in `label_sets`.
-
-        Returns
-        -------
-        str
-            Such as ``"road or sidewalk"``, with the label first.
         """
         segment = self.segment_at(row, column)
         members = np.flatnonzero(self._sets(level)[segment])
@@ -250,17 +230,12 @@ class Parse:
         return given | (self.fused.contour() > level)
 
     def segment_at(self, row: int, column: int) -> int:
-        """Find the segment that holds a pixel.
+        """Return a pixel's segment, which is an index into `sources`, `fused` and `beliefs`.
 
         Parameters
         ----------
         row, column : int
             The pixel, counted from the top left.
-
-        Returns
-        -------
-        int
-            An index into `sources`, `fused` and `beliefs`.
         """
         height, width = self.scene.shape
         if not (0 <= row < height and 0 <= column < width):
@@ -271,30 +246,19 @@ class Parse:
         return int(self.segments.ids[rows[row], columns[column]])
 
     def paint(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Spread a value for each segment over its pixels.
+        """Return a read-only map (rows, columns, ...) that has each segment's value on its pixels.
 
         Parameters
         ----------
         values : (segments, ...) ndarray
             One value, or one array, for each segment.
-
-        Returns
-        -------
-        (rows, columns, ...) ndarray
-            A read-only map.
         """
         picture = resample(values.take(self.segments.ids, axis=0), self.scene.shape)
         picture.flags.writeable = False
         return picture
 
     def require_graph(self) -> ParseGraph:
-        """Get `graph`, or raise a `ValueError` that says why there is none.
-
-        Returns
-        -------
-        ParseGraph
-            The parse graph.
-        """
+        """Return `graph`, or raise a `ValueError` that says why there is none."""
         if self.graph is None:
             raise ValueError("This parse has no parse graph. Use the method 'evidential'.")
         return self.graph
@@ -324,37 +288,19 @@ class Parse:
         return table
 
     def plot(self) -> Figure:
-        """Draw the parse.
-
-        Returns
-        -------
-        Figure
-            The image, objects, local fusion, labels, ignorance and conflict.
-        """
+        """Return a figure of the image, objects, fusion, labels, ignorance and conflict."""
         from evgram.viz.scenes import plot_parse
 
         return plot_parse(self)
 
     def plot_sources(self) -> Figure:
-        """Draw what each source says.
-
-        Returns
-        -------
-        Figure
-            A panel for each source.
-        """
+        """Return a figure of what each source says."""
         from evgram.viz.scenes import plot_sources
 
         return plot_sources(self)
 
     def plot_map(self) -> Figure:
-        """Draw the map over the image.
-
-        Returns
-        -------
-        Figure
-            The map before and after alignment, and where it disagrees with the sensors.
-        """
+        """Return a figure of the map before and after alignment, and of where it is wrong."""
         from evgram.viz.scenes import plot_map
 
         return plot_map(self)

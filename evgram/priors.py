@@ -59,7 +59,7 @@ class Prior:
 
     @classmethod
     def fit(cls, dataset: Dataset, solver: Solver = "lbfgs", jobs: Jobs = 1) -> Prior:
-        """Learn a prior.
+        """Return a prior that is learned from frames, on their dataset's classes.
 
         Parameters
         ----------
@@ -69,11 +69,6 @@ class Prior:
             As in `MaxEntropy.fit`.
         jobs : int or str
             As in `Model.fit`.
-
-        Returns
-        -------
-        Prior
-            On the dataset's classes.
         """
         if (classes := dataset.classes) is None or not len(dataset):
             raise ValueError(f"{dataset.name} has no labels to train on.")
@@ -99,13 +94,7 @@ class Prior:
         return cls(MaxEntropy(weights.to_numpy(), np.zeros(0)), list(weights))
 
     def table(self) -> pd.DataFrame:
-        """Tabulate the weights.
-
-        Returns
-        -------
-        DataFrame
-            A row for each feature, and a column for each class.
-        """
+        """Return the weights, with a row for each feature and a column for each class."""
         return pd.DataFrame(self.model.weights, columns=list(self.names))
 
     def _logs(self, scene: Scene, segments: Segments, classes: Classes) -> Floats:
@@ -148,7 +137,7 @@ class PriorMix:
 
     @classmethod
     def of(cls, scene: Scene, model: Model, prior: Prior | None = None) -> PriorMix:
-        """Fuse the evidence about a scene, ready to mix it with a prior.
+        """Return the mix of a scene's plain sources with a prior, for any γ.
 
         Parameters
         ----------
@@ -158,11 +147,6 @@ class PriorMix:
             Its plain sources are the parser.
         prior : Prior, optional
             By default, a shipped one.
-
-        Returns
-        -------
-        PriorMix
-            For any γ.
         """
         scene.located()
         segments, classes = Segments.of(scene), model.classes
@@ -171,7 +155,7 @@ class PriorMix:
         return cls(scene, segments, classes, parser, prior or Prior._shipped(model), counts)
 
     def with_noise(self, metres: float, admitted: bool = True) -> PriorMix:
-        """Spoil the pose.
+        """Return the same evidence, with the prior of a spoiled pose.
 
         Parameters
         ----------
@@ -179,11 +163,6 @@ class PriorMix:
             How far to move it to the vehicle's right.
         admitted : bool
             Whether its covariance grows to match.
-
-        Returns
-        -------
-        PriorMix
-            The same evidence, with the prior of that pose.
         """
         street_map, pose, _ = self.scene.located()
         grid = street_map.grid
@@ -198,32 +177,22 @@ class PriorMix:
         return self.prior._logs(self.scene, self.segments, self.classes)
 
     def decide(self, gamma: float) -> Ints:
-        """Label the segments.
+        """Return each segment's class, as an index.
 
         Parameters
         ----------
         gamma : float
             The power of the prior.
-
-        Returns
-        -------
-        (segments,) ndarray
-            Indices into the classes.
         """
         return (self.parser + gamma * self.logs).argmax(axis=1)
 
     def labels(self, gamma: float) -> Ints:
-        """Label the pixels.
+        """Return each pixel's class, as an index.
 
         Parameters
         ----------
         gamma : float
             The power of the prior.
-
-        Returns
-        -------
-        (rows, columns) ndarray
-            Indices into the classes.
         """
         return self.decide(gamma)[resample(self.segments.ids, self.scene.shape)].astype(np.uint8)
 
@@ -245,7 +214,7 @@ class PriorMix:
 
 
 def pooled_curve(mixes: Iterable[PriorMix], gammas: Iterable[float] = GAMMAS) -> pd.DataFrame:
-    """Measure the effect of γ on the pixels of several scenes together.
+    """Return `PriorMix.curve` for the pixels of several scenes together.
 
     Parameters
     ----------
@@ -253,11 +222,6 @@ def pooled_curve(mixes: Iterable[PriorMix], gammas: Iterable[float] = GAMMAS) ->
         One for each scene.
     gammas : iterable of float
         The powers to try.
-
-    Returns
-    -------
-    DataFrame
-        As from `PriorMix.curve`.
     """
     index, changed, pixels, matrices = pd.Index(gammas, name="γ"), [], 0, []
     for mix in mixes:
@@ -329,7 +293,7 @@ def fit_integrations(
     def at(rows: str, arrays: Iterable[Floats]) -> Floats:
         return np.vstack([x[frame[rows]] for x, frame in zip(arrays, frames, strict=True)])
 
-    frames = list(workers.map(sample, range(len(dataset)), "Map priors"))
+    frames = workers.map(sample, range(len(dataset)), "Map priors")
     y, inputs, counts, parser, fold = (
         np.concatenate([frame[key] for frame in frames])
         for key in ("class", "inputs", "counts", "parser", "fold")

@@ -64,13 +64,7 @@ class Explanation:
     rules: pd.Series
 
     def plot(self) -> Figure:
-        """Draw the explanation.
-
-        Returns
-        -------
-        Figure
-            The object, each source's masses, the rules, and the belief before and after context.
-        """
+        """Return a figure of the object, the sources' masses, the rules and the beliefs."""
         from evgram.viz.grammar import plot_explanation
 
         return plot_explanation(self)
@@ -193,35 +187,24 @@ class FocalLimit:
         return self.cut(None if len(self.parse.classes) <= MAX_UNLIMITED_CLASSES else LARGE_LIMIT)
 
     def cut(self, f: int | None) -> Cut:
-        """Propagate under one limit.
+        """Return the objects' `masses` and `classes` under one limit, and the `seconds` taken.
 
         Parameters
         ----------
         f : int or None
             The most focal sets that a combination keeps.
-
-        Returns
-        -------
-        Cut
-            The objects' `masses` and `classes`, and the `seconds` that it took.
         """
         start = time.perf_counter()
         masses = self.parse.require_graph().propagate(f).objects
         return Cut(f, masses, time.perf_counter() - start)
 
     def measure(self, cut: Cut) -> dict[str, float]:
-        """Compare a result with the `reference`.
+        """Return a result's errors in plausibility, the objects relabelled, and the time.
 
         Parameters
         ----------
         cut : Cut
             From `cut`.
-
-        Returns
-        -------
-        dict
-            The largest and the mean error in an object's plausibilities, the objects relabelled,
-            and the milliseconds.
         """
         errors = np.abs(cut.contour - self.reference.contour).max(axis=1)
         return {
@@ -232,17 +215,12 @@ class FocalLimit:
         }
 
     def table(self, limits: Iterable[int] = (1, 2, 3, 5, 8, 15, 30, 60)) -> pd.DataFrame:
-        """Try several limits.
+        """Return a DataFrame with a row of `measure` for each of several limits.
 
         Parameters
         ----------
         limits : iterable of int
             The values of f.
-
-        Returns
-        -------
-        DataFrame
-            A row of `measure` for each.
         """
         rows = {f: self.measure(self.cut(f)) for f in limits}
         return pd.DataFrame.from_dict(rows, "index").rename_axis("f")

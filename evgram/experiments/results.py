@@ -76,17 +76,12 @@ class Evaluation:
         )
 
     def subset(self, frames: Sequence[str]) -> Evaluation:
-        """Keep only some frames.
+        """Return the scores on only some frames.
 
         Parameters
         ----------
         frames : sequence of str
             Their names.
-
-        Returns
-        -------
-        Evaluation
-            The scores on those frames.
         """
         rows = [self.frames.index(name) for name in frames]
         counts = {key: x[rows] for key, x in self.counts.items()}
@@ -94,13 +89,7 @@ class Evaluation:
         return replace(self, frames=list(frames), stretches=stretches, counts=counts)
 
     def table(self) -> pd.DataFrame:
-        """Tabulate the main scores, for reading.
-
-        Returns
-        -------
-        DataFrame
-            A row for each measure, and a column for each method.
-        """
+        """Return the main scores, with a row for each measure and a column for each method."""
         import pandas as pd
 
         once, columns = np.ones((1, len(self.frames)), int), {}
@@ -127,17 +116,12 @@ class Evaluation:
         return pd.concat(tables, ignore_index=True)
 
     def gains(self, method: str, over: str) -> pd.DataFrame:
-        """Subtract one method's `scores` from another's, on the same bootstrap draws.
+        """Return one method's `scores` minus another's, on the same bootstrap draws.
 
         Parameters
         ----------
         method, over : str
             The gain is that of `method` over `over`.
-
-        Returns
-        -------
-        DataFrame
-            As from `scores`.
         """
         ours, theirs = self._resampled(method), self._resampled(over)
         return _tidy({key: ours[key] - theirs[key] for key in ours}, method=method, over=over)
@@ -193,13 +177,7 @@ class Evaluation:
         return pd.DataFrame(rows, columns=columns)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Gather the tidy tables.
-
-        Returns
-        -------
-        dict
-            `scores`, `abstention` and `label_sets`, by those names.
-        """
+        """Return `scores`, `abstention` and `label_sets`, by those names."""
         return {name: getattr(self, name)() for name in ("scores", "abstention", "label_sets")}
 
     def _total(self, key: str) -> Floats:
@@ -274,7 +252,7 @@ class Comparison:
 
     @classmethod
     def of(cls, classes: Classes, truth: Ints, before: Ints, after: Ints) -> Comparison:
-        """Count the pixels of one frame.
+        """Return the counts of one frame.
 
         Parameters
         ----------
@@ -282,11 +260,6 @@ class Comparison:
             What the labels are indices into.
         truth, before, after : ndarray
             Label maps of one shape. Pixels whose truth is void do not count.
-
-        Returns
-        -------
-        Comparison
-            Their counts.
         """
         known, shape = truth != VOID, (len(classes),) * 3
         cells = np.ravel_multi_index((truth[known], before[known], after[known]), shape)
@@ -296,18 +269,13 @@ class Comparison:
         return Comparison(self.classes, self.counts + other.counts)
 
     def coarsened(self, groups: Mapping[str, Sequence[str]] = ZHOU) -> Comparison:
-        """Merge classes.
+        """Return the counts for groups of classes. A true class that is in no group is void.
 
         Parameters
         ----------
         groups : mapping
             The members of each new class. By default, Zhou's five: sky, tree, floor, building and
             vehicle.
-
-        Returns
-        -------
-        Comparison
-            Pixels whose true class is in no group are void.
         """
         member = np.array([[name in group for group in groups.values()] for name in self.classes])
         truth = np.column_stack([member, np.zeros(len(member), int)])
@@ -316,13 +284,7 @@ class Comparison:
         return Comparison([*groups, OTHER], counts)
 
     def scores(self) -> pd.DataFrame:
-        """Score both labellings.
-
-        Returns
-        -------
-        DataFrame
-            IoU, precision and recall by class, and their means over the classes that occur.
-        """
+        """Return the IoU, precision and recall before and after, by class and on average."""
         import pandas as pd
 
         columns = {}
@@ -335,49 +297,24 @@ class Comparison:
         return table[["IoU", "precision", "recall"]]
 
     def gain(self) -> pd.Series:
-        """Measure the change in IoU.
-
-        Returns
-        -------
-        Series
-            After minus before, by class and on average.
-        """
+        """Return the IoU after minus that before, by class and on average."""
         scores = self.scores()["IoU"]
         return scores["after"] - scores["before"]
 
     def accuracy(self) -> tuple[float, float]:
-        """Measure the pixel accuracy.
-
-        Returns
-        -------
-        before, after : float
-            The percentage of the pixels that are right.
-        """
+        """Return the percentage of the pixels that are right, before and after."""
         before, after = (self.counts.sum(axis).trace() / self.counts.sum() for axis in (2, 1))
         return 100 * float(before), 100 * float(after)
 
     def confusion_difference(self) -> pd.DataFrame:
-        """Subtract the confusion matrix before from that after.
-
-        Returns
-        -------
-        DataFrame
-            Pixels, with a row for each true class and a column for each label.
-        """
+        """Return the pixels after minus those before, by true class (rows) and label (columns)."""
         import pandas as pd
 
         difference = self.counts.sum(axis=1) - self.counts.sum(axis=2)
         return pd.DataFrame(difference, self.classes, self.classes).drop(OTHER, errors="ignore")
 
     def changes(self) -> pd.DataFrame:
-        """Count the pixels whose label changed.
-
-        Returns
-        -------
-        DataFrame
-            For each true class, its `share` of the pixels, and how many were `corrected`,
-            `spoiled`, or changed and `still wrong`.
-        """
+        """Return each true class's share, and its pixels corrected, spoiled or still wrong."""
         import pandas as pd
 
         truth, before, after = np.indices(self.counts.shape)

@@ -171,47 +171,31 @@ class ParseGraph:
         return boundary + look_up(rules.relation, codes(rules.relation_cuts, self.relations))
 
     def subclasses(self, classes: Ints) -> list[str]:
-        """Find the most plausible subclass of each object.
+        """Return the name of each object's most plausible subclass.
 
         Parameters
         ----------
         classes : (objects,) array of int
             The class of each object.
-
-        Returns
-        -------
-        list of str
-            The names of the subclasses.
         """
         allowed = self.problem.rules.parent == np.asarray(classes)[:, None]
         names = self.problem.grammar.subclass_frame.labels
         return [names[z] for z in np.where(allowed, self.subclass_costs, np.inf).argmin(axis=1)]
 
     def energy(self, classes: Ints) -> float:
-        """Compute the cost of one labelling.
+        """Return −log pl of one labelling, which is an upper bound on the weight of conflict.
 
         Parameters
         ----------
         classes : (objects,) array of int
             The class of each object.
-
-        Returns
-        -------
-        float
-            −log pl of the labelling, which is an upper bound on the weight of conflict.
         """
         classes = np.asarray(classes)
         pairs = self.pair_costs[np.arange(len(self.pairs)), *classes[self.pairs.T]]
         return float(self.class_costs[np.arange(len(self)), classes].sum() + pairs.sum())
 
     def network(self) -> Network:
-        """Write the parse graph out as an evidential network.
-
-        Returns
-        -------
-        Network
-            Its variables are ``"object 0"``, ``"subclass 0"``, ``"segment 0"`` and so on.
-        """
+        """Return the evidential network, on "object 0", "subclass 0", "segment 0" and so on."""
         problem, frame = self.problem, self.problem.frame
         subclasses = problem.grammar.subclass_frame
         kind_of = np.where(np.eye(len(frame))[:, problem.rules.parent], 0, np.inf)

@@ -139,7 +139,7 @@ class Grammar:
         attribute: str,
         masses: Mapping[Subset, float] | Mass,
     ) -> Grammar:
-        """Add a written rule.
+        """Return the grammar with a written rule added.
 
         Parameters
         ----------
@@ -151,11 +151,6 @@ class Grammar:
             What it says something of.
         masses : mapping or Mass
             The mass of each set of the attribute's values. What they lack of 1 is ignorance.
-
-        Returns
-        -------
-        Grammar
-            A new grammar, with the rule.
 
         Examples
         --------
@@ -176,7 +171,7 @@ class Grammar:
         return replace(self, written=(*self.written, rule))
 
     def with_subclasses(self, name: str, shares: Mapping[str, float]) -> Grammar:
-        """Replace the subclasses of a class. The old ones go, with their rules.
+        """Return the grammar with new subclasses for a class. The old ones go, with their rules.
 
         Parameters
         ----------
@@ -184,11 +179,6 @@ class Grammar:
             The class.
         shares : mapping
             The mass of each new subclass, by its name. What they lack of 1 is ignorance.
-
-        Returns
-        -------
-        Grammar
-            A new grammar, in which shape rules can be given these subclasses.
         """
         old = set(subclasses_of(self, name)) - {name}
         if taken := set(shares) & ({*self.subclass_frame, *self.classes.names} - old):
@@ -205,22 +195,19 @@ class Grammar:
         return new.with_rule("specification", name, "subclass", shares)
 
     def stochastic(self, add_one: bool = False) -> Grammar:
-        """Turn the learned rules into probabilities, by maximum likelihood (Bordes Eq. 10, 11).
+        """Return the grammar with its learned rules as relative frequencies (Bordes Eq. 10, 11).
+
+        A value that was never seen keeps 1e-9, so that some parse is always possible.
 
         Parameters
         ----------
         add_one : bool
             Whether to add one to every count first.
-
-        Returns
-        -------
-        Grammar
-            A value that was never seen keeps 1e-9, so that some parse is always possible.
         """
         return _stochastic(self, add_one)
 
     def rules(self, kind: Kind | None = None, *about: str) -> list[Rule]:
-        """List the rules.
+        """Return a list of the rules, with the learned ones first.
 
         Parameters
         ----------
@@ -228,11 +215,6 @@ class Grammar:
             Only rules of this kind.
         *about : str
             Only rules that are given all of these classes, or their subclasses.
-
-        Returns
-        -------
-        list of Rule
-            The learned ones first.
         """
         names = [{name, *subclasses_of(self, name)} for name in about]
         return [
@@ -242,13 +224,7 @@ class Grammar:
         ]
 
     def table(self) -> pd.DataFrame:
-        """Tabulate the rules.
-
-        Returns
-        -------
-        DataFrame
-            A row for each focal set, with `kind`, `given`, `attribute`, `origin`, `set` and `mass`.
-        """
+        """Return a row for each focal set: its kind, given, attribute, origin, set and mass."""
         import pandas as pd
 
         rows = [
@@ -261,7 +237,7 @@ class Grammar:
 
     @classmethod
     def load(cls, path: str | Path, onto: Grammar | None = None) -> Grammar:
-        """Read a grammar from a text file.
+        """Return the grammar of a text file.
 
         Parameters
         ----------
@@ -269,11 +245,6 @@ class Grammar:
             A whole grammar, which declares its classes, or a list of rules.
         onto : Grammar, optional
             The grammar to which a list of rules is added.
-
-        Returns
-        -------
-        Grammar
-            With masses to 14 digits, if `save` wrote the file.
         """
         from evgram.grammar import notation
 

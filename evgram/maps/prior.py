@@ -64,17 +64,12 @@ class MaxEntropy:
     losses: Floats = field(repr=False)
 
     def log_probabilities(self, features: Floats) -> Floats:
-        """Apply the model.
+        """Return the logarithm of the probability of each class: (items, classes).
 
         Parameters
         ----------
         features : (items, features) ndarray
             As in `fit`.
-
-        Returns
-        -------
-        (items, classes) ndarray
-            The logarithm of the probability of each class.
         """
         return log_softmax(features @ self.weights, axis=1)
 
@@ -82,7 +77,7 @@ class MaxEntropy:
     def fit(
         cls, features: Floats, truth: Floats, solver: Solver = "lbfgs", iterations: int = 100
     ) -> MaxEntropy:
-        """Find the weights that match each feature's mean under each class.
+        """Return the model whose weights match each feature's mean under each class.
 
         Parameters
         ----------
@@ -95,11 +90,6 @@ class MaxEntropy:
             L-BFGS, or improved iterative scaling.
         iterations : int
             The most that the solver takes.
-
-        Returns
-        -------
-        MaxEntropy
-            The fitted model.
         """
         if solver not in ("lbfgs", "iis") or not (features >= 0).all():
             raise ValueError("The solver is 'lbfgs' or 'iis', and no feature may be negative.")

@@ -74,7 +74,7 @@ class FusionReader(Protocol):
         """What ``parse.sources`` and `without` call it."""
 
     def read_fusion(self, fusion: Fusion, grammar: Grammar) -> Reading:
-        """Judge the segments of one scene, given the evidence so far.
+        """Return the evidence about the segments of one scene, given that of the others.
 
         Parameters
         ----------
@@ -82,11 +82,6 @@ class FusionReader(Protocol):
             The evidence of every plain source, and of the readers before this one.
         grammar : Grammar
             The model's grammar.
-
-        Returns
-        -------
-        Reading
-            The new evidence.
         """
 
 
@@ -124,7 +119,7 @@ class Fusion:
         return Consonant.from_log(self.classes.frame, total)
 
     def add(self, name: str, evidence: Batch | Reading, discount: Discount) -> Fusion:
-        """Fuse one more source's evidence.
+        """Return the fusion with one more source's evidence.
 
         Parameters
         ----------
@@ -134,11 +129,6 @@ class Fusion:
             What it returned.
         discount : Discount
             How far to trust it.
-
-        Returns
-        -------
-        Fusion
-            A new fusion.
         """
         readings = self.readings
         if isinstance(evidence, Reading):

@@ -82,17 +82,12 @@ class Segmenter:
             raise ValueError(f"{min(unknown)!r} has a meaning, but is none of the labels.")
 
     def images(self, classes: Classes) -> list[list[str]]:
-        """Match the labels to a model's classes.
+        """Return the classes that each label stands for. A label that has none is ignorance.
 
         Parameters
         ----------
         classes : Classes
             The model's classes.
-
-        Returns
-        -------
-        list of list of str
-            The classes that each label stands for. A label that has none is ignorance.
         """
         images = match_labels(self.labels.values(), self.meanings, classes)
         if not any(images):
@@ -105,32 +100,22 @@ class Segmenter:
         return [image or rest * (plain(label) in REST) for label, image in pairs]
 
     def files(self, frame: str) -> list[Path]:
-        """Find a frame's files in the folder.
+        """Return a frame's files in the folder, if it has any.
 
         Parameters
         ----------
         frame : str
             The frame's name.
-
-        Returns
-        -------
-        list of Path
-            Empty if the folder has nothing for that frame.
         """
         return [path for end in SUFFIXES if (path := self.scores / f"{frame}{end}").exists()]
 
     def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
-        """Judge the segments of one scene.
+        """Return a mass function for each segment of one scene.
 
         Parameters
         ----------
         segments, classes : Segments, Classes
             As in `Source.evidence`.
-
-        Returns
-        -------
-        batch of mass functions
-            One for each segment.
         """
         images, scene = self.images(classes), segments.original
         if not isinstance(self.scores, Path):
@@ -301,32 +286,22 @@ class Detector:
             self.detections = _checked(detections)
 
     def files(self, frame: str) -> list[Path]:
-        """Find a frame's files in the folder.
+        """Return a frame's file in the folder, as a list that may be empty.
 
         Parameters
         ----------
         frame : str
             The frame's name.
-
-        Returns
-        -------
-        list of Path
-            Empty if the folder has nothing for that frame.
         """
         return [path for path in [self.detections / f"{frame}.json"] if path.exists()]
 
     def evidence(self, segments: Segments, classes: Classes) -> Consonant:
-        """Judge the segments of one scene.
+        """Return a mass function for each segment of one scene.
 
         Parameters
         ----------
         segments, classes : Segments, Classes
             As in `Source.evidence`.
-
-        Returns
-        -------
-        batch of mass functions
-            One for each segment.
         """
         found, scene = self.detections, segments.original
         if isinstance(found, Path):

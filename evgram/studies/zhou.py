@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -72,12 +73,9 @@ def study_maps(
         Its `report()` has the tables.
     """
     workers = Workers(jobs, progress)
-    lends_its_own = elsewhere is training
     training, known = readable(training, jobs, progress)
     test, new = readable(test, jobs, progress)
-    elsewhere, lent = (
-        (training, known) if lends_its_own else readable(elsewhere, jobs, progress, labelled=False)
-    )
+    elsewhere, lent = readable(elsewhere, jobs, progress, labelled=False)
 
     def fit() -> tuple[Model, Integrations | None, dict[str, MaxEntropy]]:
         trained = train(training, "default", jobs, progress, baselines=False)
@@ -97,9 +95,7 @@ def study_maps(
         return dict(results), _distances(priors, scene, model) if priors else {}
 
     key = known, new, lent, zhou, fault_step
-    scored = remember(
-        lambda: list(workers.map(score, list(enumerate(test.entries)), "Scoring")), *key
-    )
+    scored = remember(lambda: workers.map(score, list(enumerate(test.entries)), "Scoring"), *key)
     results, distances = zip(*scored, strict=True)
     frames = dict(zip(test.names, results, strict=True))
     return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names))
@@ -108,7 +104,7 @@ def study_maps(
 def study_folds(
     dataset: Dataset, fault_step: int = 6, jobs: Jobs = -1, progress: bool = True
 ) -> MapStudy:
-    """Run `study_maps` on each fold in turn, without Zhou's integrations.
+    """Return the `study_maps` of every fold in turn, without Zhou's integrations.
 
     Parameters
     ----------
@@ -116,11 +112,6 @@ def study_folds(
         Labelled frames with maps. The other folds train the model, and lend the wrong maps.
     fault_step, jobs, progress : int, int or str, bool
         As in `study_maps`.
-
-    Returns
-    -------
-    MapStudy
-        Of all the frames.
     """
     frames: dict[str, Results] = {}
     for rest, test in dataset.splits():
@@ -183,40 +174,6 @@ class MapStudy:
     priors: Mapping[str, MaxEntropy] = field(default_factory=dict)
     distances: pd.DataFrame = field(default_factory=pd.DataFrame)
 
-    def _pooled(
-        self, method: str = OURS, fault: str = SOUND, frames: Sequence[str] | None = None
-    ) -> Comparison:
-        """The sum over these frames, or over all that were tried with this fault."""
-        chosen = (self.frames[name] for name in (self.frames if frames is None else frames))
-        return reduce(operator.add, (r[method, fault] for r in chosen if (method, fault) in r))
-
-    def _by_fault(self) -> pd.DataFrame:
-        """The gain in mean IoU, with a row for each fault and a column for each method."""
-        keys = dict.fromkeys(key for results in self.frames.values() for key in results)
-        gains = pd.Series({key: self._pooled(*key).gain()["mean"] for key in keys})
-        return gains.unstack(0, sort=False)
-
-    def _by_group(self, method: str = OURS) -> pd.DataFrame:
-        """The gain in IoU on all, urban and residential frames, and on each sequence."""
-        groups = self._settings()
-        for name in self.frames:
-            groups.setdefault(name.rpartition("_")[0], []).append(name)
-        rows = {
-            group: {"frames": len(names), **self._pooled(method, SOUND, names).gain()}
-            for group, names in groups.items()
-        }
-        return pd.DataFrame.from_dict(rows, "index")
-
-    def _settings(self) -> dict[str, list[str]]:
-        """The names of all the frames, of the urban ones and of the residential ones."""
-        leafy = {name: found[OURS, SOUND].residential for name, found in self.frames.items()}
-        groups = {
-            "all": list(leafy),
-            "urban": [name for name in leafy if not leafy[name]],
-            "residential": [name for name in leafy if leafy[name]],
-        }
-        return {setting: names for setting, names in groups.items() if names}
-
     def report(self) -> Report:
         """Pool the frames into tables.
 
@@ -226,45 +183,48 @@ class MapStudy:
             With `gains` and `faults`; `scores`, `changes` and `confusion` on Zhou's five classes;
             `frames`; and for the priors, `losses` and `distances`.
         """
-        faults, settings = self._by_fault(), self._settings()
-        pooled = {
-            (method, setting): self._pooled(method, SOUND, names)
-            for method in faults
-            for setting, names in settings.items()
+        frames = self.frames
+        methods, faults = map(dict.fromkeys, zip(*next(iter(frames.values())), strict=True))
+        setting = {
+            n: "residential" if frames[n][OURS, SOUND].residential else "urban" for n in frames
         }
+        settings = {"all": list(frames)} | _grouped(setting.__getitem__, frames)
+        groups = settings | _grouped(lambda name: name.rpartition("_")[0], frames)
 
-        def stacked(table: Callable[[Comparison], pd.DataFrame], *rows: str) -> pd.DataFrame:
-            parts = {key: table(one.coarsened()) for key, one in pooled.items()}
+        def pooled(method: str, names: Iterable[str], fault: str = SOUND) -> Comparison:
+            tried = (frames[name].get((method, fault)) for name in names)
+            return reduce(operator.add, filter(None, tried))
+
+        def on_five(table: Callable[[Comparison], pd.DataFrame], *rows: str) -> pd.DataFrame:
+            keys = itertools.product(methods, settings)
+            parts = {(m, s): table(pooled(m, settings[s]).coarsened()) for m, s in keys}
             return pd.concat(parts, names=["method", "frames", *rows]).reset_index()
 
-        tried = [(method, fault) for method in faults for fault in faults.index]
-        means = [self._pooled(*key).scores().loc["mean", "IoU"] for key in tried]
-        frames = [
-            (name, setting, method, *self.frames[name][method, SOUND].accuracy())
-            for setting in list(settings)[1:]
-            for name in settings[setting]
-            for method in faults
-        ]
-        gains = {method: self._by_group(method) for method in faults}
-        tables = {
-            "scores": stacked(
-                lambda one: one.scores().stack(0, future_stack=True), "class", "measure"
-            ),
-            "changes": stacked(Comparison.changes, "class"),
-            "confusion": stacked(Comparison.confusion_difference, "class"),
-            "gains": pd.concat(gains, names=["method", "group"]).reset_index(),
-            "faults": pd.DataFrame(tried, columns=["method", "fault"]).join(
-                pd.DataFrame(means).reset_index(drop=True)
-            ),
-            "frames": pd.DataFrame(
-                frames, columns=["frame", "setting", "method", "before", "after"]
-            ),
-        }
+        gains = pd.DataFrame(
+            {"method": m, "group": group, "frames": len(names), **pooled(m, names).gain()}
+            for m, (group, names) in itertools.product(methods, groups.items())
+        )
+        means = pd.DataFrame(
+            {"method": m, "fault": f, **pooled(m, frames, f).scores().loc["mean", "IoU"]}
+            for m, f in itertools.product(methods, faults)
+        )
+        accuracies = pd.DataFrame(
+            [(n, setting[n], m, *frames[n][m, SOUND].accuracy()) for n in frames for m in methods],
+            columns=["frame", "setting", "method", "before", "after"],
+        )
+        scores = on_five(lambda one: one.scores().stack(0, future_stack=True), "class", "measure")
+        tables = {"gains": gains, "faults": means, "frames": accuracies, "scores": scores}
+        tables["changes"] = on_five(Comparison.changes, "class")
+        tables["confusion"] = on_five(Comparison.confusion_difference, "class")
         if self.priors:
-            losses = pd.DataFrame(
-                {name: pd.Series(fit.losses) for name, fit in self.priors.items()}
-            )
+            losses = pd.DataFrame({name: pd.Series(x.losses) for name, x in self.priors.items()})
             tables["losses"] = losses.set_axis(losses.index + 1).reset_index(names="iteration")
             tables["distances"] = self.distances.reset_index(names="frame")
-        title = f"The gain in IoU from the map, on {len(self.frames)} frames"
-        return Report(title, tables, [gains[OURS], faults])
+        ours = gains[gains.method == OURS].drop(columns="method").set_index("group")
+        by_fault = means.set_index(["fault", "method"]).eval("after - before").unstack(sort=False)
+        title = f"The gain in IoU from the map, on {len(frames)} frames"
+        return Report(title, tables, [ours, by_fault])
+
+
+def _grouped(key: Callable[[str], str], names: Iterable[str]) -> dict[str, list[str]]:
+    return {k: list(group) for k, group in itertools.groupby(sorted(names, key=key), key)}

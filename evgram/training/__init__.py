@@ -87,14 +87,14 @@ def _train_parser(
     fitted = fit_sources(dataset, classes, SOURCE_SETS[sources], workers, deep)
     grammar = learn(classes, fitted.observations)
     discounts = fitted.discounts | {CONTEXT: Discount(reliability=0.9999)}
-    held_out = [Model(grammar, fold, discounts) for fold in fitted.held_out]
+    held_out = [Model(grammar, fold, discounts) for fold in fitted.sources[:-1]]
 
     reads = () if deep else fitted.informative  # a context network only spoils DINOv2's evidence
     proposed, networks = fit_context(dataset, held_out, fitted.shares, reads, workers)
     grammar = _against_unseen(learn(classes, fitted.observations + proposed), fitted.shares)
     *held_out, model = (
         Model(grammar, own, discounts, tuple(networks[k : k + 1]), dataset.name, dataset.licence)
-        for k, own in enumerate([*fitted.held_out, fitted.sources])
+        for k, own in enumerate(fitted.sources)
     )
     observations = list(zip(fitted.observations, proposed, strict=True))
     return Trained(model, held_out, fitted.shares, observations)

@@ -29,9 +29,7 @@ def fit_deep(dataset: Dataset, classes: int, backbone: str | Path, workers: Work
     backbone = locate(backbone)
     fingerprint = load_backbone(backbone).fingerprint
     some = np.linspace(0, len(dataset) - 1, min(len(dataset), MAX_FRAMES)).astype(int)
-    frames = list(
-        workers.map(lambda e: _example(e, backbone), dataset.subset(some).entries, "DINOv2")
-    )
+    frames = workers.map(lambda e: _example(e, backbone), dataset.subset(some).entries, "DINOv2")
     folds = dataset.folds()
     rests = [
         [f for f, own in zip(frames, folds[some], strict=True) if own != k]

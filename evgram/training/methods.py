@@ -84,7 +84,7 @@ def _tune(
         return np.array([[confusion(counts, labels(m, x)) for x in GRIDS[m]] for m in methods])
 
     frames = range(0, len(dataset), -(-len(dataset) // TUNING_FRAMES))
-    scores = mean(iou(np.sum(list(workers.map(try_settings, frames, "Tuning")), axis=0)))
+    scores = mean(iou(np.sum(workers.map(try_settings, frames, "Tuning"), axis=0)))
     return {m: GRIDS[m][best] for m, best in zip(methods, scores.argmax(axis=1), strict=True)}
 
 
@@ -112,7 +112,7 @@ def hierarchies(
         sums = (sum_by(level.regions, counts, len(level.features)) for level in hierarchy.levels)
         return hierarchy, [draw_samples(level, shares, count, rng) for level in sums]
 
-    return list(workers.map(describe, list(enumerate(frames)), "Hierarchies"))
+    return workers.map(describe, list(enumerate(frames)), "Hierarchies")
 
 
 def fit_stacked(

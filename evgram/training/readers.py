@@ -102,7 +102,7 @@ def fit_map(
                 faulty = model.fuse(Segments.of(scene.without_depth()))
         return [table for one in (sound, faulty) if (table := _sample(one, shares, count, rng))]
 
-    frames = list(workers.map(sample, range(len(dataset)), "Map features"))
+    frames = workers.map(sample, range(len(dataset)), "Map features")
     views = [(view, fold) for frame, fold in zip(frames, folds, strict=True) for view in frame]
     if len({fold for view, fold in views if len(view["class"])}) < 2:
         return MapSource()

@@ -1,8 +1,8 @@
 """Training the plain sources and their discounts, on out-of-fold outputs and balanced classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -30,12 +30,10 @@ FITTED_RELIABILITY = 0.999
 UNSEEN_SHARE = 1e-9  # of the pixels, for a class that has no example
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """Sources trained on every frame, and for each fold those that never saw it."""
+class Fitted(NamedTuple):
+    """What `fit_sources` finds."""
 
-    sources: tuple[Source, ...]
-    held_out: list[tuple[Source, ...]]
+    sources: list[tuple[Source, ...]]  # for each fold, those that never saw it; then those of all
     discounts: dict[str, Discount]
     informative: tuple[str, ...]  # the sources that were not vacuous on all these frames
     shares: Floats  # of the pixels, by class
@@ -67,9 +65,7 @@ def fit_sources(
     """Fit the named sources. `deep` comes trained, with a decoder that leaves out each fold."""
     folds, learned = dataset.folds(), [name for name in names if name not in (*UNTRAINED, DEEP)]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
-    described = list(
-        workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies")
-    )
+    described = workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies")
     samples = [(name, [one[name] for one in described if name in one]) for name in learned]
     words = workers.map(lambda job: _vocabulary(*job), samples, "Words")
     vocabularies = dict(zip(learned, words, strict=True))
@@ -82,9 +78,7 @@ def fit_sources(
             ready[DEEP] = replace(deep, decoders=(deep.decoders[k],), shares=deep.shares[[k]])
     known = classes, vocabularies, MAX_SAMPLES // len(dataset)
     views = [(e, [*held_out[k].values()]) for e, k in zip(dataset.entries, folds, strict=True)]
-    sampled = list(
-        workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features")
-    )
+    sampled = workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features")
     frames = np.repeat(np.arange(len(dataset)), [len(one["class"]) for one, _ in sampled])
     table = {
         key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in list(sampled[0][0])
@@ -114,19 +108,13 @@ def fit_sources(
             table[name][rows] = unseen.classify(features[rows], classes).contour()
 
     informative = tuple(name for name in names if np.ptp(table[name], axis=1).max() > 1e-3)
-    discounts = _fit_weights({name: table[name] for name in informative}, y, weight)
+    discounts = dict.fromkeys(names, Discount())
+    discounts |= _fit_weights({name: table[name] for name in informative}, y, weight)
     # A class that was never seen keeps a trace of plausibility, so that a new source can raise it.
     frequency = Frequency(shares := np.maximum(pixels / pixels.sum(), UNSEEN_SHARE))
-    return Fitted(
-        (*sources.values(), frequency),
-        [(*fold.values(), frequency) for fold in held_out],
-        dict.fromkeys(names, Discount())
-        | discounts
-        | {frequency.name: Discount(1, FREQUENCY_WEIGHT)},
-        informative,
-        shares,
-        [observations for _, observations in sampled],
-    )
+    discounts[frequency.name] = Discount(1, FREQUENCY_WEIGHT)
+    by_fold = [(*one.values(), frequency) for one in [*held_out, sources]]
+    return Fitted(by_fold, discounts, informative, shares, [seen for _, seen in sampled])
 
 
 def _descriptors(scene: Scene, classes: Classes) -> dict[str, Floats]:

@@ -60,13 +60,7 @@ class Experiments(Noted):
             self._load(name)
 
     def comparisons(self) -> dict[str, Report]:
-        """Compare the methods, by `evgram.studies.cross_validate`.
-
-        Returns
-        -------
-        dict
-            A `Report` for each labelled dataset, by its name.
-        """
+        """Return the report of `evgram.studies.cross_validate` on each dataset, by its name."""
         study = partial(self._on_folds, studies.cross_validate)
         return {
             name: self._result(f"comparison-{name}", partial(study, name))
@@ -74,33 +68,15 @@ class Experiments(Noted):
         }
 
     def ablations(self) -> Report:
-        """Take one part away at a time.
-
-        Returns
-        -------
-        Report
-            From `evgram.studies.ablate`.
-        """
+        """Return the report of `evgram.studies.ablate`."""
         return self._result("ablations", partial(self._on_folds, studies.ablate))
 
     def claims(self) -> Report:
-        """Check the paper's claims.
-
-        Returns
-        -------
-        Report
-            From `evgram.studies.check_claims`.
-        """
+        """Return the report of `evgram.studies.check_claims`."""
         return self._result("claims", partial(self._on_folds, studies.check_claims))
 
     def maps(self) -> dict[str, Report]:
-        """Measure what the map adds.
-
-        Returns
-        -------
-        dict
-            A `Report` on the ``"test"`` set and, unless the size is quick, one on the ``"folds"``.
-        """
+        """Return the map's reports on the "test" set and, unless quick, on the "folds"."""
         runs = {"test": self._maps_on_test}
         if self.size != "quick":
             runs["folds"] = lambda: studies.study_folds(self._load(), jobs=self.jobs).report()
