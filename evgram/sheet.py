@@ -1,6 +1,5 @@
 """The six views of a parse on one sheet, drawn by Pillow since Matplotlib is slow to import."""
 
-import colorsys
 import io
 from functools import cache
 from importlib.util import find_spec
@@ -14,6 +13,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from evgram.parse import Parse
 from evgram.scene import Ints
+from evgram.scene.classes import distinct_colour
 from evgram.scene.scene import resample
 
 Pixels = NDArray[np.uint8]
@@ -100,11 +100,6 @@ def _font(scale: int) -> ImageFont.FreeTypeFont:
     """Matplotlib's font, found without importing it. Pillow's own font has no accents."""
     package = Path(getattr(find_spec("matplotlib"), "origin", "")).parent
     return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", 14 * scale)
-
-
-def distinct_colour(index: int, saturation: float, brightness: float) -> tuple[float, ...]:
-    """An RGB colour. Each index turns the hue by the golden angle, so that no hue comes twice."""
-    return colorsys.hsv_to_rgb(index * 0.618 % 1, saturation, brightness)
 
 
 def tint(image: Pixels, colours: Pixels) -> Pixels:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from evgram.scene import Camera, Lens
 from evgram.scene.calibration import read_calibration
+from evgram.scene.camera import unproject
 from evgram.scene.images import read_disparity, read_indices, read_photograph
 from evgram.scene.scans import read_scan
 
@@ -26,7 +27,7 @@ def test_a_lens_projects_as_opencv_does_and_back(lens):
     project = cv2.fisheye.projectPoints if lens.fisheye else cv2.projectPoints
     pixels = project(points[None], still, still, K, np.array(lens.coefficients))[0].reshape(-1, 2)
     assert camera.project(points) == pytest.approx(pixels, abs=1e-8)
-    assert camera.unproject(pixels, points[:, 2]) == pytest.approx(points, abs=1e-4)
+    assert unproject(camera, pixels, points[:, 2]) == pytest.approx(points, abs=1e-4)
 
 
 def test_a_lens_does_not_fold_points_from_outside_into_the_image():

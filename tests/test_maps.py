@@ -20,7 +20,7 @@ from evgram.maps import LAYERS, StreetMap
 from evgram.maps.projection import grid_of
 from evgram.scene import Camera, Pose
 from evgram.scene.classes import STREET
-from evgram.scene.streetmap import Grid, from_areas
+from evgram.scene.streetmap import Grid, from_shapes
 
 GRID = Grid(32632)
 ORIGIN = GRID.to_plane(latitude=49.0, longitude=8.4)
@@ -244,10 +244,9 @@ def test_a_bad_box_is_never_sent(overpass):
 
 def blocks(*boxes):
     """A map of buildings, each (x, z, x, z, underside, top) in metres from `NORTH`."""
-    shapes = (shapely.box(*(np.tile(ORIGIN, 2) + box[:4])) for box in boxes)
-    return from_areas(
-        GRID, [(s, "building", "yes", b[4:]) for s, b in zip(shapes, boxes, strict=True)]
-    )
+    shapes = [shapely.box(*(np.tile(ORIGIN, 2) + box[:4])) for box in boxes]
+    tags = [{"building": "yes", "min_height": str(b[4]), "height": str(b[5])} for b in boxes]
+    return from_shapes(GRID, shapes, tags)
 
 
 def test_the_nearest_wall_is_in_front_and_one_beside_the_camera_is_clipped():

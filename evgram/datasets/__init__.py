@@ -12,12 +12,12 @@ from pathlib import Path
 import platformdirs
 
 from evgram.datasets import kitti
-from evgram.datasets.dataset import Dataset, Entry
+from evgram.datasets.dataset import Dataset, Entry  # noqa: F401
 from evgram.datasets.folder import load_path
 from evgram.maps import read_osm
 from evgram.scene import Camera, Scene
 
-__all__ = ["Dataset", "Entry", "data_folder", "load"]
+__all__ = ["Dataset", "data_folder", "load"]
 
 NAMES = "street, street:train, unizg:train, unizg:test, kitti2015, raw:<drive>"
 _NOT_OPTIONS = "name", "step", "truth", "held_out"  # the other arguments of `load` are options
@@ -25,13 +25,7 @@ LABELLED = "A labelled folder holds images/, labels/ and classes.txt."
 
 
 def data_folder() -> Path:
-    """Find the folder that holds the real datasets.
-
-    Returns
-    -------
-    Path
-        ``EVGRAM_DATA`` if it is set, or else a folder such as ``~/.local/share/evgram``.
-    """
+    """Return the data folder: ``EVGRAM_DATA``, or else one such as ``~/.local/share/evgram``."""
     folder = os.environ.get("EVGRAM_DATA") or platformdirs.user_data_dir("evgram")
     return Path(folder).expanduser().resolve()
 
@@ -122,17 +116,15 @@ def load(
     options = {key: value for key, value in locals().items() if key not in _NOT_OPTIONS}
     if step < 1:
         raise ValueError(f"The step is 1 or more; got {step}.")
-    if (dataset := _named(name)) is None:
+    if (named := _named(name)) is None:
         dataset, map = load_path(Path(name).expanduser(), options, step, truth, held_out)
     elif extra := [key for key, value in options.items() if value is not None and key != "map"]:
-        raise ValueError(f"{dataset.name} has its own files, so leave out --{min(extra)}.")
+        raise ValueError(f"{named.name} has its own files, so leave out --{min(extra)}.")
     else:
-        dataset = replace(dataset, entries=dataset.entries[::step])
-        if map:
-            dataset = dataset.changed(_require_pose)
+        dataset = replace(named, entries=named.entries[::step])
     if step > 1:
         dataset = replace(dataset, notes=(*dataset.notes, f"step: {step}"))
-    return _with_map(dataset, Path(map)) if map else dataset
+    return _with_map(dataset, Path(map), needs_pose=named is not None) if map else dataset
 
 
 def _named(name: str | Path) -> Dataset | None:
@@ -157,14 +149,12 @@ def _named(name: str | Path) -> Dataset | None:
     return kitti.raw_drive(path.resolve()) if (path / "image_02").is_dir() else None
 
 
-def _require_pose(scene: Scene) -> Scene:
-    if scene.pose is None:
-        raise ValueError(f"--map needs a pose, and frame {scene.name} has none.")
-    return scene
+def _with_map(dataset: Dataset, path: Path, needs_pose: bool) -> Dataset:
+    def add_map(scene: Scene) -> Scene:
+        if needs_pose and scene.pose is None:
+            raise ValueError(f"--map needs a pose, and frame {scene.name} has none.")
+        return replace(scene, map=read_osm(file, partial=True))
 
-
-def _with_map(dataset: Dataset, path: Path) -> Dataset:
     read_osm(file := path.expanduser().resolve())  # fail now if it is bad; workers reread it
-    mapped = dataset.changed(lambda scene: replace(scene, map=read_osm(file, partial=True)))
     model = "unizg" if dataset.model == "kitti2015" else dataset.model  # kitti2015 cannot use maps
-    return replace(mapped, model=model, notes=(*dataset.notes, f"map: {path}"))
+    return replace(dataset.changed(add_map), model=model, notes=(*dataset.notes, f"map: {path}"))

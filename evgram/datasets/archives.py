@@ -4,8 +4,6 @@ Members wait in a work folder until all have passed the archive's own checksums.
 fetch leaves no part of a dataset in view, and the next one goes on from there.
 """
 
-from __future__ import annotations
-
 import gzip
 import http.client
 import io

@@ -3,7 +3,6 @@
 A `Legend` is what a list says. The lists of public datasets that ship none are at the end.
 """
 
-import colorsys
 import difflib
 import re
 from collections.abc import Iterable, Mapping
@@ -19,11 +18,12 @@ from PIL import Image
 
 from evgram.files import reading
 from evgram.scene import VOID, Class, Classes, Ints
-from evgram.scene.classes import PLACES, known_class
+from evgram.scene.classes import PLACES, distinct_colour, known_class
 from evgram.scene.images import open_image
 from evgram.text import (
     MAX_LIST,
     Table,
+    by_line,
     find_table,
     number,
     on_line,
@@ -147,31 +147,26 @@ def _lines(text: str) -> tuple[dict[int, _Line], bool]:
     if re.match(r"\s*[\[{]\s*[\"{]", text):
         raise ValueError("it is JSON. Write a line for each class, such as `0 road stuff`.")
     table = find_table(re.sub("(?m)^# .*", "", text), COLUMNS, ["name"], True, ",;\t|")
-    lines: dict[int, _Line] = {}
     if table and len(table.columns) > 1:
-        _check_columns(table)
-        columns = [table.column(key) for key in COLUMNS]
-        for at in table.rows:
-            with on_line(at):
-                lines[at] = _from_columns(*(column[at] for column in columns))
-        return lines, True
-    for at, cells in _below_title(_rows(text)).items():
-        with on_line(at):
-            lines[at] = _from_cells(cells)
+        return dict(zip(table.rows, _from_table(table), strict=True)), True
+    rows = _below_title(_rows(text))
+    lines = dict(zip(rows, by_line(_from_cells, rows), strict=True))
     return lines, any(line != _Line(line.name) for line in [*lines.values()][:1])
 
 
-def _check_columns(table: Table) -> None:
-    """Refuse a table whose indices seem to stand in a column with an unknown title."""
+def _from_table(table: Table) -> list[_Line]:
+    """Read the rows, unless their indices seem to stand in a column with an unknown title."""
     others = {*range(len(table.header))} - {*table.columns.values()}
     for at in () if "number" in table.columns else others:
         cells = [row[at].strip() for row in table.rows.values() if at < len(row)]
         numbers = all(map(_INTEGER.fullmatch, cells)) and len({*cells}) == len(cells) > 2
         if numbers and cells != [*map(str, range(len(cells)))]:
             raise ValueError(f"if the column {table.header[at]!r} holds the indices, call it id.")
+    columns = [table.column(key) for key in COLUMNS]
+    return by_line(_from_columns, {at: [column[at] for column in columns] for at in table.rows})
 
 
-def _from_columns(*cells: str) -> _Line:
+def _from_columns(cells: list[str]) -> _Line:
     name, index, colour, red, green, blue, kind, place = cells
     if kind and plain(kind) not in KINDS | FLAGS:
         raise ValueError(f"{kind!r} is not thing, stuff or void.")
@@ -314,10 +309,9 @@ def _legend(lines: Mapping[int, _Line]) -> Legend:
 
 def _class(line: _Line, index: int) -> Class:
     """Fill in what a line leaves out: from the built-in class of that name, or neutrally."""
-    hue: Any = tuple(round(x) for x in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.65, 220))
-    like = known_class(line.name) or Class(
-        "", hue, place="upright" if line.kind == "thing" else "either"
-    )
+    hue: Any = tuple(map(round, distinct_colour(index, 0.65, 220)))
+    neutral = Class("", hue, place="upright" if line.kind == "thing" else "either")
+    like = known_class(line.name) or neutral
     colour: Any = like.colour if like.name == plain(line.name) else hue
     if line.colour is not None:
         colour = tuple(line.colour.to_bytes(3))

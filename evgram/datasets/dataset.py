@@ -1,12 +1,10 @@
 """A named list of scenes that are read on demand, and its folds for cross-validation."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import overload
+from typing import Self, overload
 
 import numpy as np
 
@@ -15,26 +13,13 @@ from evgram.scene import Classes, Ints, Scene
 
 @dataclass(frozen=True)
 class Entry:
-    """One frame of a dataset, before it is read.
-
-    Attributes
-    ----------
-    name : str
-        The frame's name.
-    read : callable
-        A function of no arguments that returns the `Scene`.
-    group, stretch : str
-        Its drive, whose frames are near duplicates and so share a fold; and its stretch of road.
-        Confidence intervals resample the stretches, or the groups if there are none.
-    stereo : bool
-        Whether it has a stereo pair, in a dataset where only some frames do.
-    """
+    """One frame of a dataset, before it is read."""
 
     name: str
     read: Callable[[], Scene]
-    group: str = ""
-    stereo: bool = False
-    stretch: str = ""
+    group: str = ""  # its drive, whose frames are near duplicates and so share a fold
+    stereo: bool = False  # whether it has a stereo pair, in a dataset where only some frames do
+    stretch: str = ""  # of road: confidence intervals resample these, or else the groups
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +33,7 @@ class Dataset:
     name, licence : str
         Its name in reports, and the notice that a model trained on it carries.
     entries : tuple of Entry
-        Its frames.
+        Its frames. Each has a `name`, the `group` of its drive, and a function to `read` it.
     classes : Classes or None
         The classes of the true labels, if it has any.
     model : str
@@ -67,8 +52,8 @@ class Dataset:
     @classmethod
     def of(
         cls, scenes: Iterable[Scene], classes: Classes | None = None, name: str = "your scenes"
-    ) -> Dataset:
-        """Make a dataset of scenes that are in memory.
+    ) -> Self:
+        """Return a dataset of scenes that are in memory. They have no groups.
 
         Parameters
         ----------
@@ -78,11 +63,6 @@ class Dataset:
             The classes that their true labels index. Training and scoring need them.
         name : str
             The dataset's name in reports.
-
-        Returns
-        -------
-        Dataset
-            The scenes, with no groups.
         """
         entries = tuple(Entry(scene.name, partial(replace, scene)) for scene in scenes)
         return cls(name, entries, classes)
@@ -93,17 +73,12 @@ class Dataset:
         return [entry.name for entry in self.entries]
 
     def folds(self, count: int = 3) -> Ints:
-        """Assign the frames to folds, keeping each drive whole and spreading stereo evenly.
+        """Return each frame's fold, from 0. Drives stay whole, and stereo is spread evenly.
 
         Parameters
         ----------
         count : int
             The number of folds. With fewer drives, the folds are runs of consecutive frames.
-
-        Returns
-        -------
-        (frames,) ndarray of int
-            Each frame's fold, from 0.
         """
         groups = Counter(entry.group for entry in self.entries)
         if len(groups) < count:
@@ -116,46 +91,30 @@ class Dataset:
             loads[:, fold[group]] += stereo[group], groups[group]
         return np.array([fold[entry.group] for entry in self.entries])
 
-    def splits(self) -> Iterator[tuple[Dataset, Dataset]]:
-        """Go through the three folds, for cross-validation.
-
-        Yields
-        ------
-        training, test : Dataset
-            The frames of the other folds, and those of this one.
-        """
+    def splits(self) -> Iterator[tuple[Self, Self]]:
+        """Yield, for each of three folds, the datasets of the other folds and of this one."""
         for fold in np.unique(folds := self.folds()):
             rest, own = (np.flatnonzero(x) for x in (folds != fold, folds == fold))
             yield self.subset(rest), self.subset(own)
 
-    def subset(self, frames: Ints | list[int]) -> Dataset:
-        """Select frames.
+    def subset(self, frames: Ints | list[int]) -> Self:
+        """Return a dataset of some of the frames.
 
         Parameters
         ----------
         frames : sequence of int
-            Their positions.
-
-        Returns
-        -------
-        Dataset
-            Those frames, in that order.
+            Their positions, in the order wanted.
         """
         entries = tuple(self.entries[i] for i in frames)
         return replace(self, name=f"{len(entries)} frames of {self.name}", entries=entries)
 
-    def changed(self, change: Callable[[Scene], Scene]) -> Dataset:
-        """Apply a function to each scene as it is read.
+    def changed(self, change: Callable[[Scene], Scene]) -> Self:
+        """Return a dataset that applies a function to each scene as it is read.
 
         Parameters
         ----------
         change : callable
             A function from a `Scene` to a `Scene`, such as ``Scene.without_depth``.
-
-        Returns
-        -------
-        Dataset
-            The changed frames.
         """
 
         def changed(entry: Entry) -> Entry:
@@ -166,8 +125,8 @@ class Dataset:
     @overload
     def __getitem__(self, index: int) -> Scene: ...
     @overload
-    def __getitem__(self, index: slice) -> Dataset: ...
-    def __getitem__(self, index: int | slice) -> Scene | Dataset:
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Scene | Self:
         if isinstance(index, slice):
             return self.subset(list(range(len(self))[index]))
         return self.entries[index].read()

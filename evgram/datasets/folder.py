@@ -1,7 +1,5 @@
 """A user's own photographs, drives and labelled folders: where the files lie, and reading them."""
 
-from __future__ import annotations
-
 import os
 import re
 import warnings
@@ -10,26 +8,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from evgram.datasets.classlist import Legend, builtin_legend, read_legend
 from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.poses import Options, find_poses
-from evgram.scene import Camera, Pose, Scene
+from evgram.scene import Camera, Pose, Scene, images
 from evgram.scene.calibration import Calibration, read_calibration
-from evgram.scene.images import (
-    IMAGE_TYPES,
-    VIDEO_TYPES,
-    VideoFrame,
-    in_order,
-    list_images,
-    list_video,
-    read_disparity,
-    read_frame,
-    read_indices,
-)
+from evgram.scene.images import IMAGE_TYPES, VIDEO_TYPES, VideoFrame, list_images, list_video
 from evgram.scene.scans import SCAN_TYPES, read_scan
 
 SPLITS = {"train": "train training", "val": "val valid validation", "test": "test testing"}
@@ -130,7 +118,7 @@ class Layout:
     places: Sequence[Path] = ()  # where to look for `FILES`, the nearest first
 
     @classmethod
-    def of(cls, path: Path, splits: Sequence[str] = ("train",)) -> Layout:
+    def of(cls, path: Path, splits: Sequence[str] = ("train",)) -> Self:
         """Look at a file, a folder of images, or a folder with `images/`, in splits or not."""
         if not path.is_dir():
             is_video = path.suffix.lower() in VIDEO_TYPES
@@ -227,7 +215,7 @@ class Layout:
 
     @property
     def cityscapes(self) -> bool:
-        return self._first_frame.endswith("_leftImg8bit")
+        return next(iter(self.pictures), "").endswith("_leftImg8bit")
 
     @cached_property
     def legend(self) -> Legend | None:
@@ -244,11 +232,7 @@ class Layout:
     def licence(self) -> str:
         if self.cityscapes:
             return CITYSCAPES_LICENCE
-        return CAMVID_LICENCE if CAMVID_FRAME.match(self._first_frame) else ""
-
-    @property
-    def _first_frame(self) -> str:
-        return next(iter(self.pictures), "")
+        return CAMVID_LICENCE if CAMVID_FRAME.match(next(iter(self.pictures), "")) else ""
 
 
 def _subfolders(folder: Path | None) -> dict[str, Path]:
@@ -282,7 +266,7 @@ def _folders(root: Path, split: str) -> dict[str, Path]:
 
 def _list(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """The files here and one folder down, by stem. If stems repeat, folder names are added."""
-    below = in_order(path for name, path in _subfolders(folder).items() if name[0] != ".")
+    below = images.in_order(path for name, path in _subfolders(folder).items() if name[0] != ".")
     lists = {sub.name: list_images(sub, suffixes) for sub in [folder, *below]}
     merged = {stem: path for files in lists.values() for stem, path in files.items()}
     if len(merged) == sum(map(len, lists.values())):
@@ -337,22 +321,22 @@ def _read_scene(
     files: Mapping[str, Any],
     pose: Pose | None,
 ) -> Scene:
-    pixels, parts = read_frame(image), dict[str, Any]()
+    pixels, parts = images.read_frame(image), dict[str, Any]()
     if "camera" in files:
         _check_calibration(calibration := read_calibration(files["camera"]), files)
     if calibration:
         parts["camera"] = calibration.camera_for(pixels.shape)
         if "disparity" in files:
             bias = 1 / 256 if cityscapes else 0  # Cityscapes stores 256 × disparity + 1
-            parts["disparity"] = read_disparity(files["disparity"]) - bias
+            parts["disparity"] = images.read_disparity(files["disparity"]) - bias
         elif "right" in files:
-            parts["right"] = read_frame(files["right"])
+            parts["right"] = images.read_frame(files["right"])
         if "lidar" in files:
             parts["lidar"] = calibration.from_lidar(read_scan(files["lidar"]))
     if legend and "labels" in files:
         parts["labels"] = legend.read(files["labels"])
     if "instances" in files:
-        codes = read_indices(files["instances"])
+        codes = images.read_indices(files["instances"])
         lowest = 1000 if cityscapes else 0  # Cityscapes' things are 1000 × class + instance
         parts["instances"] = np.where(codes < lowest, 0, codes)
     return Scene(name, pixels, pose=pose, **parts)

@@ -9,18 +9,10 @@ from typing import Any
 import numpy as np
 
 from evgram.files import reading
-from evgram.maps.trackfiles import (
-    TIME_COLUMNS,
-    Times,
-    degrees,
-    find_timestamp,
-    read_fixes,
-    read_times,
-    times_in,
-)
+from evgram.maps import trackfiles
+from evgram.maps.trackfiles import Times, degrees, find_timestamp, read_times
 from evgram.scene import Pose
 from evgram.scene.images import VideoFrame, read_exif
-from evgram.text import find_table, read_text
 
 SLACK = 1.0  # seconds past either end of a track in which a frame still gets a pose
 PHONE_COVARIANCE = (25, 0, 0), (0, 25, 0), (0, 0, 0.0076)  # 5 m and 5°
@@ -79,7 +71,7 @@ def _warn_of_missing(poses: Sequence[Pose | None], why: str) -> None:
 
 
 def _on_track(times: Times, step: int, options: Options) -> list[Pose | None]:
-    track, clock = read_fixes(path := str(options["track"]))
+    track, clock = trackfiles.read_fixes(path := str(options["track"]))
     if not np.isfinite(offset := options["clock_offset"] or 0):
         raise ValueError(f"--clock-offset is a number of seconds; got {offset}.")
     lag, length = times.after(clock), clock.seconds[-1]
@@ -107,7 +99,7 @@ def _times(frames: Frames, options: Options) -> Times:
     if options["times"]:
         if options["fps"] or options["start"]:
             raise ValueError("--times gives each frame's time, so leave out --fps and --start.")
-        return _read_time_list(Path(options["times"]).expanduser(), [*frames])
+        return trackfiles.read_time_list(Path(options["times"]).expanduser(), [*frames])
     if (fps := options["fps"]) is not None:
         if not 0 < fps < np.inf:
             raise ValueError(f"--fps is the frames a second, above 0; got {fps}.")
@@ -149,31 +141,3 @@ def _times_in_files(frames: Frames) -> Times:
         "The frames have no times of their own, each distinct, in their EXIF tags or names. To "
         "match them to the track, give --fps, with --start if need be, or list them in --times."
     )
-
-
-def _read_time_list(path: Path, frames: Sequence[str]) -> Times:
-    """Read a table of frames and times, or one time on each line in the frames' order."""
-    columns = TIME_COLUMNS | {"frame": {"frame", "file", "filename", "file name", "image", "name"}}
-    with reading(path, "the frames' times"):
-        text = read_text(path, errors="replace")
-        if table := find_table(text, columns, ["time"]):
-            times = times_in(table)
-        else:
-            lines = [line for line in text.split("\n") if line.strip(" ;,")]
-            times = read_times([line.strip(' "\t;,') for line in lines])
-        if table and "frame" in table.columns:
-            rows, numbers = dict[str | int, int](), dict[str, int]()
-            for row, cell in enumerate(table.column("frame").values()):
-                name = re.sub(r".*[/\\]|\.[a-zA-Z]\w+$", "", cell)
-                if rows.setdefault(int(name) if name.isdecimal() else name.lower(), row) != row:
-                    raise ValueError(f"it lists the frame {cell} twice.")
-            for name in frames:  # also match by number, as a spreadsheet drops leading zeros
-                digits = re.search(r"(\d+)\D*$", name)
-                at = rows.get(name.lower(), rows.get(int(digits[1]) if digits else ""))
-                if at is None:
-                    raise ValueError(f"it has no row for the frame {name}.")
-                numbers[name] = at
-            return times._replace(seconds=times.seconds[[*numbers.values()]])
-        if len(times.seconds) != len(frames):
-            raise ValueError(f"it has {len(times.seconds)} times, for {len(frames)} frames.")
-        return times

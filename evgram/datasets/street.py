@@ -1,7 +1,5 @@
 """The built-in street: a synthetic drive through a synthetic town, with every sensor."""
 
-from __future__ import annotations
-
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -61,34 +59,24 @@ class Street:
         return _build(self.seed)[0]
 
     def scene(self, frame: int) -> Scene:
-        """Render one frame. The result is cached on disk.
+        """Return a frame: a stereo pair, a forward LiDAR scan, a noisy fix, the map and the truth.
 
         Parameters
         ----------
         frame : int
-            From 0 to 31. The frames are 10 m apart.
-
-        Returns
-        -------
-        Scene
-            A stereo pair, a forward LiDAR scan, a noisy GPS fix, the map, and the truth.
+            From 0 to 31. The frames are 10 m apart. Each is rendered once, and cached on disk.
         """
         if not 0 <= frame < FRAMES:
             raise IndexError(f"The drive has frames 0 to {FRAMES - 1}, not {frame}.")
         return replace(_render(self, frame), map=_read_map(Street(self.seed)))
 
     def track(self, noisy: bool = True) -> list[Pose]:
-        """Get the left camera's pose at each frame.
+        """Return the left camera's `Pose` at each of the 32 frames, as a list.
 
         Parameters
         ----------
         noisy : bool
             Whether to add GPS errors, with standard deviations of 0.7 m and 1°.
-
-        Returns
-        -------
-        list of Pose
-            The 32 poses.
         """
         error = np.random.default_rng([self.seed, 1]).normal(size=(3, FRAMES)) * noisy
         x, z, turn = _path(np.arange(FRAMES, dtype=float))

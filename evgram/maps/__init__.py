@@ -4,7 +4,7 @@ The modules `osm` and `trackfiles` read files. The others compute.
 """
 
 from evgram.maps.osm import MapDownloadError, download, read_osm
-from evgram.maps.projection import LAYERS, Projection, blurred, project
+from evgram.maps.projection import LAYERS, blurred, project
 from evgram.maps.track import Track
 from evgram.maps.trackfiles import read_track
 from evgram.scene.streetmap import StreetMap
@@ -12,7 +12,6 @@ from evgram.scene.streetmap import StreetMap
 __all__ = [
     "LAYERS",
     "MapDownloadError",
-    "Projection",
     "StreetMap",
     "Track",
     "blurred",

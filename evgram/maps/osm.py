@@ -16,7 +16,7 @@ import time
 import urllib.error
 import urllib.parse
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from html import escape
@@ -33,6 +33,7 @@ import shapely
 from evgram._cache import cache_folder, cached
 from evgram.belief import Floats
 from evgram.files import byte_progress, check_bytes, reading, staged
+from evgram.maps.track import Box
 from evgram.scene.streetmap import KEYS, Grid, StreetMap, Tags, from_shapes, is_area, is_drawn
 
 MAX_BYTES = 300_000_000  # of XML, unpacked
@@ -211,7 +212,9 @@ def download(
     pause: float = 15,
     refresh: bool = False,
 ) -> StreetMap:
-    """Download the map inside a box from an Overpass server, which so learns where that is.
+    """Return the `StreetMap` of a box from an Overpass server, which so learns where that is.
+
+    If nothing is mapped there, the map is blank, with a warning.
 
     Parameters
     ----------
@@ -227,11 +230,6 @@ def download(
         The seconds to wait before the second try. Each later wait is longer by as much.
     refresh : bool
         Whether to download a map again that is in the cache. A failure is never cached.
-
-    Returns
-    -------
-    StreetMap
-        The map. If nothing is mapped there, it is blank, with a warning.
     """
     box = {"west": west, "south": south, "east": east, "north": north}
     name = hashlib.sha256(f"{url} {_statements([box])}".encode()).hexdigest()[:24]
@@ -242,12 +240,7 @@ def download(
 
 
 def save_map(
-    boxes: Sequence[Mapping[str, float]],
-    path: Path,
-    url: str = OVERPASS,
-    timeout: float = 180,
-    tries: int = 3,
-    pause: float = 15,
+    boxes: list[Box], path: Path, url: str, timeout: float = 180, tries: int = 3, pause: float = 15
 ) -> None:
     """Write the map inside some boxes as one `.osm` file, if the whole of it arrives."""
     query = f"[out:xml][timeout:{math.ceil(timeout)}];({_statements(boxes)});(._;>;);out;"
@@ -260,7 +253,7 @@ def save_map(
         scratch.write_bytes(reply)
 
 
-def _statements(boxes: Sequence[Mapping[str, float]]) -> str:
+def _statements(boxes: list[Box]) -> str:
     """Overpass's statements that select the drawn features in the boxes, which are checked."""
     area, wanted = 0.0, ""
     for box in boxes:

@@ -4,11 +4,9 @@ A plan has x to the right and z ahead, in metres, from where the pose puts the c
 (x, z, turn) is another pose in those coordinates; its turn is anticlockwise, in radians.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -18,7 +16,7 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.kernels import kernel
 from evgram.scene import Camera, Pose
-from evgram.scene.streetmap import MAJOR_ROADS, SERVICE_ROADS, StreetMap
+from evgram.scene.streetmap import MAJOR_ROADS, SERVICE_ROADS, StreetMap, areas_near
 
 LAYERS = "nothing", "vegetation", "rail", "sidewalk", "road", "building"  # later ones lie on top
 SAMPLES = 32  # poses drawn to blur the map
@@ -48,14 +46,15 @@ class Plan:
     covariance: Floats  # (3, 3) of a shift
 
     @classmethod
-    def of(cls, street_map: StreetMap, pose: Pose, camera: Camera) -> Plan:
+    def of(cls, street_map: StreetMap, pose: Pose, camera: Camera) -> Self:
         place = street_map.grid.place(pose)
         ahead, left = camera.offset
         place[:2] += np.array([-left, ahead]) @ _axes(place[2])
         place[2] += camera.pan
         turn = np.eye(3)
         turn[:2, :2] = _axes(place[2])
-        areas = street_map.near(place[:2], REACH) if np.isfinite(place).all() else street_map[:0]
+        on_grid = np.isfinite(place).all()
+        areas = areas_near(street_map, place[:2], REACH) if on_grid else street_map[:0]
         return cls(areas, place, turn @ np.array(pose.covariance) @ turn.T)
 
     def pose(self, shifts: Floats, camera: Camera) -> Pose:
@@ -74,10 +73,8 @@ class Plan:
     @cached_property
     def shapes(self) -> NDArray[np.object_]:
         """The areas' polygons in the plan's frame."""
-        return shapely.transform(self.areas.shapes, self._from_grid)
-
-    def _from_grid(self, points: Floats) -> Floats:
-        return (points - self.place[:2]) @ _axes(self.place[2]).T
+        origin, axes = self.place[:2], _axes(self.place[2])
+        return shapely.transform(self.areas.shapes, lambda points: (points - origin) @ axes.T)
 
     @cached_property
     def walls(self) -> Floats:
@@ -127,13 +124,9 @@ class Plan:
         """`distances` at points (n, 2) seen from each shift: (shifts, n, 2). NaN off the raster."""
         return _remap(self.distances, points, shifts, cv2.INTER_LINEAR, np.nan)
 
-    def marks_at(self, points: Floats, shifts: Floats) -> NDArray[np.uint8]:
-        """`marks` at points (n, 2) seen from each shift: (shifts, n)."""
-        return _remap(self.marks, points, shifts, cv2.INTER_NEAREST, 0)
-
     def marked(self, points: Floats, shifts: Floats) -> Floats:
         """For what share of the shifts each point lies on each of `MARKS`: (n, marks)."""
-        bits = self.marks_at(points, shifts)
+        bits = _remap(self.marks, points, shifts, cv2.INTER_NEAREST, 0)
         counts = [(bits >> k & 1).sum(axis=0, dtype=np.uint16) for k in range(len(MARKS))]
         return np.column_stack(counts) / np.float32(len(shifts))
 
@@ -200,15 +193,7 @@ def _cast(
 
 
 class Projection(NamedTuple):
-    """The map as seen from one pose.
-
-    Attributes
-    ----------
-    layers : (rows, columns) ndarray of uint8
-        The nearest surface at each pixel, as an index into `LAYERS`.
-    depth : (rows, columns) ndarray
-        Metres ahead to the nearest wall or the ground, or infinity.
-    """
+    """The map as seen from one pose. `project` explains the fields."""
 
     layers: NDArray[np.uint8]
     depth: Floats
@@ -233,19 +218,17 @@ def project(
 
     Parameters
     ----------
-    street_map : StreetMap
-        The map.
-    pose : Pose
-        The vehicle's pose, which is taken as exact.
-    camera : Camera
-        The camera and its mounting.
+    street_map, pose, camera : StreetMap, Pose and Camera
+        The map, the vehicle's pose, which is taken as exact, and the camera with its mounting.
     shape : tuple of int
         The image's rows and columns.
 
     Returns
     -------
-    Projection
-        The layer and the depth at each pixel.
+    layers : (rows, columns) ndarray of uint8
+        The nearest surface at each pixel, as an index into `LAYERS`.
+    depth : (rows, columns) ndarray
+        Metres ahead to the nearest wall or the ground, or infinity. The two are a named tuple.
     """
     plan, seen = Plan.of(street_map, pose, camera), camera.rays(grid_of(shape).reshape(-1, 2))
     ground, layers = on_ground(seen, camera.height), np.zeros(len(seen), np.uint8)
@@ -260,9 +243,10 @@ def project(
 def blurred(
     street_map: StreetMap, pose: Pose, camera: Camera, pixels: Floats, samples: int = SAMPLES
 ) -> Floats:
-    """Average the map's projection over poses drawn from the pose's covariance.
+    """Return how often each pixel shows each of `LAYERS`, as shares of shape (..., 6).
 
-    The ground is read from a raster of 0.25 m, which reaches 120 m ahead and 70 m to each side.
+    The map's projection is averaged over poses drawn from the pose's covariance. The ground is
+    read from a raster of 0.25 m, which reaches 120 m ahead and 70 m to each side.
 
     Parameters
     ----------
@@ -272,11 +256,6 @@ def blurred(
         The pixels (u, v) to look at.
     samples : int
         How many poses to draw. The draw is seeded.
-
-    Returns
-    -------
-    (..., 6) ndarray
-        The share of the poses from which each pixel shows each of `LAYERS`.
     """
     plan = Plan.of(street_map, pose, camera)
     shifts = plan.sample(samples, np.random.default_rng(0))
@@ -287,7 +266,8 @@ def shares(plan: Plan, camera: Camera, pixels: Floats, shifts: Floats) -> Floats
     """The share of the shifts from which each pixel shows each layer: (pixels, LAYERS)."""
     seen = camera.rays(pixels)
     ground = on_ground(seen, camera.height)
-    layers, marks = np.zeros((len(shifts), len(seen)), np.uint8), plan.marks_at(ground, shifts)
+    marks = _remap(plan.marks, ground, shifts, cv2.INTER_NEAREST, 0)
+    layers = np.zeros_like(marks)
     for index, layer in enumerate(LAYERS[1:-2], 1):
         layers[marks >> list(MARKS).index(layer) & 1 > 0] = index
     layers[plan.look_up(ground, shifts)[..., 1] <= 0] = LAYERS.index("road")

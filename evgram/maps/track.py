@@ -1,7 +1,5 @@
 """GPS fixes, and the Kalman filter that turns them into poses with covariances."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -17,6 +15,8 @@ ACCURACY = 3.0  # metres along each axis, where the receiver gives none
 YAW_ACCURACY = np.radians(1)
 ACCELERATION, TURNING = 2.0, 0.5  # how far speed (m/s) and rate of turn (rad/s) drift in a second
 SHARED_ERROR = 0.5  # the part of a fix's error that its neighbours share, so smoothing keeps it
+
+Box = dict[str, float]  # west, south, east and north, in degrees
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,17 +104,12 @@ class Track:
         return self.grid.pose(places[fix], covariances[fix])
 
     def at(self, seconds: ArrayLike) -> list[Pose]:
-        """Find the poses at any times.
+        """Return a list of the `Pose` at each time. Far from any fix, its covariance is large.
 
         Parameters
         ----------
         seconds : array_like
             Times on the track's clock, which `read_track` starts at the first fix.
-
-        Returns
-        -------
-        list of Pose
-            A pose for each time. Far from any fix, its covariance is large.
         """
         asked = np.full((5, np.size(seconds)), np.nan)
         asked[0] = seconds
@@ -124,27 +119,16 @@ class Track:
         return [track[fix] for fix in np.argsort(order)[len(self) :]]
 
     def degrees(self) -> tuple[Floats, Floats]:
-        """Get the smoothed positions.
-
-        Returns
-        -------
-        latitude, longitude : (fixes,) ndarray
-            Degrees of WGS 84.
-        """
+        """Return the smoothed latitudes and longitudes in degrees of WGS 84, each as (fixes,)."""
         return self.grid.to_degrees(self._smoothed[0][:, :2])
 
-    def box(self, margin: float = 200) -> dict[str, float]:
-        """Find the box around the track.
+    def box(self, margin: float = 200) -> Box:
+        """Return the box around the track, as a dict of `download`'s four keywords for its edges.
 
         Parameters
         ----------
         margin : float
             Metres to add on each side.
-
-        Returns
-        -------
-        dict
-            The keywords `west`, `south`, `east` and `north` of `download`.
         """
         return _box_around(*self.degrees(), margin)
 
@@ -152,7 +136,7 @@ class Track:
         return f"Track({len(self)} fixes in {np.ptp(self._fixes[0]):g} s)"
 
 
-def boxes_along(track: Track, margin: float = 200) -> list[dict[str, float]]:
+def boxes_along(track: Track, margin: float = 200) -> list[Box]:
     """A box around each kilometre. On a long drive they cover far less than `Track.box`."""
     latitude, longitude = track.degrees()
     steps = np.linalg.norm(np.diff(track._smoothed[0][:, :2], axis=0), axis=1)
@@ -161,8 +145,8 @@ def boxes_along(track: Track, margin: float = 200) -> list[dict[str, float]]:
     return [_box_around(latitude[span], longitude[span], margin) for span in spans]
 
 
-def _box_around(latitude: Floats, longitude: Floats, margin: float) -> dict[str, float]:
-    """The west, south, east and north of some places, with a margin in metres."""
+def _box_around(latitude: Floats, longitude: Floats, margin: float) -> Box:
+    """The box around some places, with a margin in metres."""
     up = margin / 111_000
     across = up / np.cos(np.radians(np.abs(latitude).max()))
     west, east = max(longitude.min() - across, -180), min(longitude.max() + across, 180)

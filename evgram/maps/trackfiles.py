@@ -1,6 +1,4 @@
-"""Reading tracks from KITTI's OXTS folders, tables and GPX files, and the times in them."""
-
-from __future__ import annotations
+"""Reading tracks from KITTI's OXTS folders, tables and GPX files, and reading times."""
 
 import re
 import unicodedata
@@ -8,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 from xml.etree import ElementTree as ET
 
 import numpy as np
@@ -48,7 +46,7 @@ class Times(NamedTuple):
     kind: Literal["date", "time of day", "count"] = "count"
     zoned: bool = False  # times with no zone are taken as UTC
 
-    def after(self, other: Times) -> float:
+    def after(self, other: Self) -> float:
         """Seconds from `other`'s first time to this one's. Counts start at the clock's first."""
         if (self.kind == "count") != (other.kind == "count"):
             return self.starts[0] if self.kind == "count" else -other.starts[0]
@@ -59,7 +57,7 @@ class Times(NamedTuple):
 
 
 def read_track(path: str | Path) -> Track:
-    """Read GPS fixes from a file.
+    """Return the `Track` of the GPS fixes in a file, with times counted from the first.
 
     Parameters
     ----------
@@ -67,11 +65,6 @@ def read_track(path: str | Path) -> Track:
         A ``.gpx`` file, a KITTI drive's folder, or a table of up to 100 MB. A table has the
         columns ``time``, ``latitude`` and ``longitude``, and optionally ``heading`` (degrees
         clockwise from true north) and ``accuracy`` (metres).
-
-    Returns
-    -------
-    Track
-        The fixes, with times counted from the first.
     """
     return read_fixes(path)[0]
 
@@ -160,10 +153,38 @@ def _read_table(path: Path) -> tuple[Times, Floats]:
     heading = values("heading", "angle", degrees)
     yaw = np.where(heading == -1, np.nan, np.radians(90 - heading))  # a phone's "unknown"
     accuracy = values("accuracy", "length", number)
-    return times_in(table), np.array([latitude, longitude, yaw, accuracy])
+    return _times_in(table), np.array([latitude, longitude, yaw, accuracy])
 
 
-def times_in(table: Table) -> Times:
+def read_time_list(path: Path, frames: Sequence[str]) -> Times:
+    """Read a table of frames and times, or one time on each line in the frames' order."""
+    columns = TIME_COLUMNS | {"frame": {"frame", "file", "filename", "file name", "image", "name"}}
+    with reading(path, "the frames' times"):
+        text = read_text(path, errors="replace")
+        if table := find_table(text, columns, ["time"]):
+            times = _times_in(table)
+        else:
+            lines = [line for line in text.split("\n") if line.strip(" ;,")]
+            times = read_times([line.strip(' "\t;,') for line in lines])
+        if table and "frame" in table.columns:
+            rows, numbers = dict[str | int, int](), dict[str, int]()
+            for row, cell in enumerate(table.column("frame").values()):
+                name = re.sub(r".*[/\\]|\.[a-zA-Z]\w+$", "", cell)
+                if rows.setdefault(int(name) if name.isdecimal() else name.lower(), row) != row:
+                    raise ValueError(f"it lists the frame {cell} twice.")
+            for name in frames:  # also match by number, as a spreadsheet drops leading zeros
+                digits = re.search(r"(\d+)\D*$", name)
+                at = rows.get(name.lower(), rows.get(int(digits[1]) if digits else ""))
+                if at is None:
+                    raise ValueError(f"it has no row for the frame {name}.")
+                numbers[name] = at
+            return times._replace(seconds=times.seconds[[*numbers.values()]])
+        if len(times.seconds) != len(frames):
+            raise ValueError(f"it has {len(times.seconds)} times, for {len(frames)} frames.")
+        return times
+
+
+def _times_in(table: Table) -> Times:
     """Read a table's times, joining its date column to its time column."""
     if table.columns.keys().isdisjoint(TIME_COLUMNS):
         raise ValueError(f"it needs a column time, but has {table.header}.")
@@ -226,23 +247,17 @@ def read_times(cells: Sequence[str], unit: str = "") -> Times:
     if _STAMP.match(texts[0]) and not re.match(r"\d{4}-\d\d-\d\d.\d\d:", texts[0]):
         texts = [_STAMP.sub(lambda found: str(find_timestamp(found[0])), text) for text in texts]
     if _OFFSET.search(texts[0]):  # pandas would take GMT+1 for an hour behind, as POSIX does
-        texts = [_OFFSET.sub(_as_iso, text) for text in texts]
+        iso = "{}{:0>2}:{}"
+        texts = [_OFFSET.sub(lambda zone: iso.format(*zone.groups("00")), text) for text in texts]
     if _SERIAL.match(texts[0]):
-        texts = [_SERIAL.sub(lambda day: _date_of(int(day[1])), text) for text in texts]
+        day_zero = np.datetime64(-SPREADSHEET_1970, "D")
+        texts = [_SERIAL.sub(lambda day: str(day_zero + int(day[1])), text) for text in texts]
     if re.fullmatch(NUMBER, texts[0]):
         _require(texts, NUMBER)
         return _from_numbers(np.array([text.replace(",", ".") for text in texts], float), unit)
     # A date alone is no time, and 12:34.5 is all that Excel keeps of a time with a fraction.
     _require(texts, r"(?!\d+:\d\d\.\d+$).*\d(:\d\d|T\d{6}).*")
     return _from_dates(texts)
-
-
-def _as_iso(offset: re.Match[str]) -> str:
-    return "{}{:0>2}:{}".format(*offset.groups("00"))
-
-
-def _date_of(day: int) -> str:
-    return str(np.datetime64(day - SPREADSHEET_1970, "D"))
 
 
 def _require(texts: list[str], pattern: str) -> None:

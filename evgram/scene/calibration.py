@@ -1,19 +1,13 @@
 """Reading camera files: our own, and those of KITTI, Cityscapes, OpenCV, ROS and Kalibr.
 
-All of them are names followed by numbers, whether as text, CSV, JSON, YAML, TOML or XML. The first
-half of this module says what the names mean. `Fields`, in the second half, finds them in the text.
+All of them are names followed by numbers, whether as text, CSV, JSON, YAML, TOML or XML. `Fields`
+finds them in the text, and this module says what the names mean.
 """
 
-from __future__ import annotations
-
-import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,21 +15,9 @@ from evgram.belief import Floats
 from evgram.files import reading
 from evgram.scene.camera import Camera, Lens, scale_camera
 from evgram.scene.scene import MIN_SIDE
-from evgram.text import (
-    MAX_LIST,
-    NUMBER,
-    UNITS,
-    name_and_unit,
-    number,
-    on_line,
-    plain,
-    read_text,
-    split,
-)
+from evgram.text import MAX_LIST, Fields, plain, read_text, split
 
-FROM_VEHICLE = np.array(
-    [[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]
-)  # (ahead, left, up) to camera x, y, z
+FROM_VEHICLE = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])  # (ahead, left, up) to (x, y, z)
 
 # Each name that is understood, and its other spellings.
 NAMES = {
@@ -289,119 +271,3 @@ def _lidar(fields: Fields, camera: Camera) -> Floats | None:
     if not np.allclose(turn @ turn.T, np.eye(3), atol=0.02) or matrix[3:, :3].any():
         raise ValueError("its `lidar` must be a rotation and a translation, row by row.")
     return matrix[:3]
-
-
-_BREAK = re.compile(r"""[{}]|</\w+>|(?:,|(?<=\d) )(?= *["']?[^\W\d]\w{0,40}["']? *[:=])""")
-_NAME = re.compile(r"""[\s"'*-]*([^\W\d][^:=;,\t|]{0,80}?)["']?(?:\s*[:=;,\t|]|\s+(?=[-+.\d])|$)""")
-_UNIT = re.compile(r"(?<![^\W\d])[^\W\d]{2,}|m\b")
-_IN_UNITS = {"length": " in metres", "angle": " in degrees", "pixels": " in pixels"}
-_MATRIX = "type id", "rows", "cols", "dt"  # beside `data`, in OpenCV's and ROS's matrices
-
-
-class Field(NamedTuple):
-    line: int
-    unit: str  # if its name ends in one
-    text: str
-
-
-class Fields(dict[str, list[Field]]):
-    """A text's values by name. It records which were read, to report misspelt names."""
-
-    def __init__(self, text: str, names: Mapping[str, str]) -> None:
-        """Parse a text. `names` gives the other spellings of each name, between commas."""
-        usual = {other: name for name, others in names.items() for other in others.split(", ")}
-        self._known, self._read, current = names.keys() | usual.keys(), set[str](), list[Field]()
-        for line, row in enumerate(text.split("\n"), 1):
-            row = re.sub(r"#.*|//.*|```.*|<[?!].*|^%.*|!!\S+", "", row)
-            for piece in _BREAK.split(re.sub(r"<(\w+)[^<>]*>", r"{\1:", row)):
-                found = _NAME.match(piece := piece.rstrip())
-                name, unit = name_and_unit(found[1]) if found else ("data", "")
-                rest = piece[found.end() :] if found else piece
-                if name == "data" and current and not re.fullmatch(r"\s*\[+\D+\]+", rest):
-                    current[-1] = current[-1]._replace(text=f"{current[-1].text} {rest}")
-                elif name not in ("data", "", *_MATRIX):
-                    current = self.setdefault(usual.get(name, name), [])
-                    current.append(Field(line, unit, rest))
-
-    def words(self, name: str) -> str:
-        self._read.add(name)
-        return " ".join(plain(field.text) for field in self.get(name, []))
-
-    def numbers(self, name: str, kind: str, *counts: int) -> list[float]:
-        """A name's numbers in metres, degrees or pixels. `counts` says how many there may be."""
-        self._read.add(name)
-        first, *others = (_numbers(name, field, kind, counts) for field in self[name])
-        if any(other != first for other in others):
-            lines = " and ".join(str(field.line) for field in self[name])
-            raise ValueError(f"lines {lines} each give `{name}`. Keep one camera in a file.")
-        return first
-
-    def number(self, name: str, kind: str, default: float) -> float:
-        return self.numbers(name, kind, 1)[0] if name in self else default
-
-    def matrix(self, name: str, rows: int, columns: int) -> Floats:
-        return np.reshape(self.numbers(name, "length", rows * columns), (rows, columns))
-
-    def pair(self, name: str, parts: tuple[str, str], kind: str) -> tuple[float, float] | None:
-        """Two numbers, given under one name or under a name each."""
-        if name in self:
-            first, second = self.numbers(name, kind, 2)
-            return first, second
-        if self.keys().isdisjoint(parts):
-            return None
-        return self.numbers(parts[0], kind, 1)[0], self.numbers(parts[1], kind, 1)[0]
-
-    def rename(self, old: str, new: str, test: Callable[[float], bool]) -> None:
-        """Rename the fields called `old` that hold a single number which passes `test`."""
-        for field in [*self.get(old, [])]:
-            with suppress(ValueError):
-                if test(*_numbers(old, field, "pixels", [1])):
-                    self.setdefault(new, []).append(field)
-                    self[old].remove(field)
-        if not self.get(old):
-            self.pop(old, None)
-
-    def check_all_read(self, remarks: Collection[str], strict: bool) -> None:
-        """Refuse unread numbers: all of them if `strict`, or else those that look misspelt.
-
-        Lines above the first one that was read are taken for a title.
-        """
-        first = min((self[name][0].line for name in self._read & self.keys()), default=np.inf)
-        for name, (field, *_) in self.items():
-            numeric = re.match(rf"[\s\[(\"']*{NUMBER}", field.text)
-            if name in self._read or name in remarks or not numeric:
-                continue
-            near = difflib.get_close_matches(name, self._known, 1, 0.8)
-            near += [word for word in name.split() if strict and word in self._known]
-            if name in self._known:
-                raise ValueError(f"line {field.line}: `{name}` clashes with another line.")
-            if (near and (strict or len(name) < 9)) or (strict and field.line > first):
-                cure = f"Did you mean `{near[0]}`?" if near else "Put # before it."
-                raise ValueError(f"line {field.line}: `{name}` is not known. {cure}")
-
-
-def _numbers(name: str, field: Field, kind: str, counts: Collection[int]) -> list[float]:
-    given = field.text.strip(" ,;\t")
-    units = ({*map(plain, _UNIT.findall(given))} | {field.unit}) - {""} or {""}
-    with on_line(field.line):
-        if len(units) == 1 and units <= UNITS[kind].keys():
-            for cells in _readings(_UNIT.sub(" ", given), lengths=kind == "length"):
-                if len(cells) in counts:
-                    return [UNITS[kind][min(units)] * number(cell) for cell in cells]
-        count = " or ".join(map(str, counts))
-        unit = _IN_UNITS.get(kind, "")
-        what = f"number{unit}" if count == "1" else f"numbers{unit}, with spaces between them"
-        raise ValueError(f"`{name}` takes {count} {what}; got {given[:60]!r}.")
-
-
-def _readings(text: str, lengths: bool) -> list[list[str]]:
-    """The ways to cut a text into numbers, likeliest first, since a comma may be decimal."""
-    bare = re.sub(r"""[][()"'|;:=°\ufffd]|(?<!\S)- """, " ", text).strip(", \t")
-    decimal = re.sub(r",(?!\d)|(?<!\d),", " ", bare).split()
-    listed = bare.replace(",", " ").split()
-    if re.fullmatch(rf"\W*\({NUMBER}\)\W*", text) and len(decimal) == 1:  # (5) may mean −5
-        return [listed] * (len(listed) > 1)
-    packed = len(decimal) == 1 and "[" in text
-    if "." in bare or packed or any(cell.count(",") > 1 for cell in decimal):
-        return [listed]
-    return [decimal] if lengths and len(listed) == 2 else [decimal, listed]  # 1,5 is not 1 and 5

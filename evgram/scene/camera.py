@@ -1,10 +1,4 @@
-"""A camera, its lens, and the pose of the vehicle that carries it.
-
-The camera frame has x to the right, y down and z forward, in metres. Pixels are (u, v): column
-and row, with the centre of the top left pixel at (0, 0).
-"""
-
-from __future__ import annotations
+"""A camera, its lens, and the pose of the vehicle that carries it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -133,72 +127,44 @@ class Camera:
         return np.asarray(tilt @ roll, float)
 
     def level(self, points: Floats) -> Floats:
-        """Undo the camera's tilt and roll.
+        """Return the points with tilt and roll undone, so that y points straight down.
 
         Parameters
         ----------
         points : (n, 3) ndarray
             Points in the camera frame.
-
-        Returns
-        -------
-        (n, 3) ndarray
-            The same points in the level frame, whose y points straight down.
         """
         return points @ self.levelling.T if self.tilt or self.roll else points
 
     def project(self, points: Floats) -> Floats:
-        """Find where points appear in the image.
+        """Return the pixels (u, v) of points, as (n, 2). Outside the lens's view they are NaN.
 
         Parameters
         ----------
         points : (n, 3) ndarray
             Points in front of the camera, in its frame.
-
-        Returns
-        -------
-        (n, 2) ndarray
-            Pixels (u, v), or NaN for points outside the lens's view.
         """
         rays = points[:, :2] / points[:, 2:]
-        return (self.lens._distort(rays) if self.lens else rays) * self._focals + self.centre
-
-    def unproject(self, pixels: Floats, depth: Floats) -> Floats:
-        """Find the points that pixels show. This is the inverse of `project`.
-
-        Parameters
-        ----------
-        pixels, depth : ndarray
-            Pixels (u, v) of shape (n, 2), and their z in metres, of shape (n,).
-
-        Returns
-        -------
-        (n, 3) ndarray
-            Points in the camera frame.
-        """
-        rays = (pixels - self.centre) / self._focals
-        rays = self.lens._undistort(rays) if self.lens else rays
-        return np.column_stack([rays, np.ones(len(pixels))]) * depth[:, None]
+        seen = self.lens._distort(rays) if self.lens else rays
+        return seen * (self.focal, self.focal * self.aspect) + self.centre
 
     def rays(self, pixels: Floats) -> Floats:
-        """Find the direction in which pixels look, with tilt and roll undone.
+        """Return how far each pixel's ray goes to the right and up, for each metre ahead: (n, 2).
 
         Parameters
         ----------
         pixels : (n, 2) ndarray
-            Pixels (u, v).
-
-        Returns
-        -------
-        (n, 2) ndarray
-            How far each ray goes to the right, and how far up, for each metre ahead.
+            Pixels (u, v). The camera's tilt and roll are undone.
         """
-        x, y, z = self.level(self.unproject(pixels, np.ones(len(pixels)))).T
+        x, y, z = self.level(unproject(self, pixels, np.ones(len(pixels)))).T
         return np.column_stack([x, -y]) / np.maximum(z, 1e-6)[:, None]
 
-    @property
-    def _focals(self) -> tuple[float, float]:
-        return self.focal, self.focal * self.aspect
+
+def unproject(camera: Camera, pixels: Floats, depth: Floats) -> Floats:
+    """The inverse of `project`: the points (n, 3) at pixels (n, 2) whose z is `depth` (n,)."""
+    rays = (pixels - camera.centre) / (camera.focal, camera.focal * camera.aspect)
+    rays = camera.lens._undistort(rays) if camera.lens else rays
+    return np.column_stack([rays, np.ones(len(pixels))]) * depth[:, None]
 
 
 def scale_camera(camera: Camera, scale: float) -> Camera:

@@ -1,7 +1,6 @@
 """The classes that a scene is labelled with, and those that evgram knows by name."""
 
-from __future__ import annotations
-
+import colorsys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,32 +79,22 @@ class Classes:
         return palette
 
     def called(self, name: str) -> NDArray[np.bool_]:
-        """Find a class by its name, whatever its letter case.
+        """Return a mask of the classes that have a name, whatever their letter case.
 
         Parameters
         ----------
         name : str
             The name, in lower case.
-
-        Returns
-        -------
-        ndarray of bool
-            A mask of the classes with that name.
         """
         return np.array([member.name.casefold() == name for member in self])
 
     def placed(self, *places: str) -> list[str]:
-        """Find the classes that occur in certain places.
+        """Return the names of the classes that occur in any of these places.
 
         Parameters
         ----------
         *places : str
             Values of `Class.place`.
-
-        Returns
-        -------
-        list of str
-            The names of the classes with any of them.
         """
         return [member.name for member in self if member.place in places]
 
@@ -173,6 +162,11 @@ def known_class(name: str) -> Class | None:
 def coarser(name: str) -> str:
     """The broader class under which to compare two datasets, if only one has this name."""
     return _COARSER.get(known.name, known.name) if (known := known_class(name)) else name
+
+
+def distinct_colour(index: int, saturation: float, brightness: float) -> tuple[float, ...]:
+    """An RGB colour. Each index turns the hue by the golden angle, so that no hue comes twice."""
+    return colorsys.hsv_to_rgb(index * 0.618 % 1, saturation, brightness)
 
 
 def _pick(names: str) -> Classes:

@@ -80,7 +80,7 @@ def height_above(plane: Floats, points: Floats) -> Floats:
     return (a * points[:, 0] + b * points[:, 2] + c - points[:, 1]) / np.sqrt(1 + a * a + b * b)
 
 
-def disparity_moments(disparity: Floats, ids: NDArray[np.integer], camera: Camera) -> Floats:
+def pixel_moments(disparity: Floats, ids: NDArray[np.integer], camera: Camera) -> Floats:
     """Each segment's sums of 1, u, v, d and their products, where d is known: (segments, 10)."""
     known, count = np.isfinite(disparity), ids.max() + 1
     groups, (v, u) = ids[known].astype(np.intp), np.nonzero(known)

@@ -1,7 +1,5 @@
 """Reading images: photographs, label and disparity maps, folders of them, and videos."""
 
-from __future__ import annotations
-
 import os
 import re
 import threading

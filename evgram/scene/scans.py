@@ -3,10 +3,8 @@
 import io
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evgram.belief import Floats
 from evgram.files import check_bytes, reading
@@ -104,7 +102,6 @@ def _points(body: bytes, fields: list[tuple[str, str]], count: int, kind: str) -
         raise ValueError(f"it is {kind} with {names}; save it as ascii or binary, with x, y and z.")
     if not count:
         return np.zeros((0, 3))
-    rows: NDArray[Any]
     if kind == "ascii" and body.strip():
         rows = np.loadtxt(io.BytesIO(body), records, max_rows=min(count, len(body)), ndmin=1)
     else:

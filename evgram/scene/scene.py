@@ -104,39 +104,22 @@ class Scene:
         return self.image.shape[0], self.image.shape[1]
 
     def located(self) -> tuple[StreetMap, Pose, Camera]:
-        """Get what is needed to draw the map, or raise ValueError if some of it is missing.
-
-        Returns
-        -------
-        tuple of StreetMap, Pose and Camera
-            The scene's `map`, `pose` and `camera`.
-        """
+        """Return the `map`, the `pose` and the `camera`, or raise ValueError if one is missing."""
         if self.map is None or self.pose is None or self.camera is None:
             raise ValueError(f"{self.name} needs a map, a pose and a camera for this.")
         return self.map, self.pose, self.camera
 
     def without_depth(self) -> Scene:
-        """Drop the depth sensors.
-
-        Returns
-        -------
-        Scene
-            A copy with no right image, disparity or LiDAR.
-        """
+        """Return a copy with no right image, disparity or LiDAR."""
         return replace(self, right=None, disparity=None, lidar=None)
 
     def shrunk(self, pixels: int) -> Scene:
-        """Scale the scene down, with its camera, disparity and truth.
+        """Return the scene scaled down, with its camera, disparity and truth.
 
         Parameters
         ----------
         pixels : int
-            About how many pixels the image should have.
-
-        Returns
-        -------
-        Scene
-            The smaller scene, or this one if it is small enough already.
+            About how many pixels the image should have. A smaller scene is returned as it is.
         """
         scale = max(np.sqrt(pixels / np.prod(self.shape)), MIN_SIDE / min(self.shape))
         if scale >= 1:

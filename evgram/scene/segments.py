@@ -1,10 +1,8 @@
 """Superpixels, their adjacency graph, and what is measured on each."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -15,14 +13,9 @@ from scipy.sparse.csgraph import connected_components
 
 from evgram._cache import cached, timed
 from evgram.belief import Floats
+from evgram.scene.camera import unproject
 from evgram.scene.classes import VOID
-from evgram.scene.depth import (
-    disparity_moments,
-    find_disparity,
-    fit_ground,
-    fit_surface,
-    height_above,
-)
+from evgram.scene.depth import find_disparity, fit_ground, fit_surface, height_above, pixel_moments
 from evgram.scene.scene import Scene, resample
 
 Ints = NDArray[np.integer[Any]]
@@ -87,8 +80,8 @@ class Segments:
     @classmethod
     def of(
         cls, scene: Scene, seconds: dict[str, float] | None = None, count: int | None = None
-    ) -> Segments:
-        """Cut a scene into segments with SLIC, and match its stereo pair if it has one.
+    ) -> Self:
+        """Return the segments that SLIC cuts, with the disparity of the stereo pair if any.
 
         Parameters
         ----------
@@ -99,11 +92,6 @@ class Segments:
         count : int, optional
             About how many segments to cut: at most 250,000, and one for every 4 pixels. By
             default there is one for every 52 pixels, which is 9000 on a KITTI frame.
-
-        Returns
-        -------
-        Segments
-            The segments.
         """
         seconds = {} if seconds is None else seconds
         most = min(MAX_SEGMENTS, int(np.prod(scene.shape)) // 4)
@@ -116,18 +104,13 @@ class Segments:
         with timed(seconds, "stereo"):
             return cls(small, ids, find_disparity(small), scene)
 
-    def with_map_of(self, other: Scene) -> Segments:
-        """Try another map or pose, without cutting or measuring anything again.
+    def with_map_of(self, other: Scene) -> Self:
+        """Return the same segments with another map and pose. Nothing is cut or measured again.
 
         Parameters
         ----------
         other : Scene
             The scene whose `map` and `pose` to take. Nothing else of it is read.
-
-        Returns
-        -------
-        Segments
-            The same segments, whose `scene` and `original` have that map and pose.
         """
         result = replace(self)
         vars(result).update(  # no measurement depends on the map or the pose
@@ -148,33 +131,17 @@ class Segments:
     def __repr__(self) -> str:
         return f"Segments({len(self)} of {self.scene.name})"
 
-    def total(self, image: NDArray[Any]) -> Floats:
-        """Add up an image over each segment.
-
-        Parameters
-        ----------
-        image : ndarray
-            Values that broadcast to the shape of `ids`.
-
-        Returns
-        -------
-        (segments,) ndarray
-            The sums.
-        """
+    def _total(self, image: NDArray[Any]) -> Floats:
+        """Each segment's sum of values that broadcast to the shape of `ids`."""
         return np.bincount(self.ids.ravel(), np.broadcast_to(image, self.ids.shape).ravel()) * 1.0
 
     def mean(self, grid: NDArray[Any]) -> Floats:
-        """Average an array over each segment.
+        """Return the mean of an array over each segment, as (segments, n).
 
         Parameters
         ----------
         grid : (rows, columns, n) ndarray
             Values that span the whole image, at any resolution.
-
-        Returns
-        -------
-        (segments, n) ndarray
-            The means.
         """
         size = grid.shape[0] * grid.shape[1]
         cells = resample(np.arange(size).reshape(grid.shape[:2]), self.ids.shape).ravel()
@@ -190,7 +157,7 @@ class Segments:
     def centre(self) -> Floats:
         """Each segment's mean pixel (u, v): (segments, 2)."""
         v, u = np.ogrid[: self.ids.shape[0], : self.ids.shape[1]]
-        return np.column_stack([self.total(u), self.total(v)]) / self.area[:, None]
+        return np.column_stack([self._total(u), self._total(v)]) / self.area[:, None]
 
     @cached_property
     def lab(self) -> Floats:
@@ -200,7 +167,7 @@ class Segments:
     @cached_property
     def colour(self) -> Floats:
         """The mean CIELAB colour: (segments, 3)."""
-        return np.column_stack([self.total(self.lab[..., i]) / self.area for i in range(3)])
+        return np.column_stack([self._total(self.lab[..., i]) / self.area for i in range(3)])
 
     @cached_property
     def _contacts(self) -> tuple[Ints, Ints]:
@@ -245,7 +212,7 @@ class Segments:
         """The share of each segment's pixels that have a disparity."""
         if self.disparity is None:
             return np.zeros(len(self))
-        return self.total(np.isfinite(self.disparity)) / self.area
+        return self._total(np.isfinite(self.disparity)) / self.area
 
     @cached_property
     def points(self) -> Floats:
@@ -256,7 +223,7 @@ class Segments:
         disparity = medians(self.ids[known], self.disparity[known], len(self))
         disparity[self.coverage < 0.25] = np.nan
         scale = camera.focal * camera.baseline
-        return camera.unproject(self.centre, scale / np.maximum(disparity, scale / FARTHEST))
+        return unproject(camera, self.centre, scale / np.maximum(disparity, scale / FARTHEST))
 
     @cached_property
     def scale(self) -> Floats:
@@ -282,11 +249,11 @@ class Segments:
         """The slant and roughness of each segment, alone and with neighbours: (segments, 6)."""
         if self.disparity is None or (camera := self.scene.camera) is None:
             return np.full((len(self), 6), np.nan)
-        own = disparity_moments(self.disparity, self.ids, camera)
+        own = pixel_moments(self.disparity, self.ids, camera)
         return np.hstack([fit_surface(own, camera), fit_surface(self.neighbourhood @ own, camera)])
 
     def pixel_counts(self, labels: Ints, classes: int) -> Ints:
-        """Count the pixels of each class in each segment.
+        """Return the number of pixels of each class in each segment, as (segments, classes).
 
         Parameters
         ----------
@@ -294,11 +261,6 @@ class Segments:
             Each pixel's class, in the shape of `ids`. Void pixels are not counted.
         classes : int
             The number of classes.
-
-        Returns
-        -------
-        (segments, classes) ndarray of int
-            The counts.
         """
         known = labels != VOID
         if (highest := labels[known].max(initial=0)) >= classes:

@@ -1,14 +1,12 @@
 """A map as areas in one UTM zone, and how OpenStreetMap's tags give their layers and sizes."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyproj
@@ -52,11 +50,11 @@ class Grid:
     epsg: int
 
     @classmethod
-    def at(cls, *, latitude: float, longitude: float) -> Grid:
+    def at(cls, *, latitude: float, longitude: float) -> Self:
         return cls((32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6))
 
     @classmethod
-    def amid(cls, *, latitude: Floats, longitude: Floats) -> Grid:
+    def amid(cls, *, latitude: Floats, longitude: Floats) -> Self:
         """The zone at the middle of these places, or any zone if there are none."""
         if not len(latitude):
             return cls.at(latitude=0, longitude=0)
@@ -121,8 +119,8 @@ class StreetMap:
     heights: Floats
 
     @classmethod
-    def from_features(cls, features: Any, grid: Grid | None = None) -> StreetMap:
-        """Make a map from OSMnx's features.
+    def from_features(cls, features: Any, grid: Grid | None = None) -> "StreetMap":
+        """Return a map of those of OSMnx's features that evgram draws.
 
         Parameters
         ----------
@@ -130,11 +128,6 @@ class StreetMap:
             What ``osmnx.features_from_bbox`` or ``features_from_point`` returns.
         grid : Grid, optional
             Another map's `grid`, to use in place of the zone at the middle of the features.
-
-        Returns
-        -------
-        StreetMap
-            The features that evgram draws.
         """
         longitude, latitude = shapely.get_coordinates(features.geometry.to_crs(4326).to_numpy()).T
         grid = grid or Grid.amid(latitude=latitude, longitude=longitude)
@@ -149,22 +142,7 @@ class StreetMap:
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
 
-    def near(self, point: Floats, reach: float) -> StreetMap:
-        """Select the areas around a point.
-
-        Parameters
-        ----------
-        point, reach : ndarray and float
-            The easting and northing of a square's centre, and half its side, in metres.
-
-        Returns
-        -------
-        StreetMap
-            The areas whose bounding boxes touch that square.
-        """
-        return self[np.sort(self._tree.query(shapely.box(*(point - reach), *(point + reach))))]
-
-    def __getitem__(self, rows: Any) -> StreetMap:
+    def __getitem__(self, rows: Any) -> Self:
         """Some of the areas, by a mask or indices; or a layer, by its name."""
         rows = self.layers == rows if isinstance(rows, str) else rows
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[1:]})
@@ -186,34 +164,37 @@ def _unpickle(grid: Grid, packed: Any, *arrays: Any) -> StreetMap:
     return StreetMap(grid, shapes, *arrays)
 
 
+def areas_near(street_map: StreetMap, point: Floats, reach: float) -> StreetMap:
+    """The areas whose bounding boxes come within `reach` metres of a point, along both axes."""
+    square = shapely.box(*(point - reach), *(point + reach))
+    return street_map[np.sort(street_map._tree.query(square))]
+
+
 def from_shapes(grid: Grid, shapes: Sequence[Any], tags: Sequence[Tags]) -> StreetMap:
     """Make a map from Shapely geometries on the grid, and the OpenStreetMap tags of each."""
     valid = shapely.make_valid(np.array(shapes, object))
     features = zip(valid, shapely.area(valid) > 0, tags, strict=True)
-    whole = from_areas(grid, [area for feature in features for area in _areas(*feature)])
+    areas = [area for feature in features for area in _areas(*feature)]
+    shapes, layers, kinds, heights = zip(*areas, strict=True) if areas else [()] * 4
+    arrays = np.array(shapes, object), np.array(layers, str), np.array(kinds, str)
+    whole = StreetMap(grid, *arrays, np.array(heights, float).reshape(-1, 2))
     for _ in range(2):  # a collection may hold multipolygons
         parts, rows = shapely.get_parts(whole.shapes, return_index=True)
         whole = replace(whole[rows], shapes=parts)
     return whole[shapely.area(whole.shapes) > 0]
 
 
-def from_areas(grid: Grid, areas: list[tuple[Any, ...]]) -> StreetMap:
-    """Make a map from tuples of polygon, layer, kind and heights. With none, it is blank."""
-    shapes, layers, kinds, heights = zip(*areas, strict=True) if areas else [()] * 4
-    arrays = np.array(shapes, object), np.array(layers, str), np.array(kinds, str)
-    return StreetMap(grid, *arrays, np.array(heights, float).reshape(-1, 2))
-
-
 def _areas(shape: Any, solid: bool, tags: Tags) -> Iterator[tuple[Any, ...]]:
-    """The areas that one feature covers, for `from_areas`. Lines and points are widened."""
+    """A feature's areas as polygon, layer, kind and heights. Lines and points are widened."""
 
     def widened(width: float) -> Any:
         return shape if solid else shape.buffer(width / 2, quad_segs=3)
 
     flat = 0.0, 0.0
-    if _is_hidden(tags):
+    sunk = "building" in tags and tags.get("layer", "").startswith("-")
+    if sunk or tags.get("tunnel", "no") != "no" or tags.get("location") == "underground":
         return
-    if _is_set(tags, "building") and solid:
+    if tags.get("building", "no") != "no" and solid:
         yield shape, "building", tags["building"], _heights(tags)
         return
     if "highway" in tags and shape.length and (width := _width(tags)) > 0:
@@ -259,16 +240,6 @@ def is_area(tags: Tags) -> bool:
     return tags.get("area") != "no" and (surface or not loop)
 
 
-def _is_set(tags: Tags, key: str) -> bool:
-    return tags.get(key, "no") != "no"
-
-
-def _is_hidden(tags: Tags) -> bool:
-    """Whether it lies in a tunnel or under the ground."""
-    sunk = "building" in tags and tags.get("layer", "").startswith("-")
-    return _is_set(tags, "tunnel") or tags.get("location") == "underground" or sunk
-
-
 def _heights(tags: Tags) -> tuple[float, float]:
     """A building's underside and top."""
     storeys = _first_known(metres(tags.get("building:levels")))
@@ -297,10 +268,9 @@ def _width(tags: Tags) -> float:
 
 def _sidewalks(tags: Tags) -> list[int]:
     """The sides of a road that have a sidewalk: 1 is left of its direction, and −1 right."""
-    sides = {1: "left", -1: "right"}
     return [
         sign
-        for sign, side in sides.items()
+        for sign, side in [(1, "left"), (-1, "right")]
         if tags.get("sidewalk") in (side, "both", "yes")
         or "yes" in (tags.get(f"sidewalk:{side}"), tags.get("sidewalk:both"))
     ]

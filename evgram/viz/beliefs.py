@@ -21,17 +21,13 @@ CHARACTER = 0.072  # the rough width of a character in a label, in inches
 
 
 def plot_masses(masses: Mass | Mapping[str, Mass]) -> Figure:
-    """Draw the masses of the focal sets, beside each label's belief and plausibility.
+    """Return bar charts of the focal sets' masses, and of each label's belief and plausibility.
 
     Parameters
     ----------
     masses : Mass or mapping of str to Mass
-        One mass function, or several on the same frame to compare.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        Two bar charts, of the 20 heaviest focal sets and the 20 most plausible labels.
+        One mass function, or several on the same frame to compare. The 20 heaviest focal sets
+        and the 20 most plausible labels are drawn.
     """
     named = {"": masses} if isinstance(masses, Mass) else dict(masses)
     frame = next(iter(named.values())).frame
@@ -107,7 +103,9 @@ def plot_batch(batch: MassBatch) -> Figure:
 
 
 def plot_stacks(masses: Mapping[str, Mass | str], title: str = "", key_rows: int = 1) -> Figure:
-    """Draw each mass function as a bar of length 1, cut into its focal sets.
+    """Return a figure of each mass function as a bar of length 1, cut into its focal sets.
+
+    A set's colour is a pale blend of its members'. ∅ is black and Ω light grey.
 
     Parameters
     ----------
@@ -117,11 +115,6 @@ def plot_stacks(masses: Mapping[str, Mass | str], title: str = "", key_rows: int
         The chart's title.
     key_rows : int
         The least number of rows to keep for the legend, so that a series of charts has one size.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The chart. A set's colour is a pale blend of its members'. ∅ is black and Ω light grey.
 
     Examples
     --------
@@ -192,7 +185,7 @@ def _blend(frame: Frame, bits: int, colours: Mapping[Any, str]) -> Floats:
 
 
 def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Figure:
-    """Draw sets of pairs as grids.
+    """Return a figure of sets of pairs, with a grid for each.
 
     Parameters
     ----------
@@ -200,11 +193,6 @@ def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Figure:
         A frame of two variables. The first runs across, and the second down.
     subsets : mapping of str to subset
         Subsets of that frame, by their titles.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        One grid for each subset.
     """
     if len(frame.variables) != 2:
         raise ValueError(f"A grid shows two variables, not {len(frame.variables)}.")

@@ -41,7 +41,7 @@ class Chart(Figure):
 def plot_lines(
     table: pd.DataFrame | pd.Series, title: str = "", unit: str = "", xscale: str = "linear"
 ) -> Figure:
-    """Draw each column of a table as a line.
+    """Return a figure of each column of a table as a line.
 
     Parameters
     ----------
@@ -49,11 +49,6 @@ def plot_lines(
         Its index is the x axis. Missing values are left out.
     title, unit, xscale : str
         The chart's title, the label of the y axis, and the x axis's scale, such as "log".
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The chart.
     """
     figure, ax = _chart(title)
     table = table.to_frame() if table.ndim == 1 else table
@@ -74,7 +69,7 @@ def plot_lines(
 def plot_bands(
     tables: Mapping[str, pd.DataFrame], title: str = "", xscale: str = "linear"
 ) -> Figure:
-    """Draw each table as a band from belief up to plausibility.
+    """Return a figure of each table as a band from belief up to plausibility.
 
     Parameters
     ----------
@@ -82,11 +77,6 @@ def plot_bands(
         Each has the columns `belief` and `plausibility`. Its index is the x axis.
     title, xscale : str
         The chart's title, and the x axis's scale, such as "log".
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The chart.
     """
     figure, ax = _chart(title)
     for k, table in enumerate(tables.values()):
@@ -99,7 +89,7 @@ def plot_bands(
 
 
 def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") -> Figure:
-    """Draw each row of a table as a group of bars.
+    """Return a figure of each row of a table as a group of bars.
 
     Parameters
     ----------
@@ -107,11 +97,6 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
         Its index names the groups, and each column is one bar of a group.
     title, unit : str
         The chart's title, and the label of the y axis.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The chart.
     """
     figure, ax = _chart(title)
     table = table.to_frame() if table.ndim == 1 else table
@@ -132,7 +117,7 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
 
 
 def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = "") -> Figure:
-    """Draw each row of a table as a point on its interval.
+    """Return a figure of each row of a table as a point on its interval.
 
     Parameters
     ----------
@@ -142,11 +127,6 @@ def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = 
         A template for each row's name, filled from its columns, such as "{dataset}: {method}".
     title, unit : str
         The chart's title, and the label of the x axis.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The chart.
     """
     figure, ax = _chart(title, 1.1 + 0.27 * len(table))
     rows, margin = np.arange(len(table)), ax.get_yaxis_transform()

@@ -24,7 +24,7 @@ Branch = tuple[str, str, list[tuple[str, str]]]  # a name, a colour, and subclas
 
 
 def plot_and_or(grammar: Grammar, names: Sequence[str] | None = None) -> Figure:
-    """Draw a grammar's And/Or graph.
+    """Return a figure of a grammar's And/Or graph. Dashed lines lead to alternatives.
 
     Parameters
     ----------
@@ -32,11 +32,6 @@ def plot_and_or(grammar: Grammar, names: Sequence[str] | None = None) -> Figure:
         The grammar, such as ``model.grammar``.
     names : sequence of str, optional
         The classes whose branches are drawn. By default, all are.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The graph. Dashed lines lead to alternatives.
     """
     colours = class_colours(grammar.classes)
     branches = [
@@ -47,7 +42,7 @@ def plot_and_or(grammar: Grammar, names: Sequence[str] | None = None) -> Figure:
 
 
 def plot_parse_tree(parse: Parse, count: int = 8) -> Figure:
-    """Draw the tree that a parse chose from the And/Or graph.
+    """Return a figure of the tree that a parse chose from the And/Or graph.
 
     Parameters
     ----------
@@ -55,11 +50,6 @@ def plot_parse_tree(parse: Parse, count: int = 8) -> Figure:
         A parse by the method "evidential".
     count : int
         The most objects to draw. Half are the largest things, and half the largest stuff.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The tree.
     """
     sizes, colours = np.bincount(parse.require_graph().objects), class_colours(parse.classes)
     largest = parse.table().sort_values("pixels").groupby("thing").tail(count // 2)[::-1]
@@ -94,17 +84,12 @@ def _tree(branches: list[Branch], subclass_line: str) -> Chart:
 
 
 def plot_parse_graph(parse: Parse) -> Figure:
-    """Draw each object as a node on the image, with a link between any two that touch.
+    """Return a figure of each object as a node on the image, linked to those that it touches.
 
     Parameters
     ----------
     parse : Parse
         A parse by the method "evidential".
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The graph over the image.
     """
     graph, segments = parse.require_graph(), parse.segments
     title = f"{len(graph)} objects, and the {len(graph.pairs)} relations between those that touch"

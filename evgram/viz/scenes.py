@@ -18,9 +18,10 @@ from evgram.maps import LAYERS, StreetMap, Track, blurred
 from evgram.maps.projection import SAMPLES, Plan, grid_of
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Pose, Scene
+from evgram.scene.classes import distinct_colour
 from evgram.scene.scene import resample
-from evgram.scene.streetmap import CREDIT
-from evgram.sheet import Pixels, distinct_colour, outline, sheet
+from evgram.scene.streetmap import CREDIT, areas_near
+from evgram.sheet import Pixels, outline, sheet
 from evgram.sources.base import FREQUENCY
 from evgram.viz.beliefs import class_colours
 from evgram.viz.charts import CHANGES, Chart, Picture, add_key, titled
@@ -69,7 +70,7 @@ def plot_sources(parse: Parse) -> Figure:
 def plot_images(
     images: Mapping[str, NDArray[Any]], classes: Classes | None = None, columns: int | None = None
 ) -> Figure:
-    """Draw images, labels, regions or maps of values as titled panels.
+    """Return a figure of images, labels, regions or maps of values, as titled panels.
 
     Parameters
     ----------
@@ -80,11 +81,6 @@ def plot_images(
         The colours and names of the labels. Without them, labels are drawn as regions.
     columns : int, optional
         The number of panels in a row. By default it is 2 for wide images, and 3 for others.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The panels.
     """
     labelled = any(x.ndim == 2 and x.dtype == np.uint8 for x in images.values())
     shape = next(iter(images.values())).shape[:2]
@@ -103,17 +99,13 @@ def plot_images(
 
 
 def plot_changes(before: Parse, after: Parse) -> Figure:
-    """Compare two parses of a scene: their labels, their relative confidence, and what changed.
+    """Return a figure of two parses' labels, their relative confidence, and what changed.
 
     Parameters
     ----------
     before, after : Parse
-        Parses of the same scene, for example without a map and with it.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        Six panels. Given true labels, a change is shown as corrected, spoiled or still wrong.
+        Parses of the same scene, for example without a map and with it. Given true labels, a
+        change is shown as corrected, spoiled or still wrong.
     """
     scene = after.scene
     key = "" if scene.labels is None else ": corrected (green), spoiled (red), still wrong (yellow)"
@@ -199,19 +191,14 @@ def plot_map(parse: Parse) -> Figure:
 
 
 def plot_projection(scene: Scene, spreads: Sequence[float] = (0, 2)) -> Figure:
-    """Draw the map over the image, blurred by the uncertainty of the position.
+    """Return a figure of the map over the image, blurred by the uncertainty of the position.
 
     Parameters
     ----------
     scene : Scene
         A scene with a map, a pose and a camera.
     spreads : sequence of float
-        Standard deviations of the position, in metres.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        One panel for each spread.
+        Standard deviations of the position, in metres. Each gets a panel.
     """
     street_map, pose, camera = scene.located()
     exact = "The pose is taken as exact"
@@ -234,7 +221,9 @@ def _overlay(image: Pixels, layers: Floats) -> Floats:
 
 
 def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Figure:
-    """Draw the map from above, with the view cone and the position's ellipse. It works offline.
+    """Return a figure of the map from above, with the view cone and the position's ellipse.
+
+    Its axes are metres east and north of the pose. It works offline.
 
     Parameters
     ----------
@@ -244,11 +233,6 @@ def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Fi
         The path of the drive.
     reach : float
         How far from the pose to draw the map, in metres.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        The plan, in metres east and north of the pose.
     """
     street_map, pose, shapes = _shapes(scene, reach)
     centre = street_map.grid.place(pose)[:2]
@@ -272,7 +256,7 @@ def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Fi
 def web_map(
     scene: Scene, track: Track | None = None, reach: float = 300, tiles: bool = False
 ) -> Any:
-    """Show what `plot_plan` does as an interactive map, which loads Leaflet from the web.
+    """Return what `plot_plan` shows as a `folium.Map`, which loads Leaflet from the web.
 
     Parameters
     ----------
@@ -281,11 +265,6 @@ def web_map(
     tiles : bool
         Whether to put OpenStreetMap's own pictures behind it. That tells its server where you
         look. It gives no tiles to a page that is opened as a local file.
-
-    Returns
-    -------
-    folium.Map
-        The map, which shows itself in a notebook.
     """
     import folium
 
@@ -323,5 +302,5 @@ def _shapes(scene: Scene, reach: float) -> tuple[StreetMap, Pose, dict[str, Any]
     circle = shapely.get_coordinates(shapely.Point(0, 0).buffer(2.448))  # 95% of a 2-D Gaussian
     ellipse = circle * np.sqrt(variances.clip(1e-6)) @ axes.T + centre
     marks = {name: [shapely.Polygon(x)] for name, x in zip(MARKS, (cone, ellipse), strict=True)}
-    nearby = street_map.near(centre, reach)
+    nearby = areas_near(street_map, centre, reach)
     return street_map, pose, {layer: nearby[layer].shapes for layer in COLOURS} | marks

@@ -36,20 +36,12 @@ class Noted:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bench(Noted):
-    """What a notebook works on. It shows itself as a note that says which data that is.
-
-    Attributes
-    ----------
-    dataset, scene, model : Dataset, Scene and Model
-        A dataset, one of its scenes, and the shipped model that suits it.
-    synthetic : bool
-        Whether the dataset is the built-in street.
-    """
+    """What a notebook works on. It shows itself as a note that says which data that is."""
 
     dataset: Dataset
     scene: Scene
     model: Model
-    synthetic: bool
+    synthetic: bool  # whether the dataset is the built-in street
 
     @cached_property
     def parse(self) -> Parse:
@@ -62,18 +54,7 @@ class Bench(Noted):
         return datasets.load("street:train" if self.synthetic else "unizg:train")
 
     def accuracy(self, labels: Ints) -> float:
-        """Score labels against the scene's true ones.
-
-        Parameters
-        ----------
-        labels : ndarray of int
-            Class indices, (rows, columns).
-
-        Returns
-        -------
-        float
-            The percentage of the labelled pixels that are right.
-        """
+        """The percentage of the scene's labelled pixels that these labels get right."""
         known = (truth := np.asarray(self.scene.labels)) != VOID
         return 100 * float(np.mean(labels[known] == truth[known]))
 
@@ -106,7 +87,8 @@ def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...]
     Returns
     -------
     Bench
-        The dataset, the scene, and the shipped model that suits them.
+        It has the `dataset`, the `scene`, the shipped `model` that suits them, their `parse`, and
+        labelled frames for `training`. ``accuracy(labels)`` scores labels of the scene, in percent.
     """
     dataset = datasets.load(data := resolve(data))
     if frame is None:

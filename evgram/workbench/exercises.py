@@ -80,7 +80,9 @@ class Verdict:
 
 
 def check(number: str, answer: Any) -> Verdict:
-    """Say whether the answer to an exercise is right, to three decimals.
+    """Return a verdict, which is true if the answer to an exercise is right to three decimals.
+
+    It prints as a sentence, with a hint if the answer is wrong.
 
     Parameters
     ----------
@@ -88,11 +90,6 @@ def check(number: str, answer: Any) -> Verdict:
         The exercise, such as "2.1".
     answer : float or Mass
         A wrong or missing answer raises no error, so that the notebook runs on.
-
-    Returns
-    -------
-    Verdict
-        True if the answer is right. It prints as a sentence, with a hint if the answer is wrong.
 
     Examples
     --------
