@@ -168,4 +168,5 @@ def test_the_figure_of_a_parse_is_its_sheet_at_twice_the_resolution(parse):
 def test_a_drawing_loads_only_what_it_needs(code, slow):
     script = f"import sys, evgram as eg\n{code}\nprint(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "evgram.viz" in loaded and slow.isdisjoint(loaded)
+    assert ("evgram.sheet" if "sheet" in code else "evgram.viz") in loaded
+    assert slow.isdisjoint(loaded)
