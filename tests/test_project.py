@@ -1,11 +1,15 @@
 import re
+import runpy
 import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
+from test_api import PUBLIC
 
 ROOT = Path(__file__).parents[1]
+OLD_MANUAL = (ROOT / "tests/data/manual-0.6.0.txt").read_text("utf-8")
+OLD_PAGES = dict(page.split("\n", 1) for page in OLD_MANUAL.split("\n=== ")[1:])
 
 
 def test_conda_and_pip_list_the_same_dependencies():
@@ -35,6 +39,17 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
         assert target.exists(), link
         titles = re.findall("(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+@pytest.mark.parametrize("page", OLD_PAGES)
+def test_the_examples_of_the_first_release_still_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(OLD_PAGES[page], {"__name__": "__main__"})
+
+
+def test_the_reference_has_a_page_for_every_public_module():
+    pages = runpy.run_path(str(ROOT / "docs/conf.py"))["MODULES"]
+    assert {"evgram", *(f"evgram.{name}" for name in PUBLIC)} <= set(pages)
 
 
 def test_the_citation_and_the_changelog_have_this_version():
