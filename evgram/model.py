@@ -303,7 +303,7 @@ class Model:
         dataset : Dataset
             Three or more labelled frames.
         sources : {"default", "paper", "deep"}
-            The set of sources, as the manual's page on sources lists them.
+            The set of sources, as the manual's docs/improving.md lists them.
         jobs : int or str
             The number of processes, −1 for one on each core, or a Dask scheduler's address.
         progress : bool

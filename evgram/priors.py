@@ -44,18 +44,10 @@ REWEIGHTERS = {  # for Zhou's Algorithm 1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prior:
-    """A maximum-entropy prior on each segment's class, given the map and its place in the image.
+    """A maximum-entropy prior on each segment's class, given the map and its place in the image."""
 
-    Attributes
-    ----------
-    model : MaxEntropy
-        The weights.
-    names : sequence of str
-        Its classes, which are matched to a model's by name.
-    """
-
-    model: MaxEntropy
-    names: Sequence[str]
+    model: MaxEntropy  #: The weights.
+    names: Sequence[str]  #: Its classes, which are matched to a model's by name.
 
     @classmethod
     def fit(cls, dataset: Dataset, solver: Solver = "lbfgs", jobs: Jobs = 1) -> Prior:
@@ -114,26 +106,14 @@ class Prior:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PriorMix:
-    """Zhou's log-linear model on one scene: a parser's probabilities times a prior to the power γ.
+    """Zhou's log-linear model on one scene: a parser's probabilities times a prior to the power γ."""
 
-    Attributes
-    ----------
-    scene, segments, classes : Scene, Segments, Classes
-        What is labelled.
-    parser : (segments, classes) ndarray
-        The log-probabilities of the model's plain sources, with no context network or map.
-    prior : Prior
-        The prior.
-    counts : (segments, classes) ndarray or None
-        The true pixels, if the scene has labels.
-    """
-
-    scene: Scene
-    segments: Segments
-    classes: Classes
-    parser: Floats
-    prior: Prior
-    counts: Ints | None
+    scene: Scene  #: The scene, with the pose that the prior reads.
+    segments: Segments  #: Its superpixels.
+    classes: Classes  #: The model's classes.
+    parser: Floats  #: The plain sources' log-probabilities, with no context network or map.
+    prior: Prior  #: The prior.
+    counts: Ints | None  #: Each segment's true pixels by class, if the scene has labels.
 
     @classmethod
     def of(cls, scene: Scene, model: Model, prior: Prior | None = None) -> PriorMix:

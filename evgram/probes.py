@@ -29,39 +29,20 @@ MAX_UNLIMITED_CLASSES, LARGE_LIMIT = 12, 250  # with more classes, no limit can 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """The reasons for one pixel's label. A weight is log(pl(label) / pl(rival)).
+    """The reasons for one pixel's label. A weight is log(pl(label) / pl(rival))."""
 
-    Attributes
-    ----------
-    parse : Parse
-        The parse that is explained.
-    row, column, segment, object : int
-        The pixel, its segment, and its id in ``parse.objects``.
-    label, rival : str
-        The object's class, and its next best one while its neighbours keep theirs.
-    sources : mapping
-        Each source's mass function about the segment, before discounting.
-    before, after : Mass
-        The segment's fused evidence, before and after propagation.
-    evidence : float
-        The weight of the sources, over all of the object's segments.
-    rules : Series
-        The weight of each rule, by what it observed, with the strongest first. With `evidence`,
-        they add up to the energy that the rival would cost.
-    """
-
-    parse: Parse
-    row: int
-    column: int
-    segment: int
-    object: int
-    label: str
-    rival: str
-    sources: Mapping[str, Mass]
-    before: Mass
-    after: Mass
-    evidence: float
-    rules: pd.Series
+    parse: Parse  #: The parse that is explained.
+    row: int  #: The pixel's row.
+    column: int  #: The pixel's column.
+    segment: int  #: The pixel's segment.
+    object: int  #: Its id in ``parse.objects``.
+    label: str  #: The object's class.
+    rival: str  #: The object's next best class, while its neighbours keep theirs.
+    sources: Mapping[str, Mass]  #: Each source's masses about the segment, before discounting.
+    before: Mass  #: The segment's fused evidence.
+    after: Mass  #: The same after propagation.
+    evidence: float  #: The weight of the sources, over all of the object's segments.
+    rules: pd.Series  #: Each rule's weight. With `evidence`, they add up to the rival's extra cost.
 
     def plot(self) -> Figure:
         """Return a figure of the object, the sources' masses, the rules and the beliefs."""

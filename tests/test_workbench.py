@@ -95,7 +95,7 @@ def test_every_table_and_figure_of_the_papers_has_its_counterpart_and_is_listed(
         if COUNTERPART.fullmatch(tag) and cell.outputs
     }
     assert set(found) == {f"{kind}-{n + 1}" for kind, count in papers.items() for n in range(count)}
-    page = (ROOT / "docs/reproducing.md").read_text("utf-8")
+    page = (ROOT / "docs/notebooks.md").read_text("utf-8")
     assert dict(re.findall(r"\| `([\w-]+)` \|.*\(\.\./notebooks/(.+)\)", page)) == found
 
 

@@ -40,29 +40,15 @@ OTHER = "other"  # after coarsening: void as the truth, and wrong as a label
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The scores of several methods on the same frames. Add two to pool their frames.
+    """The scores of several methods on the same frames. Add two to pool their frames."""
 
-    Attributes
-    ----------
-    classes, things : sequence of str, sequence of bool
-        The classes that are scored, and which of them can be counted.
-    methods, frames : sequence of str
-        Their names.
-    stretches : sequence of str
-        Each frame's stretch of road. The bootstrap draws whole stretches.
-    counts : mapping
-        The arrays (frames, methods, ...) behind the scores.
-    failed : mapping
-        Why a frame is left out, by its name.
-    """
-
-    classes: Sequence[str]
-    things: Sequence[bool]
-    methods: Sequence[str]
-    frames: Sequence[str]
-    stretches: Sequence[str]
-    counts: Mapping[str, Floats]
-    failed: Mapping[str, str] = field(default_factory=dict)
+    classes: Sequence[str]  #: The names of the classes that are scored.
+    things: Sequence[bool]  #: Which of them can be counted.
+    methods: Sequence[str]  #: The names of the methods or variants.
+    frames: Sequence[str]  #: The names of the frames.
+    stretches: Sequence[str]  #: Each frame's stretch of road. The bootstrap draws whole stretches.
+    counts: Mapping[str, Floats]  #: The arrays (frames, methods, ...) behind the scores.
+    failed: Mapping[str, str] = field(default_factory=dict)  #: Why each missing frame is left out.
 
     def __add__(self, other: Evaluation) -> Evaluation:
         if (self.classes, self.methods) != (other.classes, other.methods):
@@ -237,18 +223,10 @@ def _tidy(measures: Measures, **columns: str) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Two labellings of the same pixels, for Zhou's analyses. Add two to pool their frames.
+    """Two labellings of the same pixels, for Zhou's analyses. Add two to pool their frames."""
 
-    Attributes
-    ----------
-    classes : sequence of str
-        Their names.
-    counts : ndarray
-        Pixels by (true class, class before, class after).
-    """
-
-    classes: Sequence[str]
-    counts: Ints
+    classes: Sequence[str]  #: The names of the classes.
+    counts: Ints  #: Pixels by (true class, class before, class after).
 
     @classmethod
     def of(cls, classes: Classes, truth: Ints, before: Ints, after: Ints) -> Comparison:
@@ -341,24 +319,12 @@ class Comparison:
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """What an experiment found. It shows its summary, and ``report["scores"]`` is one table.
+    """What an experiment found. It shows its summary, and ``report["scores"]`` is one table."""
 
-    Attributes
-    ----------
-    title : str
-        What was measured, and on which frames.
-    tables : mapping
-        Tidy DataFrames, by name.
-    summary : sequence of DataFrame
-        The tables that it shows.
-    about : mapping
-        How it was run, such as the versions and the seeds. It is saved as ``about.json``.
-    """
-
-    title: str
-    tables: Mapping[str, pd.DataFrame]
-    summary: Sequence[pd.DataFrame] = ()
-    about: Mapping[str, Any] = field(default_factory=dict)
+    title: str  #: What was measured, and on which frames.
+    tables: Mapping[str, pd.DataFrame]  #: Tidy tables, by name.
+    summary: Sequence[pd.DataFrame] = ()  #: The tables that it shows.
+    about: Mapping[str, Any] = field(default_factory=dict)  #: Versions and seeds, for about.json.
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.tables[name]

@@ -1,4 +1,4 @@
-"""Grammars and rules as text, one statement a line. docs/grammars.md describes it."""
+"""Grammars and rules as text, one statement a line. docs/improving.md describes it."""
 
 import math
 import re

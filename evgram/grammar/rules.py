@@ -32,20 +32,12 @@ TRACE = 1e-9  # the count that a stochastic rule gives to a value that was never
 
 @dataclass(frozen=True)
 class Rule:
-    """A conditional mass function: what an attribute is, given the classes concerned.
+    """A conditional mass function: what an attribute is, given the classes concerned."""
 
-    Attributes
-    ----------
-    kind, given, attribute : str, tuple of str, str
-        As in `Grammar.with_rule`.
-    mass : Mass
-        On the attribute's values.
-    """
-
-    kind: Kind
-    given: tuple[str, ...]
-    attribute: str
-    mass: Mass
+    kind: Kind  #: Such as "shape" or "relation".
+    given: tuple[str, ...]  #: The classes that it is about.
+    attribute: str  #: What it says something of, such as "height".
+    mass: Mass  #: On the attribute's values.
 
     def __str__(self) -> str:
         return f"{self.kind}({', '.join(self.given)}) {self.attribute}: {self.mass}"
@@ -144,7 +136,7 @@ class Grammar:
         Parameters
         ----------
         kind : {"scene", "contact", "relation", "specification", "shape", "inside", "boundary"}
-            The kind of rule. The manual's page on grammars lists the attributes of each.
+            The kind of rule. The manual's docs/improving.md lists the attributes of each.
         given : str or sequence of str
             The classes that it is about: none, one or two, depending on its kind.
         attribute : str

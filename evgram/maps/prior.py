@@ -50,18 +50,10 @@ def _cross(a: Floats, b: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class MaxEntropy:
-    """The maximum-entropy model p(class | f) ∝ exp(f · weights[:, class]).
+    """The maximum-entropy model p(class | f) ∝ exp(f · weights[:, class])."""
 
-    Attributes
-    ----------
-    weights : (features, classes) ndarray
-        The parameters.
-    losses : ndarray
-        The mean −log-likelihood after each iteration of the fit.
-    """
-
-    weights: Floats = field(repr=False)
-    losses: Floats = field(repr=False)
+    weights: Floats = field(repr=False)  #: The parameters: (features, classes).
+    losses: Floats = field(repr=False)  #: The mean −log-likelihood after each iteration of the fit.
 
     def log_probabilities(self, features: Floats) -> Floats:
         """Return the logarithm of the probability of each class: (items, classes).

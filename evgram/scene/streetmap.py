@@ -97,26 +97,13 @@ class StreetMap:
     """A map as a list of areas. `read_osm` and `download` make one.
 
     ``street_map["building"]`` is one layer. A mask or indices also select areas.
-
-    Attributes
-    ----------
-    grid : Grid
-        The map's UTM zone, whose code is ``grid.epsg``.
-    shapes : (areas,) ndarray of shapely.Polygon
-        Outlines in metres on the grid. Roads, paths and rails are drawn at their widths.
-    layers : (areas,) ndarray of str
-        "building", "road", "sidewalk", "rail", "vegetation" or "land use".
-    kinds : (areas,) ndarray of str
-        The type of road, building or land use, as OpenStreetMap tags it.
-    heights : (areas, 2) ndarray
-        A building's underside and top, in metres above the ground.
     """
 
-    grid: Grid
-    shapes: NDArray[np.object_]
-    layers: NDArray[np.str_]
-    kinds: NDArray[np.str_]
-    heights: Floats
+    grid: Grid  #: The map's UTM zone, whose code is ``grid.epsg``.
+    shapes: NDArray[np.object_]  #: Shapely polygons in metres on the grid. Roads have their widths.
+    layers: NDArray[np.str_]  #: "building", "road", "sidewalk", "rail", "vegetation" or "land use".
+    kinds: NDArray[np.str_]  #: The type of road, building or land use, as OpenStreetMap tags it.
+    heights: Floats  #: A building's underside and top, in metres above the ground: (areas, 2).
 
     @classmethod
     def from_features(cls, features: Any, grid: Grid | None = None) -> "StreetMap":
