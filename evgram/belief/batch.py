@@ -50,13 +50,7 @@ class Batch(Protocol):
         """The frame of discernment."""
 
     def contour(self) -> Floats:
-        """Compute the contour function of each item.
-
-        Returns
-        -------
-        ndarray, shape (items, labels)
-            The plausibility of each label.
-        """
+        """Return the plausibility of each label, as an array (items, labels)."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, item: int, /) -> Mass: ...
@@ -111,7 +105,7 @@ class MassBatch(Evidence):
 
     @classmethod
     def vacuous(cls, frame: Frame, items: int) -> MassBatch:
-        """Build total ignorance about every item.
+        """Return total ignorance about every item, which has all the mass on Ω.
 
         Parameters
         ----------
@@ -119,27 +113,17 @@ class MassBatch(Evidence):
             The frame of discernment.
         items : int
             The number of items.
-
-        Returns
-        -------
-        MassBatch
-            All the mass on Ω.
         """
         return cls.from_bits(frame, {frame.full: np.ones(items)})
 
     @classmethod
     def stack(cls, masses: Iterable[Mass] | Batch) -> MassBatch:
-        """Gather mass functions, which may have different focal sets.
+        """Return a batch with an item for each mass function. Their focal sets may differ.
 
         Parameters
         ----------
         masses : iterable of Mass, or Batch
-            One or more, all on one frame.
-
-        Returns
-        -------
-        MassBatch
-            An item for each. A large batch of mostly zeros stores only the other masses.
+            One or more, all on one frame. A large batch of mostly zeros does not store them.
         """
         items: list[Mass] = [*masses]  # type: ignore[misc]
         if not items or not all(isinstance(mass, Mass) for mass in items):
@@ -172,13 +156,7 @@ class MassBatch(Evidence):
         return np.array([*self.focal.values()]).T
 
     def to_pandas(self) -> pd.DataFrame:
-        """Tabulate the masses.
-
-        Returns
-        -------
-        DataFrame
-            A row for each item, and a column for each focal set.
-        """
+        """Return a DataFrame with a row for each item, and a column for each focal set."""
         import pandas as pd
 
         return pd.DataFrame(self.masses, columns=io.write_sets(self.frame, self._sets))
@@ -484,7 +462,7 @@ class Consonant:
 
     @classmethod
     def from_log(cls, frame: Frame, log_contour: Floats) -> Consonant:
-        """Build from the logarithms of plausibilities.
+        """Return the batch with these log contours, each scaled to a highest plausibility of 1.
 
         Parameters
         ----------
@@ -492,53 +470,32 @@ class Consonant:
             The frame of discernment.
         log_contour : ndarray, shape (items, labels)
             The logarithms, up to a constant for each item.
-
-        Returns
-        -------
-        Consonant
-            The contours, each scaled to a highest value of 1.
         """
         best = log_contour.max(axis=1, keepdims=True)
         check_surviving(~np.isneginf(best[:, 0]))
         return cls(frame, np.exp(log_contour - best))
 
     def contour(self) -> Floats:
-        """Give the contours.
-
-        Returns
-        -------
-        ndarray, shape (items, labels)
-            `plausibility` itself.
-        """
+        """Return `plausibility` itself, not a copy."""
         return self.plausibility
 
     def pl(self, subset: Subset) -> Floats:
-        """Compute each item's plausibility of a set.
+        """Return each item's plausibility of a set: the highest of a label inside it.
 
         Parameters
         ----------
         subset : label, iterable of labels or Frame
             The set.
-
-        Returns
-        -------
-        ndarray, shape (items,)
-            The highest plausibility of a label inside it.
         """
         return self._highest(self.frame.bits(subset))
 
     def bel(self, subset: Subset) -> Floats:
-        """Compute each item's belief in a set.
+        """Return each item's belief in a set: 1 less the plausibility of its complement.
 
         Parameters
         ----------
         subset : label, iterable of labels or Frame
             The set.
-
-        Returns
-        -------
-        ndarray, shape (items,)
-            1 less the highest plausibility of a label outside it.
         """
         return 1 - self._highest(self.frame.full & ~self.frame.bits(subset))
 
@@ -585,13 +542,7 @@ class OneAgainstAll:
         return (1 - self.doubt) * no_other, surviving
 
     def contour(self) -> Floats:
-        """Compute the contour function of each item.
-
-        Returns
-        -------
-        ndarray, shape (items, labels)
-            The plausibility of each label.
-        """
+        """Return the plausibility of each label, as an array (items, labels)."""
         contour, surviving = self._unnormalised()
         return np.minimum(contour / surviving[:, None], 1)
 
@@ -606,13 +557,7 @@ class OneAgainstAll:
         return (1 - self.support - self.doubt).prod(axis=1) / self._unnormalised()[1]
 
     def trials(self) -> list[MassBatch]:
-        """Split the batch into its trials, which ``combine(*trials, f=15)`` can approximate.
-
-        Returns
-        -------
-        list of MassBatch
-            One source for each label.
-        """
+        """Return one source for each label. ``combine(*trials, f=15)`` approximates the batch."""
         rest = np.maximum(1 - self.support - self.doubt, 0)
         masses, frame = np.stack([self.support.T, self.doubt.T, rest.T], axis=2), self.frame
         return [

@@ -85,17 +85,12 @@ class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def predict_mass(self, X: Any) -> MassBatch:
-        """Give the evidence about each item.
+        """Return the evidence about each item, on ``frame_``, whose labels are ``classes_``.
 
         Parameters
         ----------
         X : array_like, shape (items, features)
             The items, in any form that the estimator takes.
-
-        Returns
-        -------
-        MassBatch
-            Masses on ``frame_``, whose labels are ``classes_``.
         """
         check_is_fitted(self)
         scores = self._scores(self.estimator_, X).T
@@ -106,32 +101,22 @@ class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return MassBatch(self.frame_, [*self.frame_, self.frame_], np.vstack([masses, rest]).T)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Give the probability of each class.
+        """Return the pignistic probability of each class, as an array (items, classes).
 
         Parameters
         ----------
         X : array_like, shape (items, features)
             The items, in any form that the estimator takes.
-
-        Returns
-        -------
-        ndarray, shape (items, classes)
-            The pignistic probabilities.
         """
         return self.predict_mass(X).pignistic()
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Classify each item.
+        """Return each item's most plausible class, which is also first in belief and BetP.
 
         Parameters
         ----------
         X : array_like, shape (items, features)
             The items, in any form that the estimator takes.
-
-        Returns
-        -------
-        ndarray, shape (items,)
-            The most plausible class, which also has the highest belief and probability.
         """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]

@@ -27,17 +27,12 @@ class Discount:
             raise ValueError(f"{self} needs a reliability from 0 to 1 and a weight of 0 or more.")
 
     def log_contour(self, contour: Floats) -> Floats:
-        """Discount a contour, and take its logarithm.
+        """Return the logarithm of a discounted contour. Under Dempster's rule, these add up.
 
         Parameters
         ----------
         contour : (items, labels) ndarray
             The plausibility of each label.
-
-        Returns
-        -------
-        (items, labels) ndarray
-            Logarithms, which add up when sources are combined by Dempster's rule.
         """
         if not self.weight:
             return np.zeros_like(contour)

@@ -67,17 +67,12 @@ class Frame:
         return {label: i for i, label in enumerate(self.labels)}
 
     def index(self, label: Hashable) -> int:
-        """Find a label.
+        """Return the position of a label, from 0.
 
         Parameters
         ----------
         label : hashable
             One of the labels. Any other raises a `ValueError` that suggests the nearest.
-
-        Returns
-        -------
-        int
-            Its position, from 0.
         """
         if label not in self._positions:
             known = {str(known).lower(): known for known in self.labels[:10_000]}
@@ -87,17 +82,12 @@ class Frame:
         return self._positions[label]
 
     def bits(self, subset: Subset) -> int:
-        """Encode a subset as a bit set.
+        """Return a subset as a bit set: a number whose bit i is set if label i is in it.
 
         Parameters
         ----------
         subset : label, iterable of labels or Frame
             The subset.
-
-        Returns
-        -------
-        int
-            A number whose bit i is set if label i is in the subset.
         """
         if isinstance(subset, _IMMUTABLE):
             return self._bits[subset]
@@ -120,42 +110,26 @@ class Frame:
         return bits
 
     def members(self, bits: int) -> tuple[Any, ...]:
-        """Decode a bit set.
+        """Return the labels in a bit set, as a tuple in the frame's order.
 
         Parameters
         ----------
         bits : int
             A bit set, as `bits` gives it.
-
-        Returns
-        -------
-        tuple
-            Its labels, in the frame's order.
         """
         return tuple(itertools.compress(self.labels, map(int, f"{bits:b}"[::-1])))
 
     def subsets(self) -> Iterator[tuple[Any, ...]]:
-        """List every subset, in the order of `Mass.table`.
-
-        Returns
-        -------
-        iterator of tuple
-            ∅, {a}, {b}, {a, b}, {c} and so on.
-        """
+        """Return an iterator over ∅, {a}, {b}, {a, b}, {c} and so on, as in `Mass.table`."""
         return map(self.members, range(self.full + 1))
 
     def describe(self, bits: int) -> str:
-        """Write a bit set for people to read.
+        """Return a bit set as "∅", "Ω" or a text like "{road, car}", of 16 labels at most.
 
         Parameters
         ----------
         bits : int
             A bit set, as `bits` gives it.
-
-        Returns
-        -------
-        str
-            "∅", "Ω" or a text like "{road, car}", which names 16 labels at most.
         """
         if bits in (0, self.full):
             return "Ω" if bits else "∅"
@@ -236,19 +210,14 @@ class ProductFrame(Frame):
     def where(
         self, holds: Callable[..., object] | None = None, /, **subsets: Subset
     ) -> frozenset[tuple[Any, ...]]:
-        """Select the tuples that meet some conditions.
+        """Return the frozenset of tuples that meet some conditions, as a key for a mass.
 
         Parameters
         ----------
         holds : callable, optional
             A test, which gets one label for each variable, in the frame's order.
         **subsets : label or iterable of labels
-            The labels that each named variable may take.
-
-        Returns
-        -------
-        frozenset
-            A subset, for use as the key of a mass. Join several with ``|``.
+            The labels that each named variable may take. Join alternatives with ``|``.
         """
         self._check_names(subsets)
         axes = (f.members(f.bits(subsets.get(name, f))) for name, f in self.variables.items())
@@ -327,17 +296,12 @@ class Refinement:
         return {label: frozenset(self.fine.members(bits)) for label, bits in pairs}
 
     def then(self, finer: Refinement) -> Refinement:
-        """Follow this refinement by another.
+        """Return this refinement followed by another, as one step.
 
         Parameters
         ----------
         finer : Refinement
             One that starts from this one's fine frame.
-
-        Returns
-        -------
-        Refinement
-            Both steps as one.
         """
         _check_domain(finer.coarse, self.fine)
         images = map(frozenset, map(finer.fine.members, _images_of(self._images, finer._covers)))
@@ -372,17 +336,12 @@ class Coarsening:
         return evidence._move(self.coarse, _images_of(evidence._sets, self.inverse._covers.T))
 
     def inner(self, evidence: E) -> E:
-        """Take the inner reduction: each focal set goes to the groups that lie wholly in it.
+        """Return the inner reduction: each set goes to the groups wholly in it, or else to ∅.
 
         Parameters
         ----------
         evidence : Mass or MassBatch
             Masses on the fine frame.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Masses on the coarse frame. A set that holds no whole group goes to ∅.
         """
         return self(evidence.negate()).negate()._with(_removed=evidence._removed)
 

@@ -15,7 +15,7 @@ Estimator = Literal["multinomial", "one-against-all"]
 
 
 def estimate(frame: Frame, counts: Mapping[Any, float], form: Estimator = "multinomial") -> Mass:
-    """Estimate what N observations say about the next one (Bordes 3.3.1).
+    """Return what N observations say about the next one (Bordes 3.3.1).
 
     Parameters
     ----------
@@ -27,11 +27,6 @@ def estimate(frame: Frame, counts: Mapping[Any, float], form: Estimator = "multi
         The first gives a label seen n times the mass n / (N + 1), and the rest to Ω. The second is
         the paper's: it fuses a binary trial for each label that was seen. It does not tend to the
         frequencies, and keeps mass on labels that were never seen.
-
-    Returns
-    -------
-    Mass
-        The evidence about the next outcome.
 
     Examples
     --------
@@ -95,21 +90,16 @@ def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None
 def fit_reliability(
     evidence: Batch, truth: Iterable[Hashable], *, contextual: bool = False
 ) -> float | dict[Any, float]:
-    """Fit the discount that brings a source's contours nearest to the truth, by least squares.
+    """Return the `reliability` for `Mass.discount` that brings contours nearest to the truth.
 
     Parameters
     ----------
     evidence : Batch
-        The source's masses, on items that it was not trained on.
+        The source's masses, on items that it was not trained on. The fit is by least squares.
     truth : iterable of labels
         Each item's true label.
     contextual : bool
-        Fit one reliability for each label. It is 1 for a label that the source never doubts.
-
-    Returns
-    -------
-    float or dict of label to float
-        The `reliability` for `Mass.discount`.
+        Give a dict with one for each label. It is 1 for a label that the source never doubts.
 
     Examples
     --------

@@ -46,7 +46,10 @@ _SCORES: dict[Any, PerSet] = {"plausibility": members, "belief": alone, "pignist
 
 
 class Evidence:
-    """The operations of both `Mass` and `MassBatch`. None of them changes its operands."""
+    """The operations of both `Mass` and `MassBatch`. None of them changes its operands.
+
+    Where a `Mass` gives a number, a batch gives an array with one for each item.
+    """
 
     frame: Frame
     focal: Focal
@@ -61,32 +64,22 @@ class Evidence:
     # Belief, plausibility and other views
 
     def mass(self, subset: Subset) -> Any:
-        """Look up the mass of exactly one set, as ``m[subset]`` does.
+        """Return m(A), the mass of exactly one set, which is 0 unless it is a focal set.
 
         Parameters
         ----------
         subset : label, iterable of labels or Frame
             The set A.
-
-        Returns
-        -------
-        float or ndarray
-            m(A), which is 0 if A is not a focal set.
         """
         return self._zero + self.focal.get(self.frame.bits(subset), 0.0)
 
     def bel(self, subset: Subset) -> Any:
-        """Compute the belief in a set: how far the evidence implies it.
+        """Return the belief in a set: the total mass of the non-empty sets inside it.
 
         Parameters
         ----------
         subset : label, iterable of labels or Frame
             The set A.
-
-        Returns
-        -------
-        float or ndarray
-            The total mass of the non-empty sets inside A.
         """
         given, total = self.frame.bits(subset), self._zero
         if 2 << given.bit_count() < len(self.focal):  # fewer subsets to look up than sets to test
@@ -101,17 +94,12 @@ class Evidence:
         return total
 
     def pl(self, subset: Subset) -> Any:
-        """Compute the plausibility of a set: how far the evidence allows it.
+        """Return the plausibility of a set: the total mass of the sets that meet it.
 
         Parameters
         ----------
         subset : label, iterable of labels or Frame
             The set A.
-
-        Returns
-        -------
-        float or ndarray
-            The total mass of the sets that meet A.
         """
         given, total = self.frame.bits(subset), self._zero
         for bits, mass in self.focal.items():
@@ -120,17 +108,12 @@ class Evidence:
         return total
 
     def q(self, subset: Subset) -> Any:
-        """Compute the commonality of a set, which the conjunctive rule multiplies.
+        """Return the commonality of a set: the total mass of the sets that contain it.
 
         Parameters
         ----------
         subset : label, iterable of labels or Frame
             The set A.
-
-        Returns
-        -------
-        float or ndarray
-            The total mass of the sets that contain A.
         """
         given, total = self.frame.bits(subset), self._zero
         for bits, mass in self.focal.items():
@@ -155,46 +138,22 @@ class Evidence:
             return self._removed + np.log1p(np.divide(self.conflict, self.pl(self.frame)))
 
     def contour(self) -> Floats:
-        """Compute the contour function.
-
-        Returns
-        -------
-        ndarray, shape ([items,] labels)
-            The plausibility of each label.
-        """
+        """Return the plausibility of each label, as an array ([items,] labels)."""
         return self._expect(members)
 
     def pignistic(self) -> Floats:
-        """Compute BetP, which splits each normalised mass evenly among the labels of its set.
-
-        Returns
-        -------
-        ndarray, shape ([items,] labels)
-            The probability of each label.
-        """
+        """Return BetP ([items,] labels): each normalised mass, split evenly inside its set."""
         return self.normalise()._expect(evenly)
 
     def plausibility_transform(self) -> Floats:
-        """Scale the contour to a sum of 1.
-
-        Returns
-        -------
-        ndarray, shape ([items,] labels)
-            The probability of each label.
-        """
+        """Return the contour ([items,] labels), scaled to probabilities that sum to 1."""
         contour = self.normalise()._expect(members)
         if self._batched:
             return contour / contour.sum(axis=1, keepdims=True)
         return contour.dot(1 / sum(contour.tolist()))  # quicker than dividing a short array
 
     def nonspecificity(self) -> Any:
-        """Measure how large the focal sets are, as the mean of log₂ of their sizes.
-
-        Returns
-        -------
-        float or ndarray
-            Bits, from 0 for a probability to log₂ of the number of labels for total ignorance.
-        """
+        """Return Σ m(A) log₂ size(A), in bits: 0 for a probability, and highest in ignorance."""
         total, log2 = self._zero, math.log2
         for bits, mass in self.focal.items():
             if (size := bits.bit_count()) > 1:
@@ -202,34 +161,27 @@ class Evidence:
         return total
 
     def table(self, view: View = "m") -> Floats:
-        """Compute a view of every subset, by the fast Möbius transform, for up to 24 labels.
+        """Return a view of each of ``frame.subsets()``, as an array ([items,] 2 ** labels).
 
         Parameters
         ----------
         view : {"m", "bel", "pl", "q", "b", "w", "v"}
             Mass, belief, plausibility, commonality, implicability, or the conjunctive or
             disjunctive canonical weights. These two need some mass on Ω and on ∅ respectively.
-
-        Returns
-        -------
-        ndarray, shape ([items,] 2 ** labels)
-            A value for each of ``frame.subsets()``.
+            Each is computed by the fast Möbius transform, for up to 24 labels.
         """
         labels = self.frame._size
         return transforms.to_table(transforms.dense(self.focal, labels, self._shape), view, labels)
 
     def weights(self, *, log: bool = False) -> dict[tuple[Any, ...], Any]:
-        """Decompose the masses into a conjunctive combination of {A: 1 − w(A), Ω: w(A)}.
+        """Return the canonical weights that are not 1, as a dict by tuple of labels.
+
+        The masses are the conjunctive combination of each {A: 1 − w(A), Ω: w(A)}. Ω needs mass.
 
         Parameters
         ----------
         log : bool
             Give log w, which does not overflow.
-
-        Returns
-        -------
-        dict of tuple to float or ndarray
-            The canonical weights w that are not 1. They exist if Ω has some mass.
         """
         transforms.check_has_weights(self.ignorance)
         sets = transforms.lattice(self.focal, len(self.frame), self._shape)
@@ -240,17 +192,12 @@ class Evidence:
         return dict(zip(map(self.frame.members, logs), rows, strict=True))
 
     def distance(self, other: Evidence) -> Any:
-        """Compute Jousselme's distance, in which masses on overlapping sets count as near.
+        """Return Jousselme's distance, from 0 to 1, in which overlapping sets count as near.
 
         Parameters
         ----------
         other : Mass or MassBatch
             Masses on the same frame.
-
-        Returns
-        -------
-        float or ndarray
-            The distance, from 0 to 1.
         """
         self._check_with(other)
         if other._sparse:
@@ -302,34 +249,25 @@ class Evidence:
         return (np.array(acts) if plain else np.fromiter(acts, object))[best.argmax(axis=1)]
 
     def best(self, by: Criterion | None = None, *, costs: Any = None) -> Any:
-        """Find all the acts that tie for best, within 1e-12 of the largest cost.
+        """Return all the acts that tie for best: a tuple, or for a batch booleans (items, acts).
 
         Parameters
         ----------
         by, costs : object, optional
-            As in `decide`.
-
-        Returns
-        -------
-        tuple or ndarray
-            The acts, or for a batch booleans of shape (items, acts).
+            As in `decide`. Scores tie within 1e-12, or with costs, 1e-12 of the largest.
         """
         return self._chosen(*self._best(by, costs))
 
     def undominated(self, *, costs: Any = None, weak: bool = False) -> Any:
-        """Drop each act whose best case is strictly worse than another act's worst case.
+        """Return the acts left by interval dominance, in the same form as `best`.
 
         Parameters
         ----------
         costs : array_like, mapping or DataFrame, optional
             As in `decide`.
         weak : bool
-            Drop more: each act for which another is as good in both cases, and better in one.
-
-        Returns
-        -------
-        tuple or ndarray
-            The acts left by interval dominance, or for a batch booleans of shape (items, acts).
+            By default, an act goes if another's worst case strictly beats its best case. If true,
+            it also goes if another is as good in both cases, and better in one.
         """
         acts, worst, tie = self._scores("belief", costs)
         best = self._scores("plausibility", costs)[1]
@@ -343,17 +281,12 @@ class Evidence:
         return self._chosen(acts, kept)
 
     def expected_loss(self, costs: Any, by: Criterion = "pignistic") -> Floats:
-        """Compute the expected loss of each act.
+        """Return each act's expected loss, as an array ([items,] acts) in the units of `costs`.
 
         Parameters
         ----------
         costs, by : object
             As in `decide`. "plausibility" gives the lower bound, and "belief" the upper.
-
-        Returns
-        -------
-        ndarray, shape ([items,] acts)
-            The losses, in the units of `costs`.
         """
         return self._loss(io.read_costs(costs, self.frame)[1], by)
 
@@ -420,17 +353,12 @@ class Evidence:
         return self._logs or {bits: math.log(mass) for bits, mass in self.focal.items() if mass}
 
     def decombine(self, source: Evidence) -> Any:
-        """Take a source out of Dempster's combination again.
+        """Return Dempster's combination with one of its sources taken out again.
 
         Parameters
         ----------
         source : Mass or MassBatch
             One of the sources that were combined. It needs some mass on Ω.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The combination of the others.
         """
         self._check_with(source)
         like = self if self._batched else source
@@ -447,13 +375,7 @@ class Evidence:
         return like.from_bits(self.frame, focal)
 
     def normalise(self) -> Self:
-        """Drop the empty set, and divide the other masses by their sum.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Masses with no `conflict`, and the same `conflict_weight`.
-        """
+        """Return the masses without ∅, divided by their sum. `conflict_weight` stays the same."""
         if 0 not in self.focal:
             return self
         surviving = self.pl(self.frame)
@@ -463,13 +385,7 @@ class Evidence:
         return self.from_bits(self.frame, focal, self._removed - log(surviving))
 
     def unnormalise(self) -> Self:
-        """Undo every normalisation so far.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Masses with all the conflict back on the empty set.
-        """
+        """Return the masses with the conflict of every normalisation so far put back on ∅."""
         return self._transfer(np.exp(-self._removed), 0, 0)._with(_removed=0.0)
 
     # Moving mass between sets
@@ -477,7 +393,7 @@ class Evidence:
     def discount(
         self, *, reliability: float | Floats | Mapping[Any, Any], f: int | None = None
     ) -> Self:
-        """Weaken a source that may be wrong.
+        """Return the masses weakened, for a source that may be wrong.
 
         Parameters
         ----------
@@ -487,11 +403,6 @@ class Evidence:
             how far to trust the source when the truth lies there.
         f : int, optional
             Cut to so many focal sets after each context, since each can double their number.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The discounted masses.
         """
         full = self.frame.full
         if not hasattr(reliability, "items"):
@@ -523,51 +434,35 @@ class Evidence:
         return share if share.ndim else float(share)
 
     def condition(self, subset: Subset) -> Self:
-        """Apply Dempster's conditioning.
+        """Return Dempster's conditioning: each set is cut to `subset`, and ∅ is normalised out.
 
         Parameters
         ----------
         subset : label or iterable of labels
             The set in which the truth is known to lie.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Each mass on the part of its set that is inside `subset`, normalised.
         """
         certain = Mass.from_bits(self.frame, {self.frame.bits(subset): 1.0})
         certain._least = 1.0
         return self._conjoin(certain, True)
 
     def balloon(self, subset: Subset) -> Self:
-        """Undo conditioning, by the ballooning extension.
+        """Return the ballooning extension: each set gains every label outside `subset`.
 
         Parameters
         ----------
         subset : label or iterable of labels
-            The set on which these masses are conditional.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The same masses, on sets that have gained every label outside `subset`.
+            The set on which these masses are conditional. This undoes `condition`.
         """
         outside = self.frame.full ^ self.frame.bits(subset)
         return self._move(self.frame, [bits | outside for bits in self._sets])
 
     def negate(self) -> Self:
-        """Take the negation.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Each mass on the complement of its set.
-        """
+        """Return the negation, which has each mass on the complement of its set."""
         full = self.frame.full
         return self.from_bits(self.frame, {full ^ bits: m for bits, m in self.focal.items()})
 
     def approximate(self, f: int | None, method: Method = "d1") -> Self:
-        """Keep the f − 1 heaviest focal sets, and move the other masses.
+        """Return the f − 1 heaviest focal sets, with the other masses moved. ∅ keeps its mass.
 
         Parameters
         ----------
@@ -577,12 +472,7 @@ class Evidence:
             Bauer's D1 shares a dropped mass among the smallest kept sets that contain or else meet
             its set, and gives what is left to the union of all the sets. It can raise a belief,
             but makes no impossible label possible. Summarisation gives the dropped masses to the
-            union of their own sets, and raises no belief.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The approximation, with the same mass on ∅. The first one loads compiled code.
+            union of their own sets, and raises no belief. The first cut loads compiled code.
         """
         checks.check_limit(f)
         if method not in ("d1", "summarisation"):
@@ -615,7 +505,7 @@ class Evidence:
     # Changing the frame
 
     def refine(self, frame: Frame, images: Mapping[Any, Subset] | None = None) -> Self:
-        """Carry the masses to a finer frame, or to the same labels in another order.
+        """Return the same evidence on a finer frame, or on the same labels in another order.
 
         Parameters
         ----------
@@ -623,90 +513,61 @@ class Evidence:
             The new frame.
         images : mapping of label to subset, optional
             What the labels stand for there, as in `Refinement`.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The same evidence on `frame`.
         """
         return Refinement(self.frame, frame, images or {})(self)
 
     def on(self, variable: str) -> Self:
-        """Name the variable that the evidence is about, ready for `extend` or a `Network`.
+        """Return the masses on the `ProductFrame` of one variable, for `extend` or a `Network`.
 
         Parameters
         ----------
         variable : str
             The name.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The same masses, on the `ProductFrame` of this one variable.
         """
         return self._with(frame=ProductFrame({variable: self.frame}))
 
     def extend(self, frame: ProductFrame) -> Self:
-        """Take the vacuous extension to more variables (Bordes, Eq. 6).
+        """Return the vacuous extension, which says nothing of the new variables (Bordes, Eq. 6).
 
         Parameters
         ----------
         frame : ProductFrame
             A frame with all the present variables, and others.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Masses on `frame` that say nothing of the other variables.
         """
         frame._check_names(self._joint.variables)
         return self._carry(frame)
 
     def project(self, *variables: str) -> Self:
-        """Marginalise on some variables (Bordes, Eq. 5).
+        """Return the marginal of some variables, on their `ProductFrame` (Bordes, Eq. 5).
 
         Parameters
         ----------
         *variables : str
             The names of those to keep.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Masses on their `ProductFrame`.
         """
         self._joint._check_names(variables)
         return self._carry(ProductFrame({name: self._joint.variables[name] for name in variables}))
 
     def marginal(self, variable: str) -> Self:
-        """Marginalise on one variable.
+        """Return the marginal of one variable, on that variable's own frame.
 
         Parameters
         ----------
         variable : str
             Its name.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Masses on that variable's own frame.
         """
         return self.project(variable)._with(frame=self._joint.variables[variable])
 
     def decondition(self, frame: ProductFrame, /, **given: Subset) -> Self:
-        """Make a rule: this evidence holds under a condition, and nothing is known otherwise.
+        """Return a rule: this evidence holds under a condition, and nothing is known otherwise.
 
         Parameters
         ----------
         frame : ProductFrame
             A frame with the present variables, and those of the condition.
         **given : label or iterable of labels
-            The condition B, as the labels that each of its variables may take.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Masses on `frame`. A focal set A becomes (B × A) ∪ (not B × Ω), as in Bordes, Eq. 8.
+            The condition B, as the labels that each of its variables may take. A focal set A
+            becomes (B × A) ∪ (not B × Ω), as in Bordes, Eq. 8.
         """
         return self.extend(frame).balloon(frame.where(**given))
 
@@ -726,7 +587,7 @@ class Evidence:
 
     @classmethod
     def from_bits(cls, frame: Frame, focal: Focal, removed: Any = 0.0) -> Self:
-        """Build from bit sets, with no check and no copy.
+        """Return masses that are given by bit set, with no check and no copy.
 
         Parameters
         ----------
@@ -736,11 +597,6 @@ class Evidence:
             The mass of each bit set, as `Frame.bits` gives them.
         removed : float or ndarray
             The weight of the conflict that normalisation has already taken out.
-
-        Returns
-        -------
-        Mass or MassBatch
-            Those masses.
         """
         new = cls.__new__(cls)
         new.frame, new.focal, new._removed = frame, focal, removed
@@ -750,7 +606,7 @@ class Evidence:
     def from_table(
         cls, frame: Frame, values: ArrayLike | Mapping[Subset, float], view: View = "m"
     ) -> Self:
-        """Invert `table`. A mass as small as its own rounding error is dropped.
+        """Return the masses with this `table`. One as small as its rounding error is dropped.
 
         Parameters
         ----------
@@ -760,11 +616,6 @@ class Evidence:
             A value for each of ``frame.subsets()``. A `Mass` also takes a mapping from subsets.
         view : str
             What the values are, as in `table`.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The masses that have this view.
         """
         return cls.from_bits(frame, io.read_table(frame, values, view, cls._batched))
 
@@ -772,7 +623,7 @@ class Evidence:
     def from_weights(
         cls, frame: Frame, weights: Mapping[Subset, Any], *, log: bool = False
     ) -> Self:
-        """Invert `weights`.
+        """Return the masses that have these canonical `weights`.
 
         Parameters
         ----------
@@ -782,17 +633,12 @@ class Evidence:
             The canonical weights that are not 1. Those of a batch have the shape (items,).
         log : bool
             Whether these are their logarithms.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The masses that have these weights.
         """
         return cls.from_bits(frame, io.read_weights(frame, weights, log, cls._batched))
 
     @classmethod
     def from_pandas(cls, frame: Frame, table: pd.DataFrame | pd.Series) -> Self:
-        """Invert `to_pandas`.
+        """Return the masses in a table like that of `to_pandas`, checked as by the constructor.
 
         Parameters
         ----------
@@ -801,17 +647,12 @@ class Evidence:
         table : DataFrame or Series
             For a `Mass`, the columns ``set`` and ``mass``, or masses indexed by set. For a batch,
             a column for each set. Write a set as ``{road, car}``, ``road, car``, ``Ω`` or ``∅``.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The masses, checked as by the constructor.
         """
         return cls._checked(frame := as_frame(frame), *io.read_pandas(frame, table, cls._batched))
 
     @classmethod
     def from_csv(cls, frame: Frame, path: str | Path) -> Self:
-        """Invert `to_csv`, or read a table however a spreadsheet saved it.
+        """Return the masses in a file from `to_csv`, or however a spreadsheet saved it.
 
         Parameters
         ----------
@@ -819,11 +660,6 @@ class Evidence:
             The frame of discernment.
         path : str or Path
             A file with the columns of `from_pandas`. Masses may be percentages.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The masses, checked as by the constructor.
         """
         frame, read = as_frame(frame), io.read_csv_columns if cls._batched else io.read_csv_rows
         with reading(path := Path(path).expanduser(), "a table of masses"):
@@ -831,17 +667,12 @@ class Evidence:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Invert `to_json`, exactly.
+        """Return exactly the frame, masses and weight of conflict that `to_json` wrote.
 
         Parameters
         ----------
         text : str or bytes
             The JSON text.
-
-        Returns
-        -------
-        Mass or MassBatch
-            The masses, with their frame and their weight of conflict.
         """
         frame, sets, masses, removed = io.read_json(text, cls._batched)
         new = cls._checked(frame, sets, masses)
@@ -860,13 +691,7 @@ class Evidence:
         return io.write_json(self.frame, self._sets, masses, self._removed)
 
     def plot(self) -> Figure:
-        """Draw each label's belief and plausibility, and the masses of a single mass function.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            The drawing.
-        """
+        """Return a figure of each label's belief and plausibility, and a `Mass`'s focal sets."""
         from evgram.viz.beliefs import plot_batch, plot_masses
 
         draw: Any = plot_batch if self._batched else plot_masses
@@ -951,35 +776,25 @@ class Mass(Evidence):
 
     @classmethod
     def vacuous(cls, frame: Frame) -> Mass:
-        """Build total ignorance.
+        """Return total ignorance, which has all the mass on Ω.
 
         Parameters
         ----------
         frame : Frame
             The frame of discernment.
-
-        Returns
-        -------
-        Mass
-            All the mass on Ω.
         """
         return cls.from_bits(frame, {frame.full: 1.0})
 
     @classmethod
     def consonant(cls, frame: Frame, contour: ArrayLike) -> Mass:
-        """Build the mass function with nested focal sets that has a given contour.
+        """Return the mass function with nested focal sets that has a given contour.
 
         Parameters
         ----------
         frame : Frame
             The frame of discernment.
         contour : array_like or mapping
-            Each label's plausibility, from 0 to 1.
-
-        Returns
-        -------
-        Mass
-            The masses. Whatever the highest plausibility lacks of 1 is conflict.
+            Each label's plausibility, from 0 to 1. What the highest lacks of 1 is conflict.
         """
         values = np.ravel(in_order(contour, frame, "plausibility")).tolist()
         if len(values) != len(frame) or not all(0 <= value <= 1 for value in values):
@@ -993,7 +808,7 @@ class Mass(Evidence):
 
     @classmethod
     def from_pignistic(cls, frame: Frame, probabilities: ArrayLike) -> Mass:
-        """Build the least committed mass function that has a given pignistic probability.
+        """Return the least committed mass function with a given BetP. Its sets are nested.
 
         Parameters
         ----------
@@ -1001,11 +816,6 @@ class Mass(Evidence):
             The frame of discernment.
         probabilities : array_like or mapping
             Each label's probability.
-
-        Returns
-        -------
-        Mass
-            Masses on nested sets.
         """
         values = in_order(probabilities, frame, "probability")
         if len(values) != len(frame):
@@ -1021,27 +831,16 @@ class Mass(Evidence):
         return cls.from_bits(frame, focal)
 
     def items(self) -> list[tuple[tuple[Any, ...], float]]:
-        """List the focal sets, heaviest first.
-
-        Returns
-        -------
-        list of (tuple, float)
-            The labels and the mass of each.
-        """
+        """Return a list of each focal set's labels and mass, heaviest first."""
         return [(self.frame.members(bits), mass) for bits, mass in self._ranked().items()]
 
     def to_pandas(self, *views: str) -> pd.DataFrame:
-        """Tabulate the focal sets, heaviest first.
+        """Return a DataFrame with a row for each focal set, heaviest first.
 
         Parameters
         ----------
         *views : {"bel", "pl", "q"}
             Columns to add after ``mass``.
-
-        Returns
-        -------
-        DataFrame
-            A row for each focal set.
         """
         import pandas as pd
 

@@ -60,17 +60,12 @@ class Network:
                     raise ValueError(f"The variable {name!r} is given two different frames.")
 
     def observe(self, /, **values: Subset) -> Network:
-        """Add the certainty that some variables have some labels.
+        """Return a new network, with the certainty that some variables have some labels.
 
         Parameters
         ----------
         **values : label or iterable of labels
             What was observed of each named variable.
-
-        Returns
-        -------
-        Network
-            A new network.
         """
         network = Network(self.masses)
         network.names = self.names
@@ -81,7 +76,7 @@ class Network:
         return network
 
     def marginal(self, variable: str, f: int | None = None) -> Mass:
-        """Gather all the evidence about one variable.
+        """Return all the evidence about one variable, normalised. `unnormalise` shows conflict.
 
         Parameters
         ----------
@@ -89,27 +84,17 @@ class Network:
             Its name.
         f : int, optional
             Cut each combination to so many focal sets, by D1.
-
-        Returns
-        -------
-        Mass
-            The normalised marginal. Its `Mass.unnormalise` shows the conflict.
         """
         self._frame(variable)
         return self._solve(variable, f).marginal(variable)
 
     def marginals(self, f: int | None = None) -> dict[str, Mass]:
-        """Compute every `marginal`, in one pass up and one down.
+        """Return a dict of each variable's `marginal`, from one pass up and one down.
 
         Parameters
         ----------
         f : int, optional
             Cut each combination to so many focal sets, by D1.
-
-        Returns
-        -------
-        dict of str to Mass
-            The marginal of each variable.
         """
         buckets, found = self._collect(None, f), {}
         from_above: dict[str | None, Mass] = {None: _VACUOUS}
@@ -135,17 +120,12 @@ class Network:
         return {name: found[name] for name in self.variables}
 
     def conflict_weight(self, f: int | None = None) -> float:
-        """Compute the weight of conflict of the whole network.
+        """Return W = −log(1 − K) of the whole network, which is infinite in total conflict.
 
         Parameters
         ----------
         f : int, optional
             Cut each combination to so many focal sets, by D1.
-
-        Returns
-        -------
-        float
-            W = −log(1 − K), which is infinite in total conflict.
         """
         try:
             return float(self._solve(None, f).conflict_weight)
@@ -153,28 +133,17 @@ class Network:
             return math.inf
 
     def conflict(self, f: int | None = None) -> float:
-        """Compute the conflict of the whole network.
+        """Return K, the mass that the conjunctive combination of the whole network leaves on ∅.
 
         Parameters
         ----------
         f : int, optional
             Cut each combination to so many focal sets, by D1.
-
-        Returns
-        -------
-        float
-            K, the mass that the conjunctive combination of everything leaves on ∅.
         """
         return -math.expm1(-self.conflict_weight(f))
 
     def plot(self) -> Figure:
-        """Draw the hypergraph, of up to 400 variables and masses.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            A band for each mass function, which joins its variables.
-        """
+        """Return a figure of up to 400 variables and masses, with each mass drawn as a band."""
         from evgram.viz.beliefs import plot_network
 
         return plot_network(self)
