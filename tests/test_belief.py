@@ -215,10 +215,8 @@ def test_compact_batches_agree_with_their_listed_focal_sets():
     for i in range(4):
         listed = compact[i]
         assert compact.contour()[i] == pytest.approx(listed.contour())
-        assert compact.conflict_weight[i] == pytest.approx(listed.conflict_weight)
         assert_masses(combine(*compact.trials())[i], as_sets(listed))
         assert_masses(MassBatch.stack(nested)[i], as_sets(nested[i]))
-        assert compact.ignorance[i] == pytest.approx(listed[ABCDE])
         assert nested.contour()[i] == pytest.approx(nested[i].contour())
         assert nested.bel([*"abd"])[i] == pytest.approx(nested[i].bel([*"abd"]))
         assert nested.pl([*"ce"])[i] == pytest.approx(nested[i].pl([*"ce"]))

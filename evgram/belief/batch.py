@@ -19,18 +19,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from evgram.belief import checks, io, products
 from evgram.belief.checks import Floats, Focal, check_surviving
-from evgram.belief.frame import (
-    Frame,
-    Subset,
-    Words,
-    as_frame,
-    check_same,
-    from_words,
-    to_indicators,
-    to_words,
-)
+from evgram.belief.frame import Frame, Subset, as_frame, check_same
 from evgram.belief.mass import Evidence, Mass
-from evgram.belief.transforms import PerSet, alone
+from evgram.belief.transforms import PerSet, Words, alone, from_words, to_indicators, to_words
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,8 +33,6 @@ SPARSE = 1 / 8  # a large batch is stored sparsely if a lower share of its masse
 
 class Batch(Protocol):
     """What every form of batch offers. ``batch[i]`` is the `Mass` of item i."""
-
-    def __init__(self) -> None: ...  # or help() would show the *args of every Protocol
 
     @property
     def frame(self) -> Frame:
@@ -487,7 +476,8 @@ class Consonant:
         subset : label, iterable of labels or Frame
             The set.
         """
-        return self._highest(self.frame.bits(subset))
+        inside = to_indicators([self.frame.bits(subset)], len(self.frame))[0]
+        return self.plausibility[:, inside].max(axis=1, initial=0)
 
     def bel(self, subset: Subset) -> Floats:
         """Return each item's belief in a set: 1 less the plausibility of its complement.
@@ -497,11 +487,7 @@ class Consonant:
         subset : label, iterable of labels or Frame
             The set.
         """
-        return 1 - self._highest(self.frame.full & ~self.frame.bits(subset))
-
-    def _highest(self, bits: int) -> Floats:
-        inside = to_indicators([bits], len(self.frame))[0]
-        return self.plausibility[:, inside].max(axis=1, initial=0)
+        return 1 - self.pl([*self.frame.members(self.frame.full ^ self.frame.bits(subset))])
 
     def __len__(self) -> int:
         return len(self.plausibility)
@@ -514,8 +500,7 @@ class Consonant:
 class OneAgainstAll:
     """A `Batch` in which each item is Dempster's combination of one binary trial for each label.
 
-    That has up to 2 ** labels focal sets, yet its contour, conflict and ignorance are exact, and
-    take time linear in the labels.
+    That has up to 2 ** labels focal sets, yet its exact contour takes time linear in the labels.
 
     Attributes
     ----------
@@ -529,8 +514,8 @@ class OneAgainstAll:
     support: Floats
     doubt: Floats
 
-    def _unnormalised(self) -> tuple[Floats, Floats]:
-        """The contour before normalisation, and the mass that is not conflict."""
+    def contour(self) -> Floats:
+        """Return the plausibility of each label, as an array (items, labels)."""
         ones, unsupported = np.ones((len(self), 1)), 1 - self.support
         before = np.cumprod(np.hstack([ones, unsupported[:, :-1]]), axis=1)
         after = np.cumprod(np.hstack([ones, unsupported[:, :0:-1]]), axis=1)[:, ::-1]
@@ -539,22 +524,7 @@ class OneAgainstAll:
         one = (self.support * no_other).sum(axis=1)
         surviving = one + np.maximum(unsupported.prod(axis=1) - self.doubt.prod(axis=1), 0)
         check_surviving(surviving)
-        return (1 - self.doubt) * no_other, surviving
-
-    def contour(self) -> Floats:
-        """Return the plausibility of each label, as an array (items, labels)."""
-        contour, surviving = self._unnormalised()
-        return np.minimum(contour / surviving[:, None], 1)
-
-    @property
-    def conflict_weight(self) -> Floats:
-        """Each item's W = −log(1 − K) between its trials."""
-        return -np.log(self._unnormalised()[1])
-
-    @property
-    def ignorance(self) -> Floats:
-        """Each item's mass on the whole frame, m(Ω)."""
-        return (1 - self.support - self.doubt).prod(axis=1) / self._unnormalised()[1]
+        return np.minimum((1 - self.doubt) * no_other / surviving[:, None], 1)
 
     def trials(self) -> list[MassBatch]:
         """Return one source for each label. ``combine(*trials, f=15)`` approximates the batch."""

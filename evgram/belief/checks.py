@@ -16,20 +16,12 @@ MAX_PAIRS = 2**30  # of focal sets, in one step
 
 
 class TotalConflictError(ValueError):
-    """The evidence leaves no hypothesis possible, so Dempster's rule is undefined.
-
-    Parameters
-    ----------
-    where : str
-        Words for the message, such as " at item 3".
-    """
-
-    def __init__(self, where: str = "") -> None:
-        super().__init__(where)  # kept as the argument, so that the error survives pickling
+    """The evidence leaves no hypothesis possible, so Dempster's rule is undefined."""
 
     def __str__(self) -> str:
+        where = "".join(self.args)  # such as " at item 3"
         return (
-            f"The evidence is in total conflict{self.args[0]}. "
+            f"The evidence is in total conflict{where}. "
             "Discount a source, as in mass.discount(reliability=0.99)."
         )
 

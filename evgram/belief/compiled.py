@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief.checks import Floats
-from evgram.belief.frame import Words
+from evgram.belief.transforms import Words
 from evgram.kernels import kernel
 
 Packed = tuple[Words, Floats]
@@ -181,50 +181,42 @@ def cut_each(batch: Ragged, f: int, summarise: bool) -> Ragged:
 
 
 @kernel()
-def _conjoin(a: Packed, b: Packed, out: Packed, keep_conflict: bool) -> int:
-    """Write the conjunctive product to `out`, and count its sets. Stop if it fills every row."""
-    (first, x), (second, y), (sets, masses) = a, b, out
-    count, slots = 0, _slots(len(masses) - 1)
-    for i in range(len(x)):
-        for j in range(len(y)):
-            mass, inside = x[i] * y[j], np.uint64(0)
-            for w in range(sets.shape[1]):
-                sets[count, w] = first[i, w] & second[j, w]
-                inside |= sets[count, w]
-            if mass and (inside or keep_conflict):
-                count = _add(sets, masses, count, slots, mass)
-                if count == len(masses):
-                    return count
-    return count
+def _conjoin(
+    a: Packed, b: Packed, out: Packed, keep_conflict: bool, table: Floats
+) -> tuple[int, float]:
+    """Write the product to `out`, scaled to a sum of 1. Return its size and its former sum.
 
-
-@kernel()
-def _conjoin_narrow(a: Packed, b: Packed, out: Packed, keep_conflict: bool, table: Floats) -> int:
-    """`_conjoin` for few labels, five times faster. `table` has a 0 for every subset."""
+    For few labels, masses add up in `table`, which has a 0 for every set. If it is empty, the
+    sets are hashed, which is five times slower. Filling every row of `out` stops the work.
+    """
     (first, x), (second, y), (sets, masses) = a, b, out
-    count = np.uint64(0)
+    count, slots = 0, _slots(0 if len(table) else len(masses) - 1)
+    if len(table):
+        table[0] = not keep_conflict  # a set is listed only when its mass rises from 0
     for j in range(len(y)):
         other, share = second[j, 0], y[j]
         for i in range(len(x)):
-            bits = first[i, 0] & other
-            before = table[bits]
-            table[bits] = after = before + x[i] * share
-            sets[count, 0] = bits
-            count += np.uint64((before == 0) & (after > 0))
-    kept = 0
+            bits, mass = first[i, 0] & other, x[i] * share
+            sets[np.uint64(count), 0] = bits  # an unsigned index needs no test for wrapping
+            if len(table):
+                before = table[bits]
+                table[bits] = before + mass
+                count += (before == 0) & (mass > 0)
+                continue
+            for w in range(1, sets.shape[1]):
+                sets[count, w] = first[i, w] & second[j, w]
+                bits |= sets[count, w]
+            if mass and (bits or keep_conflict):
+                count = _add(sets, masses, count, slots, mass)
+                if count == len(masses):
+                    return count, 1.0
+    if len(table):
+        for k in range(count):
+            masses[k], table[sets[k, 0]] = table[sets[k, 0]], 0
+    total = masses[:count].sum()
     for k in range(count):
-        bits = sets[k, 0]
-        sets[kept, 0], masses[kept], table[bits] = bits, table[bits], 0
-        kept += bits > 0 or keep_conflict
-    return kept
-
-
-@kernel()
-def _normalise(masses: Floats) -> float:
-    total = masses.sum()
-    for i in range(len(masses)):
-        masses[i] /= total
-    return total
+        masses[k] /= total
+    return count, total
 
 
 @kernel()
@@ -247,12 +239,8 @@ def conjoin_each(
         first = a[1][a[0][i] : a[0][i + 1]], a[2][a[0][i] : a[0][i + 1]]
         second = b[1][b[0][j] : b[0][j + 1]], b[2][b[0][j] : b[0][j + 1]]
         free = slice(starts[i], starts[i] + most[i] + 1)
-        if len(table):
-            count = _conjoin_narrow(first, second, (sets[free], masses[free]), keep_conflict, table)
-        else:
-            count = _conjoin(first, second, (sets[free], masses[free]), keep_conflict)
+        count, totals[i] = _conjoin(first, second, (sets[free], masses[free]), keep_conflict, table)
         starts[i + 1], items = starts[i] + count, i + 1
-        totals[i] = _normalise(masses[starts[i] : starts[i + 1]])
         if count > most[i]:
             break
     return (starts[: items + 1], sets[: starts[items]], masses[: starts[items]]), totals[:items]
@@ -263,8 +251,7 @@ def dempster(a: Packed, b: Packed) -> Packed:
     """Dempster's rule. Total conflict leaves no focal set."""
     size = len(a[1]) * len(b[1]) + 1
     sets, masses = np.empty((size, a[0].shape[1]), np.uint64), np.empty(size)
-    count = _conjoin(a, b, (sets, masses), False)
-    _normalise(masses[:count])
+    count, _ = _conjoin(b, a, (sets, masses), False, np.empty(0))
     return sets[:count], masses[:count]
 
 

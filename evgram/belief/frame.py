@@ -14,11 +14,10 @@ from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+
+from evgram.belief.transforms import Indicators, from_indicators, to_indicators
 
 Subset = Any  # one label, an iterable of labels, or the frame itself
-Words = NDArray[np.uint64]  # bit sets as rows of 64-bit words, the lowest word first
-Indicators = NDArray[np.bool_]  # bit sets as rows with one boolean for each label
 E = TypeVar("E", bound=Any)  # a Mass or a MassBatch
 
 MAX_PRODUCT_SIZE = 2**20
@@ -371,36 +370,3 @@ def check_same(one: Frame, other: Frame) -> None:
     if not isinstance(one, ProductFrame) and set(one) == set(other):
         cure = "Only the order differs: carry the second over with b.refine(a.frame)."
     raise ValueError(f"Cannot combine evidence on {one!r} and {other!r}. {cure}")
-
-
-def in_order(values: Any, frame: Frame, what: str) -> Any:
-    """One value for each label: a sequence as it is, or a mapping put in the frame's order."""
-    if not hasattr(values, "keys"):
-        return values
-    if (given := set(values.keys())) != frame._positions.keys():
-        missing = set(range(len(frame))) - set(map(frame.index, given))
-        raise ValueError(f"Give a {what} for {frame.labels[min(missing)]!r} too.")
-    return [values[label] for label in frame.labels]
-
-
-def to_words(sets: Collection[int], labels: int) -> Words:
-    words = -(-labels // 64)
-    if words == 1:
-        return np.fromiter(sets, "<u8", len(sets)).reshape(-1, 1)
-    raw = bytearray().join(bits.to_bytes(8 * words, "little") for bits in sets)
-    return np.frombuffer(raw, "<u8").reshape(len(sets), words)
-
-
-def from_words(rows: NDArray[Any]) -> list[int]:
-    if rows.shape[1] == 1:
-        return rows[:, 0].tolist()
-    return [int.from_bytes(row.tobytes(), "little") for row in rows]
-
-
-def to_indicators(sets: Collection[int], labels: int) -> Indicators:
-    octets = to_words(sets, labels).view(np.uint8)
-    return np.unpackbits(octets, axis=1, count=labels, bitorder="little").view(np.bool_)
-
-
-def from_indicators(rows: Indicators) -> list[int]:
-    return from_words(np.packbits(rows, axis=1, bitorder="little"))

@@ -18,7 +18,7 @@ import numpy as np
 from evgram import text as texts
 from evgram.belief import transforms
 from evgram.belief.checks import Floats, Focal
-from evgram.belief.frame import Frame, ProductFrame, Subset, in_order
+from evgram.belief.frame import Frame, ProductFrame, Subset
 from evgram.belief.transforms import View
 from evgram.files import staged
 
@@ -67,6 +67,16 @@ def read_weights(frame: Frame, weights: Mapping[Subset, Any], log: bool, batch: 
     logs = logs if log else {bits: transforms.log_of_weights(w) for bits, w in logs.items()}
     sets = transforms.lattice(logs, len(frame), shape)
     return sets.focal(sets.from_log_weights(sets.array(logs, shape)))
+
+
+def in_order(values: Any, frame: Frame, what: str) -> Any:
+    """One value for each label: a sequence as it is, or a mapping put in the frame's order."""
+    if not hasattr(values, "keys"):
+        return values
+    if (given := set(values.keys())) != frame._positions.keys():
+        missing = set(range(len(frame))) - set(map(frame.index, given))
+        raise ValueError(f"Give a {what} for {frame.labels[min(missing)]!r} too.")
+    return [values[label] for label in frame.labels]
 
 
 def read_costs(costs: Any, frame: Frame) -> tuple[Sequence[Any], Floats]:

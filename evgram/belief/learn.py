@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from evgram.belief.batch import Batch, MassBatch, OneAgainstAll
 from evgram.belief.checks import check_size
-from evgram.belief.frame import Frame, in_order
+from evgram.belief.frame import Frame
+from evgram.belief.io import in_order
 from evgram.belief.mass import Mass
 
 Estimator = Literal["multinomial", "one-against-all"]

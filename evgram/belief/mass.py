@@ -17,21 +17,9 @@ from numpy.typing import ArrayLike
 
 from evgram.belief import checks, io, products, transforms
 from evgram.belief.checks import ROUNDED, Floats, Focal
-from evgram.belief.frame import (
-    Frame,
-    Indicators,
-    ProductFrame,
-    Refinement,
-    Subset,
-    as_frame,
-    check_same,
-    from_words,
-    in_order,
-    to_indicators,
-    to_words,
-)
+from evgram.belief.frame import Frame, ProductFrame, Refinement, Subset, as_frame, check_same
 from evgram.belief.products import UNDERFLOW
-from evgram.belief.transforms import PerSet, View, alone, evenly, members
+from evgram.belief.transforms import Indicators, PerSet, View, alone, evenly, members, to_indicators
 from evgram.files import reading
 
 if TYPE_CHECKING:
@@ -796,7 +784,7 @@ class Mass(Evidence):
         contour : array_like or mapping
             Each label's plausibility, from 0 to 1. What the highest lacks of 1 is conflict.
         """
-        values = np.ravel(in_order(contour, frame, "plausibility")).tolist()
+        values = np.ravel(io.in_order(contour, frame, "plausibility")).tolist()
         if len(values) != len(frame) or not all(0 <= value <= 1 for value in values):
             raise ValueError(f"A contour has {len(frame)} values from 0 to 1; got {values}.")
         focal, bits, level = {}, 0, 1.0
@@ -817,7 +805,7 @@ class Mass(Evidence):
         probabilities : array_like or mapping
             Each label's probability.
         """
-        values = in_order(probabilities, frame, "probability")
+        values = io.in_order(probabilities, frame, "probability")
         if len(values) != len(frame):
             raise ValueError(f"Give {len(frame)} probabilities; got {len(values)}.")
         singletons = Mass(frame, dict(zip(frame.labels, values, strict=True))).focal
@@ -892,9 +880,9 @@ class Mass(Evidence):
             return self
         from evgram.belief.compiled import cut  # Numba is slow to import
 
-        packed = to_words(self.focal, len(self.frame)), np.array([*self.focal.values()], float)
-        sets, masses = cut(packed, f, summarise)
-        focal = dict(zip(from_words(sets), masses.tolist(), strict=True))
+        sets = transforms.to_words(self.focal, len(self.frame))
+        sets, masses = cut((sets, np.array([*self.focal.values()], float)), f, summarise)
+        focal = dict(zip(transforms.from_words(sets), masses.tolist(), strict=True))
         return self.from_bits(self.frame, focal, self._removed)
 
     def __getitem__(self, subset: Subset) -> float:

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief.checks import Floats, TotalConflictError, check_limit
-from evgram.belief.frame import Frame, ProductFrame, Subset, Words, from_words, to_words
+from evgram.belief.frame import Frame, ProductFrame, Subset
 from evgram.belief.io import listed
 from evgram.belief.mass import Mass
+from evgram.belief.transforms import Words, from_words, to_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

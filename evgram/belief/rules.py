@@ -66,7 +66,10 @@ def combine(
     >>> combine(a, b, rule="conjunctive")
     Mass(∅: 0.48, {a}: 0.32, {b}: 0.12, Ω: 0.08)
     """
-    fuse = RULES.get(rule) or _find(rule)
+    if (fuse := RULES.get(rule)) is None:  # try other spellings, such as "Dubois_Prade"
+        name = "-".join(str(rule).lower().replace("_", " ").split()).replace("averaging", "average")
+        if (fuse := RULES.get(name)) is None:
+            raise ValueError(f"Unknown rule {rule!r}. Choose from {', '.join(RULES)}.")
     for source in sources or [None]:
         if not isinstance(source, Evidence):
             raise TypeError(
@@ -254,11 +257,3 @@ RULES: dict[str, Callable[[Sources, Cut], Evidence]] = {
     "average": partial(_on_masses, _average),
     "murphy": _murphy,
 }
-
-
-def _find(rule: str) -> Callable[[Sources, Cut], Evidence]:
-    """Find a rule by another spelling, as in "Dubois_Prade" or "averaging"."""
-    name = "-".join(str(rule).lower().replace("_", " ").split()).replace("averaging", "average")
-    if name not in RULES:
-        raise ValueError(f"Unknown rule {rule!r}. Choose from {', '.join(RULES)}.")
-    return RULES[name]

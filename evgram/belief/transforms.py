@@ -1,18 +1,20 @@
-"""Linear transforms of masses: to commonalities, weights and other views, and back.
+"""Sets and masses as arrays, and the linear transforms between masses and their other views.
 
-Arrays here are (sets,) for one mass function, and (items, sets) for a batch.
+Arrays of masses are (sets,) for one mass function, and (items, sets) for a batch.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, reduce
 from typing import Any, Literal, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evgram.belief import checks
 from evgram.belief.checks import MAX_CELLS, SUM_TOLERANCE, Floats, Focal
-from evgram.belief.frame import Indicators, to_indicators
 
+Words = NDArray[np.uint64]  # bit sets as rows of 64-bit words, the lowest word first
+Indicators = NDArray[np.bool_]  # bit sets as rows with one boolean for each label
 View = Literal["m", "bel", "pl", "q", "b", "w", "v"]
 Step = tuple[tuple[int, ...], ...]  # a small matrix that acts on one label: (outside, inside)
 PerSet = Callable[..., Any]  # takes focal sets as indicators, and gives a row for each
@@ -24,6 +26,29 @@ ROUNDING = 1e-14  # of a transform, as a share of the values that it sums
 SUPERSETS: Step = ((1, 1), (0, 1))
 SUPERSETS_INVERSE: Step = ((1, -1), (0, 1))
 SUBSETS: Step = ((1, 0), (1, 1))
+
+
+def to_words(sets: Collection[int], labels: int) -> Words:
+    words = -(-labels // 64)
+    if words == 1:
+        return np.fromiter(sets, "<u8", len(sets)).reshape(-1, 1)
+    raw = bytearray().join(bits.to_bytes(8 * words, "little") for bits in sets)
+    return np.frombuffer(raw, "<u8").reshape(len(sets), words)
+
+
+def from_words(rows: NDArray[Any]) -> list[int]:
+    if rows.shape[1] == 1:
+        return rows[:, 0].tolist()
+    return [int.from_bytes(row.tobytes(), "little") for row in rows]
+
+
+def to_indicators(sets: Collection[int], labels: int) -> Indicators:
+    octets = to_words(sets, labels).view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=labels, bitorder="little").view(np.bool_)
+
+
+def from_indicators(rows: Indicators) -> list[int]:
+    return from_words(np.packbits(rows, axis=1, bitorder="little"))
 
 
 def transform(step: Step, values: Floats, labels: int) -> Floats:
@@ -59,10 +84,9 @@ def dense(focal: Focal, labels: int, shape: tuple[int, ...]) -> Floats:
 class Lattice:
     """All the subsets of a frame, with Ω last, and the transforms of arrays over them."""
 
-    sets: Sequence[int]
-
     def __init__(self, labels: int) -> None:
-        self.labels, self.sets = labels, range(1 << labels)
+        self.labels = labels
+        self.sets: Sequence[int] = range(1 << labels)
 
     def array(self, focal: Focal, shape: tuple[int, ...]) -> Floats:
         return dense(focal, self.labels, shape)
