@@ -1,6 +1,7 @@
 """Build the API reference from the docstrings: sphinx-build -W docs docs/_build"""
 
 import inspect
+import re
 from functools import cached_property
 from importlib import import_module
 from importlib.metadata import version as installed_version
@@ -16,6 +17,7 @@ MODULES = [
     "evgram.grammar",
     "evgram.maps",
     "evgram.maps.prior",
+    "evgram.parse",
     "evgram.probes",
     "evgram.scene",
     "evgram.sources",
@@ -24,8 +26,6 @@ MODULES = [
     "evgram.widgets",
     "evgram.workbench",
 ]
-# Results that users receive but never import, by the page that shows them.
-RESULTS = {"evgram": ["evgram.parse.Parse"]}
 
 project = "evgram"
 release = installed_version("evgram")
@@ -47,7 +47,7 @@ def is_ours(value: Any) -> bool:
 
 
 def members(cls: type) -> list[str]:
-    """The methods and properties that evgram defines, here or in a base class of its own."""
+    """The explained fields, and the methods and properties that evgram defines."""
     found = {
         name
         for owner in filter(is_ours, cls.__mro__)
@@ -55,6 +55,7 @@ def members(cls: type) -> list[str]:
         if inspect.isfunction(body)
         or isinstance(body, property | cached_property | classmethod | staticmethod)
     }
+    found |= {*re.findall(r"(?m)^    (\w+): .*  #: ", inspect.getsource(cls))}
     return sorted(name for name in found if not name.startswith("_"))
 
 
@@ -74,7 +75,7 @@ def page(module: str) -> str:
     """A table of the module's classes and functions, and then the docstring of each."""
     paths = [f"{module}.{name}" for name in import_module(module).__all__]
     table, entries = [], []
-    for path in paths + RESULTS.get(module, []):
+    for path in paths:
         home, _, name = path.rpartition(".")
         value = getattr(import_module(home), name)
         if not (inspect.isclass(value) or inspect.isfunction(value)) or not is_ours(value):

@@ -35,22 +35,7 @@ Method = Literal["evidential", "stochastic", "crf", "stacked", "local"]
 class Model:
     """Sources of evidence, their discounts, and a grammar.
 
-    Get one from `load` or `fit`. A model never changes: the `with` methods return a new one.
-
-    Attributes
-    ----------
-    grammar : Grammar
-        The classes and the rules.
-    sources : tuple of Source
-        The sources that look at the segments.
-    discounts : mapping
-        The `Discount` of each source, by its name.
-    readers : tuple of FusionReader
-        The sources that then read the fusion, in order.
-    trained_on, licence : str
-        The name of the training data, and the terms that it passes on to the model.
-    baselines : mapping
-        What training fitted for the other methods, by their names. The model only stores it.
+    Get one from `load` or `fit`. A model never changes: a method that alters it returns a copy.
 
     Examples
     --------
@@ -60,13 +45,13 @@ class Model:
     ((375, 1242), 'road')
     """
 
-    grammar: Grammar
-    sources: tuple[Source, ...]
-    discounts: Mapping[str, Discount]
-    readers: tuple[FusionReader, ...] = ()
-    trained_on: str = ""
-    licence: str = ""
-    baselines: Mapping[str, Any] = field(default_factory=dict)
+    grammar: Grammar  #: the classes and the rules
+    sources: tuple[Source, ...]  #: the sources that look at the segments
+    discounts: Mapping[str, Discount]  #: how far each source is trusted, by its name
+    readers: tuple[FusionReader, ...] = ()  #: the sources that then read the fusion, in order
+    trained_on: str = ""  #: the name of the training data
+    licence: str = ""  #: the terms that the data passes on to the model
+    baselines: Mapping[str, Any] = field(default_factory=dict)  #: what the other methods learned
 
     def parse(
         self,

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+__all__ = ["Parse"]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parse:
@@ -30,32 +32,15 @@ class Parse:
 
     Every map is a read-only array with the image's rows and columns. A parse shows itself in a
     notebook.
-
-    Attributes
-    ----------
-    fusion : Fusion
-        The evidence that the method was given.
-    beliefs : batch of mass functions
-        Each segment's masses after propagation.
-    segment_objects : (segments,) ndarray
-        Each segment's object, numbered from 0.
-    object_classes : (objects,) ndarray
-        The most plausible class of each object.
-    seconds : mapping
-        The time of each stage.
-    graph : ParseGraph or None
-        The objects with their shapes and relations. It is None for a method with no grammar.
-    energies : sequence of float
-        The criterion after each sweep of the last annealing.
     """
 
-    fusion: Fusion
-    beliefs: MassBatch | Consonant
-    segment_objects: Ints
-    object_classes: Ints
-    seconds: Mapping[str, float]
-    graph: ParseGraph | None = None
-    energies: Sequence[float] = ()
+    fusion: Fusion  #: the evidence that the method was given
+    beliefs: MassBatch | Consonant  #: each segment's masses after propagation
+    segment_objects: Ints  #: (segments,) each segment's object, numbered from 0
+    object_classes: Ints  #: (objects,) the most plausible class of each object
+    seconds: Mapping[str, float]  #: the time of each stage
+    graph: ParseGraph | None = None  #: the objects, shapes and relations; None with no grammar
+    energies: Sequence[float] = ()  #: the criterion after each sweep of the last annealing
 
     @property
     def scene(self) -> Scene:

@@ -1,6 +1,7 @@
 """Every public call has a real signature and a numpydoc docstring."""
 
 import inspect
+import re
 from importlib import import_module
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import pytest
 from numpydoc.validate import Validator, get_doc_object, validate
 
 PUBLIC = [
+    "parse",
     "belief",
     "scene",
     "datasets",
@@ -51,8 +53,8 @@ def faults(name, value):
     if not callable(value) or Protocol in getattr(value, "__bases__", ()):  # a summary will do
         return [text for code, text in errors if code in ("GL08", "SS01")]
     docstring = Validator(get_doc_object(value))
-    if inspect.isclass(value):  # the fields of a result may stand under Attributes
-        listed = {n for one in docstring.doc["Attributes"] for n in one.name.split(", ")}
+    if inspect.isclass(value):  # the fields of a result may be explained beside them
+        listed = {*re.findall(r"(?m)^    (\w+): .*  #: ", inspect.getsource(value))}
         if {*docstring.signature_parameters} <= listed | {*docstring.doc_parameters}:
             errors = [error for error in errors if error[0] != "PR01"]
     if docstring.summary.startswith("Return "):

@@ -436,18 +436,10 @@ def _density(evidence: Evidence) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Consonant:
-    """A `Batch` of mass functions with nested focal sets, each stored as its contour.
+    """A `Batch` of mass functions with nested focal sets, each stored as its contour."""
 
-    Attributes
-    ----------
-    frame : Frame
-        The frame of discernment.
-    plausibility : ndarray, shape (items, labels)
-        The contours. The highest value of each row is 1.
-    """
-
-    frame: Frame
-    plausibility: Floats
+    frame: Frame  #: the frame of discernment
+    plausibility: Floats  #: (items, labels) the contours, each with a highest value of 1
 
     @classmethod
     def from_log(cls, frame: Frame, log_contour: Floats) -> Consonant:
@@ -501,18 +493,11 @@ class OneAgainstAll:
     """A `Batch` in which each item is Dempster's combination of one binary trial for each label.
 
     That has up to 2 ** labels focal sets, yet its exact contour takes time linear in the labels.
-
-    Attributes
-    ----------
-    frame : Frame
-        The frame of discernment.
-    support, doubt : ndarray, shape (items, labels)
-        Each trial's mass on its own label, and on the set of all the others. The rest is on Ω.
     """
 
-    frame: Frame
-    support: Floats
-    doubt: Floats
+    frame: Frame  #: the frame of discernment
+    support: Floats  #: (items, labels) each trial's mass on its own label
+    doubt: Floats  #: (items, labels) its mass on the set of all the others; the rest is on Ω
 
     def contour(self) -> Floats:
         """Return the plausibility of each label, as an array (items, labels)."""

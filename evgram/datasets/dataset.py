@@ -27,27 +27,14 @@ class Dataset:
     """A list of scenes that are read on demand. `load` and `Dataset.of` make one.
 
     ``dataset[i]`` reads a `Scene`, iterating reads them all, and a slice is a smaller dataset.
-
-    Attributes
-    ----------
-    name, licence : str
-        Its name in reports, and the notice that a model trained on it carries.
-    entries : tuple of Entry
-        Its frames. Each has a `name`, the `group` of its drive, and a function to `read` it.
-    classes : Classes or None
-        The classes of the true labels, if it has any.
-    model : str
-        The shipped model that suits these scenes.
-    notes : tuple of str
-        The files and settings that came with the images.
     """
 
-    name: str
-    entries: tuple[Entry, ...]
-    classes: Classes | None = None
-    model: str = "kitti2015"
-    licence: str = ""
-    notes: tuple[str, ...] = ()
+    name: str  #: its name in reports
+    entries: tuple[Entry, ...]  #: its frames, each with a `name` and the `group` of its drive
+    classes: Classes | None = None  #: the classes of the true labels, if it has any
+    model: str = "kitti2015"  #: the shipped model that suits these scenes
+    licence: str = ""  #: the notice that a model trained on it carries
+    notes: tuple[str, ...] = ()  #: the files and settings that came with the images
 
     @classmethod
     def of(

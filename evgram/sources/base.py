@@ -48,21 +48,11 @@ class Source(Protocol):
 
 
 class Reading(NamedTuple):
-    """What a `FusionReader` returns.
+    """What a `FusionReader` returns."""
 
-    Attributes
-    ----------
-    masses : batch of mass functions
-        One for each segment, on the model's classes.
-    replaces : collection of str
-        The sources whose evidence `masses` contains. They leave the fusion, or would count twice.
-    details : object
-        Anything else that the reader found, such as the aligned map.
-    """
-
-    masses: Batch
-    replaces: Collection[str] = ()
-    details: Any = None
+    masses: Batch  #: one for each segment, on the model's classes
+    replaces: Collection[str] = ()  #: the sources that `masses` contains, which leave the fusion
+    details: Any = None  #: anything else that the reader found, such as the aligned map
 
 
 @runtime_checkable
@@ -87,28 +77,14 @@ class FusionReader(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fusion:
-    """The evidence about a scene's segments, source by source and fused.
+    """The evidence about a scene's segments, source by source and fused."""
 
-    Attributes
-    ----------
-    segments, classes : Segments, Classes
-        What the evidence is about.
-    seconds : dict
-        The time that each stage has taken.
-    sources : mapping
-        Each source's mass functions, by its name.
-    log_contours : mapping
-        The logarithm of each source's discounted contour: (segments, classes).
-    readings : mapping
-        The `Reading` of each source that read the fusion.
-    """
-
-    segments: Segments
-    classes: Classes
-    seconds: dict[str, float] = field(default_factory=dict)
-    sources: Mapping[str, Batch] = field(default_factory=dict)
-    log_contours: Mapping[str, Floats] = field(default_factory=dict)
-    readings: Mapping[str, Reading] = field(default_factory=dict)
+    segments: Segments  #: what the evidence is about
+    classes: Classes  #: the labels of its frame
+    seconds: dict[str, float] = field(default_factory=dict)  #: the time that each stage has taken
+    sources: Mapping[str, Batch] = field(default_factory=dict)  #: the mass functions of each source
+    log_contours: Mapping[str, Floats] = field(default_factory=dict)  #: of each, once discounted
+    readings: Mapping[str, Reading] = field(default_factory=dict)  #: of each `FusionReader`
 
     @cached_property
     def masses(self) -> Consonant:

@@ -158,21 +158,11 @@ def _distances(priors: Mapping[str, MaxEntropy], scene: Scene, model: Model) -> 
 
 @dataclass(frozen=True, eq=False)
 class MapStudy:
-    """What a study of the map found in each frame.
+    """What a study of the map found in each frame."""
 
-    Attributes
-    ----------
-    frames : mapping
-        For each frame, a `Comparison` with the control that has no map, by (method, fault).
-    priors : mapping
-        The `MaxEntropy` prior that each solver found.
-    distances : DataFrame
-        Each prior's distance from the true distribution: (frames, solvers).
-    """
-
-    frames: Mapping[str, Results]
-    priors: Mapping[str, MaxEntropy] = field(default_factory=dict)
-    distances: pd.DataFrame = field(default_factory=pd.DataFrame)
+    frames: Mapping[str, Results]  #: by frame, then by (method, fault): a `Comparison` with no map
+    priors: Mapping[str, MaxEntropy] = field(default_factory=dict)  #: by solver
+    distances: pd.DataFrame = field(default_factory=pd.DataFrame)  #: of each from the truth
 
     def report(self) -> Report:
         """Pool the frames into tables.
