@@ -17,9 +17,9 @@ dependencies:
   - nbclient>=0.10
   - nbformat>=5.10
   - nbval>=0.11
-  - numpydoc>=1.8
   - numba>=0.61.2
   - numpy>=2.2
+  - numpydoc>=1.8
   - osmnx>=2.0
   - pandas>=2.2.2
   - papermill>=2.6

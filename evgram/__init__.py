@@ -5,57 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evgram import datasets, probes, viz, widgets, workbench
-    from evgram.belief import (
-        Coarsening,
-        FocalLimitError,
-        Frame,
-        Mass,
-        MassBatch,
-        Network,
-        ProductFrame,
-        Refinement,
-        TotalConflictError,
-        combine,
-        estimate,
-        fit_reliability,
-        generalised_bayes,
-    )
+    from evgram.belief import *
     from evgram.belief.classifier import EvidentialClassifier
     from evgram.model import Model
 
-__all__ = [
-    "Coarsening",
-    "EvidentialClassifier",
-    "FocalLimitError",
-    "Frame",
-    "Mass",
-    "MassBatch",
-    "Model",
-    "Network",
-    "ProductFrame",
-    "Refinement",
-    "TotalConflictError",
-    "combine",
-    "datasets",
-    "estimate",
-    "fit_reliability",
-    "generalised_bayes",
-    "probes",
-    "viz",
-    "widgets",
-    "workbench",
-]
-
-_MODULES = {"Model": "evgram.model", "EvidentialClassifier": "evgram.belief.classifier"}
+_MODULES = "datasets", "probes", "viz", "widgets", "workbench"
+_BELIEF = """Coarsening FocalLimitError Frame Mass MassBatch Network ProductFrame Refinement
+TotalConflictError combine estimate fit_reliability generalised_bayes"""
+_HOMES = {"Model": "model", "EvidentialClassifier": "belief.classifier"}
+_HOMES |= dict.fromkeys(_BELIEF.split(), "belief")
+__all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
     """Load each layer on first use, so that belief functions and `--help` start quickly."""
-    if name in ("belief", "datasets", "probes", "viz", "widgets", "workbench"):
+    if name in (*_MODULES, "belief"):
         return import_module(f"evgram.{name}")
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'evgram' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(_MODULES.get(name, "evgram.belief")), name)
+    globals()[name] = getattr(import_module(f"evgram.{_HOMES[name]}"), name)
     return globals()[name]
 
 

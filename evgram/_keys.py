@@ -13,7 +13,7 @@ from evgram.datasets import LABELLED, Dataset, Entry
 from evgram.maps import StreetMap
 from evgram.model import Model
 from evgram.scene import Scene
-from evgram.sources import Detector, Segmenter, Source
+from evgram.sources.external import Detector, External, Segmenter
 from evgram.storage import fingerprint
 
 
@@ -34,7 +34,7 @@ def unique_key() -> str:
 
 def model_key(model: Model) -> str:
     """A source that reads a folder counts by its settings here, and by `folders_key` for files."""
-    external = [source for source in model.sources if _folder(source)]
+    external = _with_folders(model)
     try:
         rest = fingerprint(model.without(*(source.name for source in external)))
     except TypeError:  # the model holds the user's own code
@@ -44,15 +44,14 @@ def model_key(model: Model) -> str:
 
 def folders_key(model: Model) -> str:
     """A hash of the names, sizes and times of the files that the model's sources read."""
-    folders = filter(None, map(_folder, model.sources))
+    folders = (source.found for source in _with_folders(model))
     paths = sorted(path for folder in folders for path in folder.rglob("*") if path.is_file())
     return digest([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths])
 
 
-def _folder(source: Source) -> Path | None:
-    fields = {Segmenter: "scores", Detector: "detections"}
-    given = getattr(source, fields.get(type(source), ""), None)
-    return given if isinstance(given, Path) else None
+def _with_folders(model: Model) -> list[External]:
+    own = (one for one in model.sources if isinstance(one, External))
+    return [x for x in own if type(x) in (Segmenter, Detector) and isinstance(x.found, Path)]
 
 
 def readable(

@@ -1,11 +1,9 @@
 """The methods that the evidential grammar is compared with. All start from the same `Fusion`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Self, get_args
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
@@ -129,9 +127,8 @@ class Level(NamedTuple):
         if above is None:
             return np.hstack([self.features, self.around])
         shares = self.context @ softmax(above, axis=1)
-        return np.hstack(
-            [self.features, *np.split(np.sqrt(shares), 4), self.around], dtype=np.float32
-        )
+        context = np.split(np.sqrt(shares), 4)
+        return np.hstack([self.features, *context, self.around], dtype=np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +139,7 @@ class Hierarchy:
     area: Ints  # (segments,)
 
     @classmethod
-    def of(cls, fusion: Fusion, sources: Sequence[str] = SEPARATE) -> Hierarchy:
+    def of(cls, fusion: Fusion, sources: Sequence[str] = SEPARATE) -> Self:
         """Describe the regions by the fused evidence, and by these sources separately."""
         segments, graph = fusion.segments, Graph.of(fusion.segments)
         others = {name: x for name, x in fusion.log_contours.items() if name != FREQUENCY}
@@ -170,7 +167,7 @@ class Hierarchy:
             parents = regions
         return cls(tuple(levels), segments.area)
 
-    def with_prior(self, prior: Floats) -> Hierarchy:
+    def with_prior(self, prior: Floats) -> Self:
         """Add a prior's probabilities (segments, classes) to the features of each level."""
 
         def extended(level: Level) -> Level:

@@ -258,10 +258,10 @@ def _with_own_sources(model: eg.Model, dataset: eg.datasets.Dataset, args: Names
     if not sources and (args.calibrate or args.reliability is not None):
         raise ValueError("--calibrate and --reliability need --scores or --detections.")
     for source in sources:
-        if lacking := [frame for frame in dataset.names if not source.files(frame)]:
+        if lacking := [frame for frame in dataset.names if not source._files(frame)]:
             raise FileNotFoundError(f"--{source.name} has no file for frame {lacking[0]}.")
         if isinstance(source, Segmenter):
-            pairs = zip(source.labels.values(), source.images(model.classes), strict=True)
+            pairs = zip(source.labels.values(), source._images(model.classes), strict=True)
             if unknown := [label for label, image in pairs if not image]:
                 print(f"These labels are no class, and count as ignorance: {', '.join(unknown)}.")
         if not args.calibrate:
@@ -269,7 +269,7 @@ def _with_own_sources(model: eg.Model, dataset: eg.datasets.Dataset, args: Names
             model = model.with_source(source, reliability)
             continue
         labelled = eg.datasets.load(args.calibrate)
-        frames = [i for i, frame in enumerate(labelled.names) if source.files(frame)]
+        frames = [i for i, frame in enumerate(labelled.names) if source._files(frame)]
         if not frames:
             raise FileNotFoundError(f"--{source.name} has no file for a frame of {labelled.name}.")
         model = model.with_fitted_source(source, labelled.subset(frames), args.jobs)

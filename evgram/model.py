@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from evgram._cache import timed
 from evgram._parallel import Jobs, one_thread
-from evgram.belief import Consonant, Mass
-from evgram.belief.checks import check_limit
-from evgram.belief.frame import Subset
+from evgram.belief import Consonant, Mass, Subset, check_limit
 from evgram.grammar import Annealing, Grammar, Problem, notation, search
 from evgram.grammar.rules import Kind, refine
 from evgram.parse import Parse
@@ -62,7 +60,7 @@ class Model:
         f: int | None = 15,
         segments: int | None = None,
     ) -> Parse:
-        """Label a scene, and find its objects.
+        """Return the `Parse` of a scene: its labels, its objects, and their uncertainty.
 
         Parameters
         ----------
@@ -81,11 +79,6 @@ class Model:
         segments : int, optional
             About how many superpixels to cut. The shipped models are trained on the default, one
             for every 52 pixels, and are less accurate far from it.
-
-        Returns
-        -------
-        Parse
-            The labels, the objects, and their uncertainty.
         """
         if not isinstance(scene, Scene):
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
@@ -147,9 +140,8 @@ class Model:
             From `source_names`. The other sources can still read a dropped one's sensor.
         """
         if unknown := [name for name in names if name not in self.source_names]:
-            raise ValueError(
-                f"The model has no source {unknown[0]!r}. It has {', '.join(self.source_names)}."
-            )
+            known = ", ".join(self.source_names)
+            raise ValueError(f"The model has no source {unknown[0]!r}. It has {known}.")
         sources = tuple(source for source in self.sources if source.name not in names)
         readers = tuple(reader for reader in self.readers if reader.name not in names)
         return replace(self, sources=sources, readers=readers)
@@ -281,7 +273,7 @@ class Model:
         progress: bool = True,
         backbone: str | Path | None = None,
     ) -> Model:
-        """Train a model, and its baselines. An interrupted training resumes from the cache.
+        """Return a trained model, with its baselines. An interrupted training resumes.
 
         Parameters
         ----------
@@ -291,15 +283,11 @@ class Model:
             The set of sources, as the manual's docs/improving.md lists them.
         jobs : int or str
             The number of processes, −1 for one on each core, or a Dask scheduler's address.
+            The model is the same for any number.
         progress : bool
             Whether to show progress bars.
         backbone : str or Path, optional
             The DINOv2 of ``"deep"``: a name on the Hugging Face Hub, or a folder.
-
-        Returns
-        -------
-        Model
-            The same for any number of jobs.
         """
         from evgram import training
 
@@ -307,18 +295,13 @@ class Model:
 
     @classmethod
     def load(cls, name: str | Path) -> Model:
-        """Open a model. No code from its file is run.
+        """Return a shipped or saved model. No code from its file is run.
 
         Parameters
         ----------
         name : str or Path
             A file, or a shipped model: ``street``, ``unizg``, ``kitti2015``, ``unizg-deep`` or
             ``kitti2015-deep``.
-
-        Returns
-        -------
-        Model
-            With its written rules and its baselines.
         """
         from evgram import storage
 

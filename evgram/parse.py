@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evgram.belief import Batch, Consonant, Floats, MassBatch
-from evgram.belief.frame import Subset
+from evgram.belief import Batch, Consonant, Floats, MassBatch, Subset
 from evgram.grammar import ParseGraph
 from evgram.grammar.attributes import SHAPE
-from evgram.scene import VOID, Classes, Ints, Scene, Segments
-from evgram.scene.scene import nearest, resample
+from evgram.scene import VOID, Classes, Ints, Scene, Segments, nearest, resample
 from evgram.sources.base import FREQUENCY, Fusion
 from evgram.sources.map import MAP, AlignedMap
 
@@ -178,18 +176,13 @@ class Parse:
         return np.where(sure, self.labels, VOID)
 
     def label_sets(self, level: float = 0.1) -> NDArray[np.bool_]:
-        """Give each pixel its label, and every other class that is still plausible.
+        """Return a mask (rows, columns, classes) of each label and every other plausible class.
 
         Parameters
         ----------
         level : float
             A class is kept if its plausibility before propagation is above this. So the fused
             evidence gives each set a belief of at least 1 − `level`.
-
-        Returns
-        -------
-        (rows, columns, classes) ndarray of bool
-            The members of each pixel's set.
         """
         return self.paint(self._sets(level))
 
@@ -224,9 +217,7 @@ class Parse:
         """
         height, width = self.scene.shape
         if not (0 <= row < height and 0 <= column < width):
-            raise ValueError(
-                f"Row {row}, column {column} is outside {height} rows, {width} columns."
-            )
+            raise ValueError(f"Pixel ({row}, {column}) is outside {height} rows, {width} columns.")
         rows, columns = map(nearest, self.segments.ids.shape, self.scene.shape)
         return int(self.segments.ids[rows[row], columns[column]])
 

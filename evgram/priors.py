@@ -1,12 +1,10 @@
 """Zhou's map prior: learning it from frames, and the ways to bring it into a parser."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,9 +21,7 @@ from evgram.datasets import Dataset, Entry
 from evgram.experiments.metrics import confusion, iou, mean
 from evgram.maps.prior import MaxEntropy, Solver, features
 from evgram.model import Model
-from evgram.scene import Classes, Ints, Scene, Segments
-from evgram.scene.classes import coarser
-from evgram.scene.scene import resample
+from evgram.scene import Classes, Ints, Scene, Segments, coarser, resample
 from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
 from evgram.storage import SHIPPED
 from evgram.training.methods import fit_stacked, hierarchies
@@ -50,7 +46,7 @@ class Prior:
     names: Sequence[str]  #: Its classes, which are matched to a model's by name.
 
     @classmethod
-    def fit(cls, dataset: Dataset, solver: Solver = "lbfgs", jobs: Jobs = 1) -> Prior:
+    def fit(cls, dataset: Dataset, solver: Solver = "lbfgs", jobs: Jobs = 1) -> Self:
         """Return a prior that is learned from frames, on their dataset's classes.
 
         Parameters
@@ -73,13 +69,12 @@ class Prior:
             shares = counts[rows] / counts[rows].sum(axis=1, keepdims=True)
             return features(scene, segments)[rows], shares
 
-        seen, true = map(
-            np.vstack, zip(*Workers(jobs).map(sample, dataset.entries, "Sampling"), strict=True)
-        )
+        samples = Workers(jobs).map(sample, dataset.entries, "Sampling")
+        seen, true = map(np.vstack, zip(*samples, strict=True))
         return cls(MaxEntropy.fit(seen, true, solver), classes.names)
 
     @classmethod
-    def _shipped(cls, model: Model) -> Prior:
+    def _shipped(cls, model: Model) -> Self:
         """A shipped prior: the synthetic street's for a model of that, or else UniZG's."""
         name = "street" if "(synthetic)" in model.trained_on else "unizg"
         weights = pd.read_csv(SHIPPED / "priors" / f"{name}.csv")
@@ -96,9 +91,7 @@ class Prior:
         if not {*classes.names} & {*known}:
             raise ValueError(f"The prior knows none of {classes.names}. Use one from Prior.fit.")
         even = np.full(len(logs), -np.log(len(known)))
-        return np.column_stack(
-            [known.get(name, known.get(coarser(name), even)) for name in classes.names]
-        )
+        return np.column_stack([known.get(c, known.get(coarser(c), even)) for c in classes.names])
 
     def __repr__(self) -> str:
         return f"Prior({len(self.model.weights)} features, {len(self.names)} classes)"
@@ -106,7 +99,7 @@ class Prior:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PriorMix:
-    """Zhou's log-linear model on one scene: a parser's probabilities times a prior to the power γ."""
+    """Zhou's log-linear model on one scene: a parser's probabilities times a prior to a power γ."""
 
     scene: Scene  #: The scene, with the pose that the prior reads.
     segments: Segments  #: Its superpixels.
@@ -116,7 +109,7 @@ class PriorMix:
     counts: Ints | None  #: Each segment's true pixels by class, if the scene has labels.
 
     @classmethod
-    def of(cls, scene: Scene, model: Model, prior: Prior | None = None) -> PriorMix:
+    def of(cls, scene: Scene, model: Model, prior: Prior | None = None) -> Self:
         """Return the mix of a scene's plain sources with a prior, for any γ.
 
         Parameters
@@ -134,7 +127,7 @@ class PriorMix:
         counts = None if scene.labels is None else true_counts(segments, classes)
         return cls(scene, segments, classes, parser, prior or Prior._shipped(model), counts)
 
-    def with_noise(self, metres: float, admitted: bool = True) -> PriorMix:
+    def with_noise(self, metres: float, admitted: bool = True) -> Self:
         """Return the same evidence, with the prior of a spoiled pose.
 
         Parameters

@@ -62,7 +62,7 @@ class Explanation:
 
 
 def explain(parse: Parse, row: int, column: int) -> Explanation:
-    """Explain one pixel's label.
+    """Return the `Explanation` of one pixel's label, which shows itself in a notebook.
 
     Parameters
     ----------
@@ -70,11 +70,6 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
         A parse by one of the grammars.
     row, column : int
         The pixel, counted from the top left.
-
-    Returns
-    -------
-    Explanation
-        It shows itself in a notebook.
     """
     graph, segment = parse.require_graph(), parse.segment_at(row, column)
     own = int(graph.objects[segment])
@@ -88,20 +83,13 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
     costs, label = costs.groupby(level=0).sum(), int(parse.object_classes[own])
     rival = int((costs.sum() + evidence).drop(label).idxmin())
     weights = costs[rival] - costs[label]
-    return Explanation(
-        parse,
-        row,
-        column,
-        segment,
-        own + 1,
-        parse.classes.names[label],
-        parse.classes.names[rival],
-        {name: batch[segment] for name, batch in parse.sources.items()},
-        parse.fused[segment],
-        parse.beliefs[segment],
-        float(evidence[rival] - evidence[label]),
-        weights[weights.abs() > 1e-9].sort_values(key=abs, ascending=False),
-    )
+    weights = weights[weights.abs() > 1e-9].sort_values(key=abs, ascending=False)
+    sources = {name: batch[segment] for name, batch in parse.sources.items()}
+    names = parse.classes.names[label], parse.classes.names[rival]
+    masses = parse.fused[segment], parse.beliefs[segment]
+    lead = float(evidence[rival] - evidence[label])
+    place = row, column, segment, own + 1
+    return Explanation(parse, *place, *names, sources, *masses, lead, weights)
 
 
 def _shapes(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:
@@ -179,14 +167,18 @@ class FocalLimit:
         masses = self.parse.require_graph().propagate(f).objects
         return Cut(f, masses, time.perf_counter() - start)
 
-    def measure(self, cut: Cut) -> dict[str, float]:
-        """Return a result's errors in plausibility, the objects relabelled, and the time.
+    def table(self, limits: Iterable[int] = (1, 2, 3, 5, 8, 15, 30, 60)) -> pd.DataFrame:
+        """Return each limit's errors in plausibility, its objects relabelled, and its time.
 
         Parameters
         ----------
-        cut : Cut
-            From `cut`.
+        limits : iterable of int
+            The values of f.
         """
+        rows = {f: self._measure(self.cut(f)) for f in limits}
+        return pd.DataFrame.from_dict(rows, "index").rename_axis("f")
+
+    def _measure(self, cut: Cut) -> dict[str, float]:
         errors = np.abs(cut.contour - self.reference.contour).max(axis=1)
         return {
             "largest error": errors.max(),
@@ -194,14 +186,3 @@ class FocalLimit:
             "objects relabelled": int(np.count_nonzero(cut.classes != self.reference.classes)),
             "milliseconds": 1000 * cut.seconds,
         }
-
-    def table(self, limits: Iterable[int] = (1, 2, 3, 5, 8, 15, 30, 60)) -> pd.DataFrame:
-        """Return a DataFrame with a row of `measure` for each of several limits.
-
-        Parameters
-        ----------
-        limits : iterable of int
-            The values of f.
-        """
-        rows = {f: self.measure(self.cut(f)) for f in limits}
-        return pd.DataFrame.from_dict(rows, "index").rename_axis("f")

@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from evgram.parse import Parse
-from evgram.scene import Ints
-from evgram.scene.classes import distinct_colour
-from evgram.scene.scene import resample
+from evgram.scene import Ints, distinct_colour, resample
 
 Pixels = NDArray[np.uint8]
 

@@ -62,7 +62,7 @@ def test_an_edited_export_replaces_the_grammar(model, street, parse, capsys):
 
 def test_a_stored_grammar_of_format_1_opens_whole():
     grammar = Grammar.load(DATA / "grammar-1.txt")
-    assert_same(grammar, eg.Model.load(DATA / "format-1.npz").grammar)
+    assert_same(grammar, eg.Model.load(DATA / "grammar-1.npz").grammar)
 
 
 @pytest.mark.parametrize(

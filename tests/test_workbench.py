@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -15,7 +16,7 @@ from evgram.cli import main
 from evgram.notebook_files import read, shipped, tags
 from evgram.workbench import Experiments, check, use
 from evgram.workbench.exercises import EXERCISES
-from evgram.workbench.experiments import RECORDED, Result
+from evgram.workbench.experiments import RECORDED, read_report, write_report
 from evgram.workbench.reproduction import COUNTERPART
 
 ROOT = Path(__file__).parents[1]
@@ -61,10 +62,11 @@ def test_the_recorded_results_are_from_a_full_run_on_real_data(offline):
 
 def test_a_result_is_saved_whole_and_a_quick_one_does_not_replace_it(tmp_path):
     full = Experiments().maps()["test"]
-    full.save(tmp_path)
+    write_report(full, tmp_path)
+    quick = replace(full, tables={"gains": full["gains"][:1]}, about=full.about | {"size": "quick"})
     with pytest.raises(FileExistsError, match="another run"):
-        Result({"gains": full["gains"][:1]}, full.about | {"size": "quick"}).save(tmp_path)
-    again = Result.load(tmp_path)
+        write_report(quick, tmp_path)
+    again = read_report(tmp_path)
     assert again.about == full.about
     assert again["gains"].equals(full["gains"])
     assert "07" in again["gains"]["group"].array

@@ -2,6 +2,7 @@
 
 `MassBatch` has every operation, and turns into a `SparseBatch` when most of its masses are 0.
 `Consonant` and `OneAgainstAll` do not list their focal sets, and answer only a few questions.
+`Discount` weakens the contours that any of them gives.
 """
 
 from __future__ import annotations
@@ -368,9 +369,7 @@ class SparseBatch(MassBatch):
         )
         checks.check_size(int(np.diff(ragged[0]).max(initial=0)), limit)
         if len(totals) < len(self):
-            raise checks.FocalLimitError(
-                f"The result would pass the limit of {room:,} masses in all."
-            )
+            raise checks.FocalLimitError(f"The result would pass the limit of {room:,} masses.")
         removed = self._removed + other._removed
         if normalise:
             check_surviving(totals)
@@ -486,6 +485,39 @@ class Consonant:
 
     def __getitem__(self, item: int) -> Mass:
         return Mass.consonant(self.frame, self.plausibility[item])
+
+
+@dataclass(frozen=True)
+class Discount:
+    """How far a source is trusted: its contour pl becomes (1 − reliability (1 − pl)) ^ weight.
+
+    Parameters
+    ----------
+    reliability : float
+        Classical discounting, from 0 to 1, which keeps one source from ruling a class out alone.
+    weight : float
+        The share of its evidence that is its own: two copies at ½ count as one source.
+    """
+
+    reliability: float = 0.9
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.reliability <= 1 and 0 <= self.weight < np.inf):
+            raise ValueError(f"{self} needs a reliability from 0 to 1 and a weight of 0 or more.")
+
+    def log_contour(self, contour: Floats) -> Floats:
+        """Return the logarithm of a discounted contour. Under Dempster's rule, these add up.
+
+        Parameters
+        ----------
+        contour : (items, labels) ndarray
+            The plausibility of each label.
+        """
+        if not self.weight:
+            return np.zeros_like(contour)
+        with np.errstate(divide="ignore"):
+            return self.weight * np.log(self.reliability * contour + (1 - self.reliability))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,22 +15,11 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
 
 def calibrate(scores: Floats, yes: Floats, no: Floats, at: Floats, platt: bool = True) -> Floats:
-    """Calibrate a binary classifier's scores.
+    """Return m(yes), m(no) and the probability û, as (3, k), for the k scores `at`.
 
-    Parameters
-    ----------
-    scores, yes, no : ndarray, shape (n,)
-        Some scores, and how many positive and how many negative examples had each.
-    at : ndarray, shape (k,)
-        The scores to calibrate.
-    platt : bool
-        Count labels of 1 and 0 as (n₊ + 1) / (n₊ + 2) and 1 / (n₋ + 2). Examples of one kind
-        alone then give total ignorance.
-
-    Returns
-    -------
-    ndarray, shape (3, k)
-        m(yes), m(no) and the probability û.
+    `yes` and `no` count the positive and the negative examples that had each of `scores`. With
+    `platt`, labels of 1 and 0 count as (n₊ + 1) / (n₊ + 2) and 1 / (n₋ + 2), so examples of one
+    kind alone give total ignorance.
     """
     positives, negatives, total, target = yes.sum(), no.sum(), yes + no, yes
     if platt and not (positives and negatives):

@@ -52,9 +52,7 @@ def check_size(focal_sets: int, limit: int) -> None:
 
 def check_pairs(pairs: int) -> None:
     if pairs > MAX_PAIRS:
-        raise FocalLimitError(
-            f"This takes {pairs:,} pairs of focal sets, past the limit of {MAX_PAIRS:,}."
-        )
+        raise FocalLimitError(f"{pairs:,} pairs of focal sets are past the limit of {MAX_PAIRS:,}.")
 
 
 def check_limit(f: int | None) -> None:

@@ -47,7 +47,7 @@ class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.estimator, self.cv = estimator, cv
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fit the estimator on all the items, and the calibration on its out-of-fold scores.
+        """Return this classifier, fitted on all the items and calibrated on out-of-fold scores.
 
         Parameters
         ----------
@@ -55,11 +55,6 @@ class EvidentialClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             The items, in any form that the estimator takes.
         y, groups : array_like, shape (items,)
             Their classes, and optionally their groups for `cv`.
-
-        Returns
-        -------
-        EvidentialClassifier
-            This classifier.
         """
         labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")

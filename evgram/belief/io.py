@@ -145,12 +145,9 @@ def read_sets(frame: Frame, cells: Iterable[Subset]) -> list[int]:
         if text in exact and not braced:
             return frame.bits([label(text)])
         if not text and not braced:
-            raise ValueError(
-                "A set is blank. Write ∅ or {} for the empty set, and Ω for the frame."
-            )
-        pieces = (
-            [text] if text in exact and not set(text) & set(',"') else texts.split(text, "[,;\n]")
-        )
+            raise ValueError("A set is blank. Write ∅ or {} for the empty set, Ω for the frame.")
+        whole = text in exact and not set(text) & set(',"')
+        pieces = [text] if whole else texts.split(text, "[,;\n]")
         return frame.bits([label(texts.unquote(piece)) for piece in pieces if text.strip()])
 
     return [read(cell) for cell in cells]
@@ -220,9 +217,7 @@ def read_json(text: str | bytes, batch: bool) -> tuple[Frame, list[int], Any, Fl
     if not isinstance(content, dict) or not {"frame", "focal_sets", "masses"} <= content.keys():
         raise ValueError("The JSON text needs an object with 'frame', 'focal_sets' and 'masses'.")
     if float(content.get("format", FORMAT)) > FORMAT:
-        raise ValueError(
-            f"The JSON text has format {content['format']}. Upgrade evgram to read it."
-        )
+        raise ValueError(f"The JSON has format {content['format']}. Upgrade evgram to read it.")
     masses, removed = content["masses"], np.array(content.get("removed_conflict_weight", 0), float)
     if batch != (not masses or isinstance(masses[0], list | dict)):
         raise ValueError(f"Read this JSON text with {'Mass' if batch else 'MassBatch'}.from_json.")
@@ -258,9 +253,8 @@ def read_csv_columns(frame: Frame, path: Path) -> tuple[list[int], Floats]:
     if not filled:
         raise ValueError("it is empty.")
     start = filled[max(next(numeric, len(filled)) - 1, 0)]
-    separator = next(
-        (mark for mark in "\t;|," if len(texts.split(lines[start], re.escape(mark))) > 1), ";"
-    )
+    marks = (mark for mark in "\t;|," if len(texts.split(lines[start], re.escape(mark))) > 1)
+    separator = next(marks, ";")
     header = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
     titled = [at for at, title in enumerate(header) if title.strip()]  # not an index
     with texts.on_line(start + 1):
@@ -278,9 +272,8 @@ def _is_numeric(line: str) -> bool:
 def _csv_text(path: Path) -> str:
     """Read a file, and quote each set in braces, so that its commas do not split the cell."""
     bare = rf'{texts.QUOTED}|(?<![^\s,;|])(\{{[^{{}}"\n]*\}})(?![^\s,;|])'
-    return re.sub(
-        bare, lambda found: f'"{found[1]}"' if found[1] else found[0], texts.read_text(path)
-    )
+    text = texts.read_text(path)
+    return re.sub(bare, lambda found: f'"{found[1]}"' if found[1] else found[0], text)
 
 
 def _mass(cell: str) -> float:

@@ -50,7 +50,7 @@ def estimate(frame: Frame, counts: Mapping[Any, float], form: Estimator = "multi
 
 
 def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None) -> Any:
-    """Infer the cause of an observation with no prior, by Smets's generalised Bayesian theorem.
+    """Return the evidence about an observation's cause, by the generalised Bayesian theorem.
 
     Parameters
     ----------
@@ -60,11 +60,6 @@ def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None
         The plausibility of the observation under each label, from 0 to 1.
     f : int, optional
         Cut to so many focal sets, by D1. The exact result has up to 2 ** labels.
-
-    Returns
-    -------
-    Mass or MassBatch
-        The normalised evidence about the cause.
 
     Examples
     --------

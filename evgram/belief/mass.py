@@ -713,9 +713,7 @@ class Evidence:
             )
         check_same(self.frame, other.frame)
         if self._shape and other._shape and self._shape != other._shape:
-            raise ValueError(
-                f"Cannot combine batches of {self._shape[0]} and {other._shape[0]} items."
-            )
+            raise ValueError(f"The batches differ: {self._shape[0]} and {other._shape[0]} items.")
 
 
 class Mass(Evidence):
@@ -836,9 +834,8 @@ class Mass(Evidence):
             raise ValueError(f"Unknown views {unknown}. Choose from 'bel', 'pl' and 'q'.")
         sets = [[*labels] for labels, _ in self.items()]
         columns = {view: [*map(getattr(self, view), sets)] for view in ("mass", *views)}
-        return pd.DataFrame(
-            columns, pd.Index(io.write_sets(self.frame, self._ranked()), name="set")
-        )
+        index = pd.Index(io.write_sets(self.frame, self._ranked()), name="set")
+        return pd.DataFrame(columns, index)
 
     def to_csv(self, path: str | Path) -> None:
         """Write the focal sets and their masses, heaviest first.
@@ -915,9 +912,7 @@ class Mass(Evidence):
         singletons = [1 << i for i in range(len(frame))] if len(frame) <= 8 else []
         shown = dict.fromkeys([*ranked][: io.MAX_ROWS] + singletons)
         for bits in shown:
-            mass, bel, pl = (
-                view([*frame.members(bits)]) for view in (self.mass, self.bel, self.pl)
-            )
+            mass, bel, pl = (f([*frame.members(bits)]) for f in (self.mass, self.bel, self.pl))
             numbers = (f"{number:.4g}" for number in (mass, bel, pl))
             rows.append([io.html_text(frame.describe(bits)), *numbers, io.html_bar(bel, pl, 160)])
         if hidden := [mass for bits, mass in ranked.items() if bits not in shown]:

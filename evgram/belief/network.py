@@ -114,9 +114,8 @@ class Network:
                 found[name] = whole.marginal(name)
             for mass, sender in reversed(sent):
                 others = join(before.pop(), after)
-                from_above[sender] = others.project(
-                    *(v for v in _scope(others) if v in _scope(mass))
-                )
+                shared = (v for v in _scope(others) if v in _scope(mass))
+                from_above[sender] = others.project(*shared)
                 after = join(after, mass) if before else after
         return {name: found[name] for name in self.variables}
 

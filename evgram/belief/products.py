@@ -176,9 +176,8 @@ def _convolve(x: Floats, y: Floats, labels: int) -> Floats:
 
 def dempster_of_logs(a: Focal, b: Focal) -> tuple[Focal, Any]:
     """Dempster's rule on the logarithms of masses, and the logarithm of 1 − K."""
-    product = by_pairs(
-        {s: _Log(x) for s, x in a.items()}, {s: _Log(y) for s, y in b.items()}, False
-    )
+    first, second = ({s: _Log(x) for s, x in logs.items()} for logs in (a, b))
+    product = by_pairs(first, second, False)
     total = reduce(operator.add, product.values()).log if product else -math.inf
     checks.check_surviving(total > -math.inf)
     return {bits: mass.log - total for bits, mass in product.items()}, total

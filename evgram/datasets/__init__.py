@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from evgram.datasets import kitti
-from evgram.datasets.dataset import Dataset, Entry  # noqa: F401
+from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.folder import load_path
 from evgram.maps import read_osm
 from evgram.scene import Camera, Scene
@@ -52,7 +52,7 @@ def load(
     start: str | None = None,
     clock_offset: float | None = None,
 ) -> Dataset:
-    """Open a dataset by its name, or an image, a video or a folder by its path.
+    """Return the `Dataset` of a name, or of the path of an image, a video or a folder.
 
     Of the keywords from `right` on, a named dataset takes only `map`. A folder's own files stand
     in for them: ``right/``, ``disparity/``, ``lidar/``, ``labels/``, ``instances/``,
@@ -102,16 +102,6 @@ def load(
     clock_offset : float, optional
         Seconds to add to the frames' times to get the track's. A time with no zone is taken as
         UTC, so give -3600 for a camera whose clock is an hour ahead.
-
-    Returns
-    -------
-    Dataset
-        The frames, each of which is read when it is used.
-
-    Examples
-    --------
-    >>> load("street:train", step=8)
-    Dataset(street:train (synthetic), 6 frames)
     """
     options = {key: value for key, value in locals().items() if key not in _NOT_OPTIONS}
     if step < 1:

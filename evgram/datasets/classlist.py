@@ -16,22 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from evgram import text as texts
 from evgram.files import reading
 from evgram.scene import VOID, Class, Classes, Ints
 from evgram.scene.classes import PLACES, distinct_colour, known_class
 from evgram.scene.images import open_image
-from evgram.text import (
-    MAX_LIST,
-    Table,
-    by_line,
-    find_table,
-    number,
-    on_line,
-    plain,
-    read_text,
-    split,
-    unquote,
-)
+from evgram.text import Table, by_line, find_table, number, on_line, plain, split, unquote
 
 TRANSPARENT = -1  # stands for the colour of a transparent pixel
 _VOID_COLOURS = {0x000000: VOID, TRANSPARENT: VOID}  # unless they are listed
@@ -131,7 +121,7 @@ class _Line(NamedTuple):
 def read_legend(path: Path, labels: Iterable[Path] | None = None) -> Legend:
     """Read a class list. If a title could pass for a class, check it against the `labels`."""
     with reading(path, "a class list"):
-        lines, sure = _lines(read_text(path, MAX_LIST))
+        lines, sure = _lines(texts.read_text(path, texts.MAX_LIST))
         legend = _legend(lines)
         if labels is not None and not sure:
             legend.check_count(labels)

@@ -38,11 +38,6 @@ class Street:
         A pinhole camera, with no lens, pan or offset.
     shape : tuple of int
         The images' rows and columns.
-
-    Examples
-    --------
-    >>> round(Street().track(noisy=False)[0].latitude, 3)
-    49.0
     """
 
     seed: int = 0

@@ -1,7 +1,6 @@
 """Scoring models, and parsing whole datasets."""
 
-from evgram.experiments.evaluation import Variant, compare, evaluate
-from evgram.experiments.results import Comparison, Evaluation, Report
-from evgram.experiments.runs import Run
+from lazy_loader import attach_stub
 
-__all__ = ["Comparison", "Evaluation", "Report", "Run", "Variant", "compare", "evaluate"]
+# `__init__.pyi` lists the names. Each loads on first use, so `evgram parse` loads no pandas.
+__getattr__, __dir__, __all__ = attach_stub(__name__, __file__)

@@ -1,10 +1,9 @@
 """Parsing labelled scenes in several ways, and counting what each got right and wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +19,7 @@ from evgram.experiments.results import Evaluation
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
 from evgram.parse import Parse
-from evgram.scene import VOID, Classes, Ints, Scene, Segments
-from evgram.scene.classes import coarser
-from evgram.scene.scene import resample
-from evgram.scene.segments import sum_by
+from evgram.scene import VOID, Classes, Ints, Scene, Segments, coarser, resample, sum_by
 from evgram.sources.base import Fusion, Precomputed
 
 
@@ -68,7 +64,7 @@ def evaluate(
     f: int | None = 15,
     segments: int | None = None,
 ) -> Evaluation:
-    """Score several methods of one model, all on the same evidence.
+    """Return the `Evaluation` of several methods of one model, all on the same evidence.
 
     Parameters
     ----------
@@ -82,18 +78,6 @@ def evaluate(
         As in `Model.fit`.
     without, annealing, f, segments : optional
         As in `Model.parse`.
-
-    Returns
-    -------
-    Evaluation
-        It shows itself as a table.
-
-    Examples
-    --------
-    >>> import evgram as eg
-    >>> found = evaluate(eg.Model.load("street"), eg.datasets.load("street")[:1], ["crf"])
-    >>> bool(found.table().loc["mean IoU", "crf"] > 70)
-    True
     """
     model = model.without(*([without] if isinstance(without, str) else without))
     variants = {str(m): Variant(model, m, annealing, f, segments=segments) for m in methods}
@@ -103,7 +87,7 @@ def evaluate(
 def compare(
     variants: Mapping[str, Variant], dataset: Dataset, jobs: Jobs = -1, progress: bool = True
 ) -> Evaluation:
-    """Score any ways of parsing on the same frames.
+    """Return the `Evaluation` of any ways of parsing. A frame that fails is left out of all.
 
     Parameters
     ----------
@@ -114,11 +98,6 @@ def compare(
         by synonym are scored.
     jobs, progress : int or str, bool
         As in `Model.fit`.
-
-    Returns
-    -------
-    Evaluation
-        A frame that fails is left out, with a warning.
     """
     if dataset.classes is None or not len(dataset):
         raise ValueError(f"{dataset.name} has no labels to score against. {LABELLED}")
@@ -147,21 +126,6 @@ def compare(
     return Evaluation(scored.names, scored.things, list(variants), *frames, counts, failed)
 
 
-def _score(
-    scene: Scene, variants: Mapping[str, Variant], scored: Scored
-) -> list[dict[str, Floats]]:
-    """Each variant's counts on one frame."""
-    counts = {}
-    for fault, count in dict.fromkeys((one.fault, one.segments) for one in variants.values()):
-        segments = Segments.of(fault(scene) if fault else scene, count=count)
-        truth, fuse = Truth.of(segments, scored), fuser(segments)
-        for name, one in variants.items():
-            if (one.fault, one.segments) == (fault, count):
-                label = baselines.choose(one.model, one.method, one.annealing, one.f)
-                counts[name] = truth.tally(label(fuse(one.model)))
-    return [counts[name] for name in variants]
-
-
 def fuser(segments: Segments) -> Callable[[Model], Fusion]:
     """`Model.fuse` on these segments, which runs a source once however many models share it."""
     computed: dict[int, Precomputed] = {}
@@ -188,7 +152,7 @@ class Scored:
     from_model: Ints  # by label; `len(names)` is a class that the truth lacks
 
     @classmethod
-    def of(cls, true: Classes, predicted: Classes) -> Scored:
+    def of(cls, true: Classes, predicted: Classes) -> Self:
         theirs = {name.casefold() for name in predicted.names}
         both = {name.casefold(): name for name in true.names if name.casefold() in theirs}
 
@@ -219,7 +183,7 @@ class Truth:
     numbered: NDArray[np.bool_]  # (regions,)
 
     @classmethod
-    def of(cls, segments: Segments, scored: Scored) -> Truth:
+    def of(cls, segments: Segments, scored: Scored) -> Self:
         scene = segments.original
         if scene.labels is None:
             raise ValueError(f"Frame {scene.name} has no labels to score against.")
@@ -259,3 +223,18 @@ class Truth:
             "sets": np.array([histograms(x, pixels[:, None], counts) for x in members], np.float32),
             "seconds": np.array(sum(parse.seconds.values()) - sum(parse.fusion.seconds.values())),
         }
+
+
+def _score(
+    scene: Scene, variants: Mapping[str, Variant], scored: Scored
+) -> list[dict[str, Floats]]:
+    """Each variant's counts on one frame."""
+    counts = {}
+    for fault, count in dict.fromkeys((one.fault, one.segments) for one in variants.values()):
+        segments = Segments.of(fault(scene) if fault else scene, count=count)
+        truth, fuse = Truth.of(segments, scored), fuser(segments)
+        for name, one in variants.items():
+            if (one.fault, one.segments) == (fault, count):
+                label = baselines.choose(one.model, one.method, one.annealing, one.f)
+                counts[name] = truth.tally(label(fuse(one.model)))
+    return [counts[name] for name in variants]

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
-from evgram.scene import Ints
-from evgram.scene.segments import sum_by
+from evgram.scene import Ints, sum_by
 
 LEVELS, LEVELS_A_DECADE = 800, 100  # of the histograms of values from 1 down to 1e-8
 

@@ -1,16 +1,15 @@
 """What scoring returns. Scores are percentages, from counts that are summed over all frames."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from evgram.belief import Floats
 from evgram.belief.io import without_maths
@@ -18,9 +17,6 @@ from evgram.experiments import metrics
 from evgram.experiments.metrics import class_accuracy, iou, mean, ratio
 from evgram.files import staged
 from evgram.scene import VOID, Classes, Ints
-
-if TYPE_CHECKING:
-    import pandas as pd  # slow to import, and `evgram parse` has no use for it
 
 RESAMPLES, MIN_STRETCHES, BOOTSTRAP_SEED = 1000, 5, 0
 DOUBTS = "ignorance", "conflict", "softmax"
@@ -50,7 +46,7 @@ class Evaluation:
     counts: Mapping[str, Floats]  #: The arrays (frames, methods, ...) behind the scores.
     failed: Mapping[str, str] = field(default_factory=dict)  #: Why each missing frame is left out.
 
-    def __add__(self, other: Evaluation) -> Evaluation:
+    def __add__(self, other: Self) -> Self:
         if (self.classes, self.methods) != (other.classes, other.methods):
             raise ValueError("Evaluations add up only if they share their classes and methods.")
         return replace(
@@ -61,7 +57,7 @@ class Evaluation:
             counts={key: np.concatenate([x, other.counts[key]]) for key, x in self.counts.items()},
         )
 
-    def subset(self, frames: Sequence[str]) -> Evaluation:
+    def subset(self, frames: Sequence[str]) -> Self:
         """Return the scores on only some frames.
 
         Parameters
@@ -76,8 +72,6 @@ class Evaluation:
 
     def table(self) -> pd.DataFrame:
         """Return the main scores, with a row for each measure and a column for each method."""
-        import pandas as pd
-
         once, columns = np.ones((1, len(self.frames)), int), {}
         for method in self.methods:
             columns[method] = {
@@ -96,8 +90,6 @@ class Evaluation:
             Rows of `method`, `measure`, `class`, `value`, `low` and `high`. With fewer than five
             stretches of road, there is no interval.
         """
-        import pandas as pd
-
         tables = [_tidy(self._resampled(method), method=method) for method in self.methods]
         return pd.concat(tables, ignore_index=True)
 
@@ -125,8 +117,6 @@ class Evaluation:
         DataFrame
             Rows of `method`, the kind of `doubt` that ranks the pixels, `coverage` and `error`.
         """
-        import pandas as pd
-
         rows = [
             (method, name, coverage, 100 * float(metrics.error_on_surest(doubt, coverage / 100)))
             for method, doubts in zip(self.methods, self._total("doubt"), strict=True)
@@ -149,16 +139,13 @@ class Evaluation:
             Rows of `method`, `level`, the mean `size`, the `coverage`, and the `softmax coverage`
             of the likeliest classes in sets of the same mean size.
         """
-        import pandas as pd
-
         rows, pixels = [], self._total("confusion")[0].sum()
         for method, (ours, softmax) in zip(self.methods, self._total("sets"), strict=True):
             for level in levels:
                 members, true = ours[:, : max(int(metrics.level(level)), 1)].sum(axis=1)
                 baseline = metrics.marked_among_first(softmax, members)
-                rows.append(
-                    (method, level, *np.array([members, 100 * true, 100 * baseline]) / pixels)
-                )
+                means = np.array([members, 100 * true, 100 * baseline]) / pixels
+                rows.append((method, level, *means))
         columns = ["method", "level", "size", "coverage", "softmax coverage"]
         return pd.DataFrame(rows, columns=columns)
 
@@ -211,8 +198,6 @@ class Evaluation:
 
 
 def _tidy(measures: Measures, **columns: str) -> pd.DataFrame:
-    import pandas as pd
-
     rows = []
     for key, values in measures.items():
         drawn = values[1:][np.isfinite(values[1:])]
@@ -229,7 +214,7 @@ class Comparison:
     counts: Ints  #: Pixels by (true class, class before, class after).
 
     @classmethod
-    def of(cls, classes: Classes, truth: Ints, before: Ints, after: Ints) -> Comparison:
+    def of(cls, classes: Classes, truth: Ints, before: Ints, after: Ints) -> Self:
         """Return the counts of one frame.
 
         Parameters
@@ -243,10 +228,10 @@ class Comparison:
         cells = np.ravel_multi_index((truth[known], before[known], after[known]), shape)
         return cls(classes.names, np.bincount(cells, minlength=len(classes) ** 3).reshape(shape))
 
-    def __add__(self, other: Comparison) -> Comparison:
-        return Comparison(self.classes, self.counts + other.counts)
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.classes, self.counts + other.counts)
 
-    def coarsened(self, groups: Mapping[str, Sequence[str]] = ZHOU) -> Comparison:
+    def coarsened(self, groups: Mapping[str, Sequence[str]] = ZHOU) -> Self:
         """Return the counts for groups of classes. A true class that is in no group is void.
 
         Parameters
@@ -259,12 +244,10 @@ class Comparison:
         truth = np.column_stack([member, np.zeros(len(member), int)])
         label = np.column_stack([member, ~member.any(axis=1)])
         counts = np.einsum("tba,tu,bc,ad->ucd", self.counts, truth, label, label, optimize=True)
-        return Comparison([*groups, OTHER], counts)
+        return type(self)([*groups, OTHER], counts)
 
     def scores(self) -> pd.DataFrame:
         """Return the IoU, precision and recall before and after, by class and on average."""
-        import pandas as pd
-
         columns = {}
         for when, matrix in ("before", self.counts.sum(axis=2)), ("after", self.counts.sum(axis=1)):
             columns["IoU", when] = iou(matrix)
@@ -286,24 +269,19 @@ class Comparison:
 
     def confusion_difference(self) -> pd.DataFrame:
         """Return the pixels after minus those before, by true class (rows) and label (columns)."""
-        import pandas as pd
-
         difference = self.counts.sum(axis=1) - self.counts.sum(axis=2)
         return pd.DataFrame(difference, self.classes, self.classes).drop(OTHER, errors="ignore")
 
     def changes(self) -> pd.DataFrame:
         """Return each true class's share, and its pixels corrected, spoiled or still wrong."""
-        import pandas as pd
-
         truth, before, after = np.indices(self.counts.shape)
         kinds = {
             "corrected": after == truth,
             "spoiled": before == truth,
             "still wrong": (before != truth) & (after != truth),
         }
-        columns = {
-            k: (self.counts * (x & (before != after))).sum(axis=(1, 2)) for k, x in kinds.items()
-        }
+        changed = self.counts * (before != after)
+        columns = {kind: (changed * cells).sum(axis=(1, 2)) for kind, cells in kinds.items()}
         share = 100 * self.counts.sum(axis=(1, 2)) / self.counts.sum()
         return pd.DataFrame({"share": share, **columns}, self.classes).drop(OTHER, errors="ignore")
 

@@ -60,12 +60,6 @@ class Run:
         The frames, which need no labels.
     method, annealing, segments : optional
         The settings of `Model.parse`, which are the same for every frame.
-
-    Examples
-    --------
-    >>> import evgram as eg
-    >>> run = Run(eg.Model.load("street"), eg.datasets.load("street")[:2])
-    >>> out, resumed, failed = run.write("drive-out", jobs=1)  # doctest: +SKIP
     """
 
     def __init__(

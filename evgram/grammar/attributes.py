@@ -1,7 +1,5 @@
 """What rules speak about: the relations and shapes that are observed, and their named values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -133,9 +133,8 @@ def _learned_edges(grammar: Grammar, kind: str) -> Floats:
         table[a, : len(pooled)] = -np.log(pooled)[:, None, None]
         for rule, contour in zip(own, contours, strict=True):
             ignorance = rule.mass[attribute.frame]
-            _add_both_ways(
-                table, grammar, rule, -np.log((contour - ignorance) / pooled + ignorance)
-            )
+            cost = -np.log((contour - ignorance) / pooled + ignorance)
+            _add_both_ways(table, grammar, rule, cost)
     return table
 
 

@@ -10,20 +10,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from evgram.belief import Floats
-from evgram.grammar.attributes import (
-    EDGE,
-    LENGTH,
-    PERIMETER,
-    codes,
-    cut_table,
-    measure_edges,
-    region_sums,
-    relation,
-    shape,
-)
+from evgram.grammar import attributes
+from evgram.grammar.attributes import EDGE, LENGTH, PERIMETER, codes, cut_table, relation, shape
 from evgram.grammar.energy import EDGE_KINDS
-from evgram.scene import Ints, Segments
-from evgram.scene.segments import components, sum_by
+from evgram.scene import Ints, Segments, components, sum_by
 
 
 class Graph(NamedTuple):
@@ -48,7 +38,7 @@ class Graph(NamedTuple):
     @lru_cache(maxsize=1)  # the context network and the search both ask for it
     def of(segments: Segments) -> Graph:
         """The graph of a scene's segments, with no costs yet: it has no classes."""
-        values, sums = measure_edges(segments)
+        values, sums = attributes.measure_edges(segments)
         mirror = [-1 if attribute.signed else 1 for attribute in EDGE]
         source, target = np.vstack([segments.edges, segments.edges[:, ::-1]]).T
         order = np.argsort(source * len(segments) + target)
@@ -62,7 +52,7 @@ class Graph(NamedTuple):
             np.ravel_multi_index(tuple(codes(cut_table(EDGE), values).T), EDGE_KINDS, mode="wrap"),
             1 / (1 + (colour / 15) ** 2 + (distance / 0.1) ** 2),
             np.vstack([sums, sums * [1, -1, 1, -1]]).take(order, axis=0),
-            region_sums(segments),
+            attributes.region_sums(segments),
             np.zeros((len(segments), 0)),
             np.zeros((np.prod(EDGE_KINDS), 0)),
             np.zeros((np.prod(EDGE_KINDS), 0, 0)),
@@ -86,9 +76,8 @@ class Graph(NamedTuple):
         """Each node's cost, with half the cost of each of these edges, taken as inner edges."""
         halves = np.repeat(np.broadcast_to(edges, self.source.shape) / 2, np.diff(self.span))
         shape = len(self.unary), len(self.inside)
-        return (
-            self.unary + csr_array((halves, self.kind, self.span[self.start]), shape) @ self.inside
-        )
+        contacts = csr_array((halves, self.kind, self.span[self.start]), shape)
+        return self.unary + contacts @ self.inside
 
     def components(self, values: Ints) -> Ints:
         """Number the connected runs of nodes that have equal values."""
@@ -130,9 +119,8 @@ class Graph(NamedTuple):
             np.maximum.at(most, graph.source, alike)
             best = np.flatnonzero(alike == most[graph.source])
             best = best[np.diff(graph.source[best], prepend=-1) > 0]
-            groups = components(
-                len(most), np.column_stack([graph.source[best], graph.target[best]])
-            )
+            links = np.column_stack([graph.source[best], graph.target[best]])
+            groups = components(len(most), links)
             parts.append((groups[before], graph.coarsen(groups)))
             objects = first_of(groups, objects)
         return parts[1:]

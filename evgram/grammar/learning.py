@@ -1,7 +1,5 @@
 """Learning rules: count what true and proposed objects are like, then apply Dempster's model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,8 +11,7 @@ from evgram.grammar.attributes import RELATION, SHAPE, codes, cut_table
 from evgram.grammar.energy import edge_codes
 from evgram.grammar.graph import Graph, measure_objects
 from evgram.grammar.rules import MEASURED, Grammar, Kind, Rule
-from evgram.scene import Classes, Ints, Segments
-from evgram.scene.segments import sum_by
+from evgram.scene import Classes, Ints, Segments, sum_by
 
 EXAMPLES_A_SUBCLASS, MAX_SUBCLASSES = 60, 3
 
@@ -38,9 +35,8 @@ def true_objects(segments: Segments, graph: Graph, truth: Ints, classes: Classes
     """Group segments of one true class (−1 for none) into objects, by instance where known."""
     instance = np.zeros(len(segments), int)
     if (instances := segments.scene.instances) is not None:
-        cells, counts = np.unique(
-            segments.ids.astype(np.int64) << 32 | instances, return_counts=True
-        )
+        both = segments.ids.astype(np.int64) << 32 | instances
+        cells, counts = np.unique(both, return_counts=True)
         cells = cells[np.argsort(counts, kind="stable")]
         instance[cells >> 32] = cells & 0xFFFFFFFF  # the commonest is written last
     return graph.components(instance * (len(classes) + 1) + truth)
@@ -97,9 +93,8 @@ def learn(
         rule("contact", (member.name,), "neighbour", classes.frame, neighbours)
         for d in range(c, len(classes)):
             for kind in ("boundary", "relation"):
-                measured(
-                    kind, (member.name, names[d]), own[kind][own[kind][:, 1] == d], 1 + (c == d)
-                )
+                towards = own[kind][own[kind][:, 1] == d]
+                measured(kind, (member.name, names[d]), towards, 1 + (c == d))
         if member.thing and len(own["shape"]):
             groups = list(_cluster(own["shape"]))
             titles = [f"{member.name} {n + 1}" for n in range(len(groups))]

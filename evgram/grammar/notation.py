@@ -49,11 +49,8 @@ def save(grammar: Grammar, path: str | Path) -> None:
 
 def write(grammar: Grammar) -> str:
     """The whole grammar, to 14 digits. Learned masses are written as the counts behind them."""
-    lines = [
-        "# An evgram grammar. What a rule's masses lack of 1 is ignorance.",
-        f"format: {FORMAT}",
-        "",
-    ]
+    title = "# An evgram grammar. What a rule's masses lack of 1 is ignorance."
+    lines = [title, f"format: {FORMAT}", ""]
     for one in grammar.classes:
         traits = "thing" if one.thing else "stuff", one.place, " ".join(map(str, one.colour))
         lines.append(f"class({_name(one.name)}): {'; '.join(traits)}")
@@ -130,9 +127,7 @@ def _statements(text: str, base: Grammar | None) -> Iterator[_Statement]:
             continue
         with on_line(line):
             if not found or len(body) != 1:
-                raise ValueError(
-                    f"write a rule as `{EXAMPLE}`, and start a remark or title with #."
-                )
+                raise ValueError(f"write a rule as `{EXAMPLE}`; start a remark or title with #.")
             given = split(found[3], "[,;]") if found[3] and found[3].strip() else []
             word, titled = _among(found[2], WORDS), False
         yield _Statement(line, bool(found[1]), word, given, found[4], body[0])
@@ -172,9 +167,8 @@ def _declare(grammar: Grammar, statement: _Statement) -> Grammar:
     if len(split(statement.body, "=")) > 1:
         shares = {unquote(kind): float(share) for kind, share in _entries(statement.body)}
         return grammar.with_subclasses(name, shares)
-    new = grammar.with_subclasses(
-        name, dict.fromkeys(map(unquote, split(statement.body, "[;,]")), 0)
-    )
+    subclasses = map(unquote, split(statement.body, "[;,]"))
+    new = grammar.with_subclasses(name, dict.fromkeys(subclasses, 0))
     return replace(new, written=new.written[:-1])
 
 

@@ -1,26 +1,14 @@
 """A parse graph, its evidential network, and belief propagation (Bordes 4.1)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from evgram.belief import (
-    Batch,
-    Consonant,
-    Floats,
-    Frame,
-    Mass,
-    MassBatch,
-    Network,
-    ProductFrame,
-    TotalConflictError,
-)
-from evgram.belief.discount import Discount
-from evgram.belief.network import elimination_order, pass_messages
+from evgram.belief import Batch, Consonant, Discount, Floats, Frame, Mass, MassBatch, ProductFrame
+from evgram.belief.checks import TotalConflictError
+from evgram.belief.network import Network, elimination_order, pass_messages
 from evgram.grammar.attributes import codes
 from evgram.grammar.energy import IMPOSSIBLE, ObjectCosts, edge_costs, look_up, object_costs
 from evgram.grammar.graph import Graph, measure_objects
@@ -78,9 +66,8 @@ class Problem:
         cost = -self.composition.log_contour(self.evidence.contour())
         # A class that the rules forbid outright is kept from the search's start.
         cost[:, self.rules.by_class(self.rules.subclass) >= IMPOSSIBLE] = IMPOSSIBLE
-        return Graph.of(self.segments).priced(
-            np.minimum(cost, IMPOSSIBLE), *edge_costs(self.grammar)
-        )
+        unary = np.minimum(cost, IMPOSSIBLE)
+        return Graph.of(self.segments).priced(unary, *edge_costs(self.grammar))
 
 
 class Beliefs(NamedTuple):
@@ -248,9 +235,8 @@ class ParseGraph:
         # What comes down to a segment leaves out what it sent up.
         with np.errstate(divide="ignore"):
             context = np.log(pooled.contour())[self.objects] + self.problem.graph.unary
-            down = self.problem.composition.log_contour(
-                Consonant.from_log(frame, context).contour()
-            )
+            contour = Consonant.from_log(frame, context).contour()
+            down = self.problem.composition.log_contour(contour)
             posterior = down + np.log(self.problem.evidence.contour())
         return Beliefs(pooled, Consonant.from_log(frame, posterior), exact=False)
 

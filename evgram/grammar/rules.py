@@ -14,8 +14,7 @@ from itertools import combinations_with_replacement, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from evgram.belief import Frame, Mass, Refinement
-from evgram.belief.frame import Subset
+from evgram.belief import Frame, Mass, Refinement, Subset
 from evgram.grammar.attributes import EDGE, RELATION, SHAPE, Attribute
 from evgram.scene import Class, Classes
 
@@ -143,14 +142,6 @@ class Grammar:
             What it says something of.
         masses : mapping or Mass
             The mass of each set of the attribute's values. What they lack of 1 is ignorance.
-
-        Examples
-        --------
-        >>> import evgram as eg
-        >>> grammar = eg.Model.load("street").grammar
-        >>> ruled = grammar.with_rule("relation", ("car", "road"), "orientation", {"above": 0.9})
-        >>> ruled.written[0].mass["above"]
-        0.9
         """
         names = (given,) if isinstance(given, str) else tuple(given)
         frame = frame_of(self, kind, names, attribute)

@@ -1,7 +1,5 @@
 """The search for the best parse graph, by simulated annealing and graph cuts (Bordes 4.3)."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,17 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
+from evgram.grammar import moves
 from evgram.grammar.energy import ObjectCosts
 from evgram.grammar.expansion import expand
 from evgram.grammar.graph import Graph, first_of
-from evgram.grammar.moves import (
-    Clusters,
-    draw_clusters,
-    local_cost,
-    move_clusters,
-    new_state,
-    object_cost,
-)
+from evgram.grammar.moves import Clusters, local_cost, move_clusters, object_cost
 from evgram.grammar.parse_graph import MAX_EXACT_SEGMENTS, ParseGraph, Problem
 from evgram.scene import Ints
 
@@ -137,7 +129,7 @@ class Chain:
     ) -> None:
         self.graph, self.things, self.rules = graph, things, rules
         owner = np.where(things[label], len(things) + np.arange(len(label)), label)
-        self.state = new_state(graph, label, owner)
+        self.state = moves.new_state(graph, label, owner)
         self.rng = np.random.default_rng(seed)
         self._slack = rules.most / 2 if object_rules else 0.0
         self._enclosed = graph.enclosed()
@@ -153,7 +145,7 @@ class Chain:
         self.jump(self.clusters(move), move, temperature)
 
     def clusters(self, move: str) -> Clusters:
-        return draw_clusters(self.graph, self.state.owner, self._bond[move], self.rng)
+        return moves.draw_clusters(self.graph, self.state.owner, self._bond[move], self.rng)
 
     def jump(self, clusters: Clusters, move: str, temperature: float) -> None:
         fresh = max(int(self.state.owner.max()), len(self.things)) + 1

@@ -9,14 +9,5 @@ from evgram.maps.track import Track
 from evgram.maps.trackfiles import read_track
 from evgram.scene.streetmap import StreetMap
 
-__all__ = [
-    "LAYERS",
-    "MapDownloadError",
-    "StreetMap",
-    "Track",
-    "blurred",
-    "download",
-    "project",
-    "read_osm",
-    "read_track",
-]
+__all__ = ["MapDownloadError", "StreetMap", "Track", "download", "read_osm", "read_track"]
+__all__ += ["LAYERS", "blurred", "project"]

@@ -1,9 +1,7 @@
 """Zhou's prior: a maximum-entropy model of the class, given the projected map and the position."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import scipy  # which loads `optimize` on first use
@@ -68,7 +66,7 @@ class MaxEntropy:
     @classmethod
     def fit(
         cls, features: Floats, truth: Floats, solver: Solver = "lbfgs", iterations: int = 100
-    ) -> MaxEntropy:
+    ) -> Self:
         """Return the model whose weights match each feature's mean under each class.
 
         Parameters
@@ -124,7 +122,6 @@ def _scaling_step(
     step, seen = np.zeros(weights.shape), observed > 0
     for _ in range(8):
         terms = (expected * np.exp(step * totals[:, None, None]))[:, seen]
-        step[seen] -= (
-            np.log(terms.sum(axis=0) / observed[seen]) * terms.sum(axis=0) / (totals @ terms)
-        )
+        found = terms.sum(axis=0)
+        step[seen] -= np.log(found / observed[seen]) * found / (totals @ terms)
     return step

@@ -116,9 +116,8 @@ class Plan:
     @cached_property
     def marks(self) -> NDArray[np.uint8]:
         """A raster of bit masks, in which bit k is set on the kth ground type of `MARKS`."""
-        return np.bitwise_or.reduce(
-            [self._paint(*mark) << k for k, mark in enumerate(MARKS.values())]
-        )
+        bits = [self._paint(*mark) << k for k, mark in enumerate(MARKS.values())]
+        return np.bitwise_or.reduce(bits)
 
     def look_up(self, points: Floats, shifts: Floats) -> Floats:
         """`distances` at points (n, 2) seen from each shift: (shifts, n, 2). NaN off the raster."""
@@ -159,9 +158,8 @@ def _remap(raster: NDArray, points: Floats, shifts: Floats, method: int, outside
     known = np.vstack([np.nan_to_num(points.T, nan=1e5).clip(-1e5, 1e5), np.ones(len(points))])
     maps = (rows.mT / CELL).astype(np.float32) @ known.astype(np.float32)
     parts = np.array_split(maps, len(points) // 30_000 + 1, axis=2)  # OpenCV's limit is 32,767
-    return np.hstack(
-        [cv2.remap(raster, x, z, method, borderValue=(outside,) * 4) for x, z in parts]
-    )
+    read = [cv2.remap(raster, x, z, method, borderValue=(outside,) * 4) for x, z in parts]
+    return np.hstack(read)
 
 
 @kernel(error_model="numpy")

@@ -80,9 +80,7 @@ def read_fixes(path: str | Path) -> tuple[Track, Times]:
         steps, moves = np.diff(times.seconds), np.diff(fixes[:2]).any(axis=0)
         coarse = not np.any(abs(steps[steps != 0]) < 10)
         if coarse and np.sum(moves & (steps == 0)) > len(steps) / 3:
-            raise ValueError(
-                "its times are rounded, so that many fixes share one. Keep the seconds."
-            )
+            raise ValueError("its times are rounded, so many fixes share one. Keep the seconds.")
         if (steps <= 0).all() and (last := times.seconds[-1]):  # the newest comes first
             starts = tuple(start + last for start in times.starts)
             times = times._replace(seconds=times.seconds[::-1] - last, starts=starts)
@@ -142,9 +140,8 @@ def _read_table(path: Path) -> tuple[Times, Floats]:
         if table.unit(key) not in UNITS[kind]:
             raise ValueError(f"the {key} cannot be in {table.unit(key)}.")
         sides = table.column(f"{key}'s side")
-        cells = {
-            n: "" if x.lower() in BLANKS else x + sides[n] for n, x in table.column(key).items()
-        }
+        written = table.column(key).items()
+        cells = {n: "" if x.lower() in BLANKS else x + sides[n] for n, x in written}
         found = by_line(lambda cell: read(cell) if cell else np.nan, cells)
         return UNITS[kind][table.unit(key)] * np.array(found)
 

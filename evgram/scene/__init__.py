@@ -5,8 +5,8 @@ import none of those three.
 """
 
 from evgram.scene.camera import Camera, Lens, Pose
-from evgram.scene.classes import VOID, Class, Classes
-from evgram.scene.scene import Scene
-from evgram.scene.segments import Ints, Segments
+from evgram.scene.classes import VOID, Class, Classes, coarser, distinct_colour
+from evgram.scene.scene import Scene, nearest, resample
+from evgram.scene.segments import Ints, Segments, components, medians, sum_by
 
 __all__ = ["VOID", "Camera", "Class", "Classes", "Ints", "Lens", "Pose", "Scene", "Segments"]

@@ -52,11 +52,6 @@ class Scene:
         255 for unknown), and the number of the object that it shows (0 for none).
     map : StreetMap, optional
         The map around `pose`.
-
-    Examples
-    --------
-    >>> Scene("blank", np.zeros((375, 1242, 3), np.uint8)).shrunk(100_000).shape
-    (174, 575)
     """
 
     name: str

@@ -63,13 +63,6 @@ class Segments:
         Disparity in pixels, with NaN for unknown.
     unscaled : Scene, optional
         The scene before it was scaled down.
-
-    Examples
-    --------
-    >>> ids = np.arange(2).repeat(512).reshape(32, 32)
-    >>> halves = Segments(Scene("toy", np.zeros((32, 32, 3), np.uint8)), ids)
-    >>> halves.area.tolist(), halves.edges.tolist()
-    ([512, 512], [[0, 1]])
     """
 
     scene: Scene

@@ -4,17 +4,14 @@ A `Source` looks at the segments. A `FusionReader` looks at the evidence that ha
 Each gives every segment a mass function, which is discounted and added to the `Fusion`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from evgram.belief import Batch, Consonant, Floats
-from evgram.belief.discount import Discount
+from evgram.belief import Batch, Consonant, Discount, Floats
 from evgram.grammar import Grammar
 from evgram.scene import Classes, Segments
 
@@ -55,26 +52,6 @@ class Reading(NamedTuple):
     details: Any = None  #: anything else that the reader found, such as the aligned map
 
 
-@runtime_checkable
-class FusionReader(Protocol):
-    """A source that reads the others' fused evidence, as the context network and the map do."""
-
-    @property
-    def name(self) -> str:
-        """What ``parse.sources`` and `without` call it."""
-
-    def read_fusion(self, fusion: Fusion, grammar: Grammar) -> Reading:
-        """Return the evidence about the segments of one scene, given that of the others.
-
-        Parameters
-        ----------
-        fusion : Fusion
-            The evidence of every plain source, and of the readers before this one.
-        grammar : Grammar
-            The model's grammar.
-        """
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Fusion:
     """The evidence about a scene's segments, source by source and fused."""
@@ -94,7 +71,7 @@ class Fusion:
         total = sum(counted, np.zeros((len(self.segments), len(self.classes))))
         return Consonant.from_log(self.classes.frame, total)
 
-    def add(self, name: str, evidence: Batch | Reading, discount: Discount) -> Fusion:
+    def add(self, name: str, evidence: Batch | Reading, discount: Discount) -> Self:
         """Return the fusion with one more source's evidence.
 
         Parameters
@@ -117,6 +94,26 @@ class Fusion:
         logs = {**self.log_contours, name: discount.log_contour(evidence.contour())}
         sources = {**self.sources, name: evidence}
         return replace(self, sources=sources, log_contours=logs, readings=readings)
+
+
+@runtime_checkable
+class FusionReader(Protocol):
+    """A source that reads the others' fused evidence, as the context network and the map do."""
+
+    @property
+    def name(self) -> str:
+        """What ``parse.sources`` and `without` call it."""
+
+    def read_fusion(self, fusion: Fusion, grammar: Grammar) -> Reading:
+        """Return the evidence about the segments of one scene, given that of the others.
+
+        Parameters
+        ----------
+        fusion : Fusion
+            The evidence of every plain source, and of the readers before this one.
+        grammar : Grammar
+            The model's grammar.
+        """
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,7 @@ from evgram.grammar.attributes import ABOVE, AREA, LENGTH, PERIMETER, UU, VV, U,
 from evgram.grammar.graph import Graph, first_of, measure_objects
 from evgram.grammar.search import propose
 from evgram.networks import Perceptrons
-from evgram.scene import Ints, Segments
-from evgram.scene.segments import sum_by
+from evgram.scene import Ints, Segments, sum_by
 from evgram.sources.base import FREQUENCY, Fusion, Reading
 from evgram.sources.descriptors import geometry, position
 
@@ -119,13 +118,11 @@ def _outline(segments: Segments, coarse: Graph, groups: Ints, shares: Floats) ->
 
     length, above = coarse.boundary[:, LENGTH], coarse.boundary[:, ABOVE]
     in_front = np.tanh(np.nan_to_num(relations[:, 1]) / 2)
-    other = np.column_stack(
-        [shares[coarse.target], in_front, coarse.affinity, np.ones(len(length))]
-    )
+    described = shares[coarse.target], in_front, coarse.affinity, np.ones(len(length))
+    other = np.column_stack(described)
     for side in np.maximum(above, 0), np.maximum(-above, 0), length - np.abs(above):
-        columns.append(
-            sum_by(coarse.source, other, len(shapes), side) / coarse.region[:, [PERIMETER]]
-        )
+        totals = sum_by(coarse.source, other, len(shapes), side)
+        columns.append(totals / coarse.region[:, [PERIMETER]])
     return np.hstack(columns)
 
 
@@ -149,9 +146,8 @@ def _at(segments: Segments, grid: NDArray, du: Floats | float, dv: Floats | floa
 
 
 def _grid(segments: Segments, values: Floats) -> Floats:
-    return values.astype(np.float32).take(
-        segments.ids[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE], 0
-    )
+    cells = segments.ids[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
+    return values.astype(np.float32).take(cells, 0)
 
 
 def _blur(grid: Floats, window: tuple[int, int]) -> Floats:
@@ -224,9 +220,8 @@ def whole_lines(segments: Segments, shares: Floats) -> Floats:
     spans = [(down[v + 1, u], v + 1), (down[-1, u] - down[v, u], rows - v)]
     for start, end in (u + left, np.where(left, 0, columns)), (u + ~left, columns // 2):
         spans.append((along[v, start] - along[v, end], start - end))
-    return np.sqrt(
-        np.abs(np.hstack([total / count.astype(np.float32)[:, None] for total, count in spans]))
-    )
+    means = [total / count.astype(np.float32)[:, None] for total, count in spans]
+    return np.sqrt(np.abs(np.hstack(means)))
 
 
 def down_the_street(segments: Segments, shares: Floats) -> Floats:

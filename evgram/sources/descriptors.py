@@ -10,8 +10,7 @@ import cv2
 import numpy as np
 
 from evgram.belief import Floats
-from evgram.scene import Ints, Segments
-from evgram.scene.scene import resample
+from evgram.scene import Ints, Segments, resample
 
 LBP_RADII = 1, 2, 4  # pixels
 LBP_WORDS = 59 * len(LBP_RADII)

@@ -136,9 +136,8 @@ class Decoder(nn.Module):
     def forward(self, tokens: torch.Tensor, pixels: torch.Tensor) -> torch.Tensor:
         """From (images, rows, columns, n) each, to (images, classes, cell rows, cell columns)."""
         kind = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-        kept = functional.dropout(
-            torch.ones_like(tokens[:, :1, :1], dtype=kind), 0.25, self.training
-        )
+        ones = torch.ones_like(tokens[:, :1, :1], dtype=kind)
+        kept = functional.dropout(ones, 0.25, self.training)
         x = (tokens.to(kind) - self.mean.to(kind)) * (kept / self.spread).to(kind)
         x = functional.gelu(self.squeeze(x.permute(0, 3, 1, 2)))
         x = x + functional.gelu(self.around(x))

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from evgram.belief import Consonant, Floats, MassBatch
+from evgram.belief import Batch, Consonant, Floats, MassBatch
 from evgram.files import check_arrays, check_bytes, reading
-from evgram.scene import VOID, Classes, Segments
+from evgram.scene import VOID, Classes, Segments, resample
 from evgram.scene.classes import SYNONYMS
 from evgram.scene.images import read_indices
-from evgram.scene.scene import resample
 from evgram.text import MAX_LIST, MAX_TABLE, plain, read_text
 
 Meanings = Mapping[str, str | Sequence[str]]  # from a label to one or more classes
@@ -28,7 +27,32 @@ CORNERS = "xmin", "ymin", "xmax", "ymax"
 RIDERS = "cyclist", "bicyclist"  # a detector's "person" may be one
 
 
-class Segmenter:
+class External:
+    """Another program's results: those of one scene, a function of the image, or a folder."""
+
+    def __init__(self, found: Any, meanings: Meanings | None, name: str, *suffixes: str) -> None:
+        self.found, self.meanings, self.name = found, dict(meanings or {}), name
+        self._suffixes = suffixes
+        if isinstance(found, str | Path):
+            self.found = Path(found).expanduser().resolve()
+            if not self.found.is_dir():
+                raise FileNotFoundError(f"{found}: no such folder of {name}.")
+
+    def evidence(self, segments: Segments, classes: Classes) -> Batch:
+        """Return a mass function for each segment of one scene.
+
+        Parameters
+        ----------
+        segments, classes : Segments, Classes
+            As in `Source.evidence`.
+        """
+        raise NotImplementedError
+
+    def _files(self, frame: str) -> list[Path]:
+        return [path for end in self._suffixes if (path := self.found / f"{frame}{end}").exists()]
+
+
+class Segmenter(External):
     """A segmenter's class scores as a source. Each label's probability is mass on its classes.
 
     A label stands for the class of its name, or of a synonym such as ``person`` for pedestrian.
@@ -65,15 +89,11 @@ class Segmenter:
         meanings: Meanings | None = None,
         name: str = "scores",
     ) -> None:
-        self.name, self.meanings, self._counted = name, dict(meanings or {}), False
-        self.scores: Any = scores
-        if isinstance(scores, str | Path):
-            self.scores = Path(scores).expanduser().resolve()
-            if not self.scores.is_dir():
-                raise FileNotFoundError(f"{scores}: no such folder of scores.")
-            if labels is None:
-                labels, listed = read_labels(self.scores / LIST)
-                self.meanings, self._counted = listed | self.meanings, isinstance(labels, list)
+        super().__init__(scores, meanings, name, *SUFFIXES)
+        self._counted = False
+        if isinstance(self.found, Path) and labels is None:
+            labels, listed = read_labels(self.found / LIST)
+            self.meanings, self._counted = listed | self.meanings, isinstance(labels, list)
         if labels is None or isinstance(labels, str) or len(labels) < 2:
             raise ValueError(f"A segmenter needs the names of two or more labels; got {labels!r}.")
         pairs = labels.items() if isinstance(labels, Mapping) else enumerate(labels)
@@ -81,14 +101,8 @@ class Segmenter:
         if unknown := {*map(plain, self.meanings)} - {*map(plain, self.labels.values())}:
             raise ValueError(f"{min(unknown)!r} has a meaning, but is none of the labels.")
 
-    def images(self, classes: Classes) -> list[list[str]]:
-        """Return the classes that each label stands for. A label that has none is ignorance.
-
-        Parameters
-        ----------
-        classes : Classes
-            The model's classes.
-        """
+    def _images(self, classes: Classes) -> list[list[str]]:
+        """The classes that each label stands for. A label that has none is ignorance."""
         images = match_labels(self.labels.values(), self.meanings, classes)
         if not any(images):
             raise ValueError(
@@ -99,34 +113,17 @@ class Segmenter:
         pairs = zip(self.labels.values(), images, strict=True)
         return [image or rest * (plain(label) in REST) for label, image in pairs]
 
-    def files(self, frame: str) -> list[Path]:
-        """Return a frame's files in the folder, if it has any.
-
-        Parameters
-        ----------
-        frame : str
-            The frame's name.
-        """
-        return [path for end in SUFFIXES if (path := self.scores / f"{frame}{end}").exists()]
-
     def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
-        """Return a mass function for each segment of one scene.
-
-        Parameters
-        ----------
-        segments, classes : Segments, Classes
-            As in `Source.evidence`.
-        """
-        images, scene = self.images(classes), segments.original
-        if not isinstance(self.scores, Path):
-            scores = self.scores(scene.image) if callable(self.scores) else self.scores
+        images, scene = self._images(classes), segments.original
+        if not isinstance(self.found, Path):
+            scores = self.found(scene.image) if callable(self.found) else self.found
             shares = self._shares(np.asarray(scores), segments)
-        elif len(paths := self.files(scene.name)) == 1:
+        elif len(paths := self._files(scene.name)) == 1:
             with reading(paths[0], "class scores"):
                 shares = self._shares(_read_scores(paths[0]), segments)
         else:
             raise ValueError(
-                f"{self.scores} needs one file of scores for frame {scene.name} "
+                f"{self.found} needs one file of scores for frame {scene.name} "
                 f"({', '.join(SUFFIXES)}), and has {len(paths) or 'none'}."
             )
         # It cannot speak against a class that it has no label for.
@@ -251,7 +248,7 @@ class Detection:
 Detections = Iterable[Detection | Mapping[str, Any]]
 
 
-class Detector:
+class Detector(External):
     """A detector's objects as a source.
 
     A detection supports its class by its score: fully inside a mask, and most in the middle of a
@@ -274,36 +271,15 @@ class Detector:
         meanings: Meanings | None = None,
         name: str = "detections",
     ) -> None:
-        self.name, self.meanings = name, dict(meanings or {})
-        self.detections: Any = detections
-        if isinstance(detections, str | Path):
-            self.detections = folder = Path(detections).expanduser().resolve()
-            if not folder.is_dir():
-                raise FileNotFoundError(f"{detections}: no such folder of detections.")
-            if (folder / LIST).exists():
-                self.meanings = read_labels(folder / LIST)[1] | self.meanings
-        elif not callable(detections):
-            self.detections = _checked(detections)
-
-    def files(self, frame: str) -> list[Path]:
-        """Return a frame's file in the folder, as a list that may be empty.
-
-        Parameters
-        ----------
-        frame : str
-            The frame's name.
-        """
-        return [path for path in [self.detections / f"{frame}.json"] if path.exists()]
+        super().__init__(detections, meanings, name, ".json")
+        if isinstance(self.found, Path):
+            if (self.found / LIST).exists():
+                self.meanings = read_labels(self.found / LIST)[1] | self.meanings
+        elif not callable(self.found):
+            self.found = _checked(self.found)
 
     def evidence(self, segments: Segments, classes: Classes) -> Consonant:
-        """Return a mass function for each segment of one scene.
-
-        Parameters
-        ----------
-        segments, classes : Segments, Classes
-            As in `Source.evidence`.
-        """
-        found, scene = self.detections, segments.original
+        found, scene = self.found, segments.original
         if isinstance(found, Path):
             found = _read_detections(found / f"{scene.name}.json")
         elif callable(found):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from evgram.belief import Consonant, Floats, Frame, MassBatch
-from evgram.scene import Classes, Segments
+from evgram.scene import Classes, Segments, medians
 from evgram.scene.depth import fit_ground, height_above
-from evgram.scene.segments import medians
 from evgram.sources.base import Source
 
 GROUND = Frame(["ground", "not ground"])

@@ -7,8 +7,7 @@ import numpy as np
 from evgram._cache import memoize
 from evgram.belief import Floats, OneAgainstAll
 from evgram.kernels import kernel
-from evgram.scene import Classes, Ints, Segments
-from evgram.scene.scene import resample
+from evgram.scene import Classes, Ints, Segments, resample
 from evgram.sources import descriptors
 
 DENSE = {"gabor": descriptors.gabor, "sift": descriptors.colour_sift}
@@ -34,9 +33,8 @@ class Learned:
         scores = features @ self.svm[:-1] + self.svm[-1]
         known = np.isfinite(scores[:, :1])
         # `np.interp` for each class, with no search, as the steps are even.
-        steps = ((np.where(known, scores, 0) - SCORES[0]) / (SCORES[1] - SCORES[0])).clip(
-            0, len(SCORES) - 1
-        )
+        steps = (np.where(known, scores, 0) - SCORES[0]) / (SCORES[1] - SCORES[0])
+        steps = steps.clip(0, len(SCORES) - 1)
         below = np.minimum(steps.astype(np.intp), len(SCORES) - 2)
         cells, rest = below + len(SCORES) * np.arange(len(classes)), steps - below
         yes, no = (

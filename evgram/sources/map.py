@@ -18,8 +18,7 @@ from evgram.grammar import Grammar
 from evgram.maps.alignment import Alignment, Seen, align
 from evgram.maps.projection import REACH, SAMPLES, Plan, on_ground
 from evgram.networks import Perceptrons
-from evgram.scene import Camera, Classes, Pose, Segments
-from evgram.scene.segments import sum_by
+from evgram.scene import Camera, Classes, Pose, Segments, sum_by
 from evgram.sources.base import Fusion, Reading
 
 MAP = "map"  # its name as a source
@@ -77,9 +76,8 @@ def added_contour(
 
     A map knows nothing of things. Each gets the mean ratio of the stuff, which leaves it as it was.
     """
-    with_map, without = (
-        networks.scores(network_inputs(context, features, mapped)) for mapped in (True, False)
-    )
+    inputs = (network_inputs(context, features, mapped) for mapped in (True, False))
+    with_map, without = map(networks.scores, inputs)
     ratios, stuff = np.exp(with_map - without), (shares + 1e-12) * ~classes.things
     ratios[:, classes.things] = np.average(ratios, 1, stuff, keepdims=True)
     return ratios / ratios.max(axis=1, keepdims=True)
@@ -237,9 +235,8 @@ class View:
         wall, rise = wall[:, ~self.known], sight[~self.known, 1].astype(np.float32)
         met, up = wall < REACH, np.float32(height) + rise * wall
         blind = np.full((len(depth), 5), np.nan)
-        blind[~self.known] = _means(
-            [met, np.log(wall), *(met * np.tanh(up / s) for s in (1, 6, 15))]
-        )
+        heights = (met * np.tanh(up / scale) for scale in (1, 6, 15))
+        blind[~self.known] = _means([met, np.log(wall), *heights])
         built, paved = _distances(plan, self.feet, fit.shifts)
         return np.hstack(
             [

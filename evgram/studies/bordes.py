@@ -150,9 +150,8 @@ def ablate(
 def _ablations(fold: Fold) -> dict[str, Variant]:
     model, alone = fold.model, fold.alone
     searches = {f"{n} sweeps": Annealing(sweeps=n) for n in SWEEPS}
-    searches |= {
-        f"{s} schedule": Annealing(schedule=s) for s in SCHEDULES if s != Annealing.schedule
-    }
+    others = (name for name in SCHEDULES if name != Annealing.schedule)
+    searches |= {f"{name} schedule": Annealing(schedule=name) for name in others}
     return {
         OURS: Variant(model),
         **{f"without {name}": Variant(model.without(name)) for name in model.source_names},

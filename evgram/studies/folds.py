@@ -1,12 +1,10 @@
 """Models that each leave out one fold, and scoring on the folds that they left out."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from evgram._cache import memoize
 from evgram._keys import readable
@@ -55,7 +53,7 @@ class Folds:
     progress: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, sources: str, jobs: Jobs, progress: bool) -> Folds:
+    def of(cls, dataset: Dataset, sources: str, jobs: Jobs, progress: bool) -> Self:
         dataset, frames = readable(dataset, jobs, progress)
         if len(dataset) < MIN_FRAMES:
             raise ValueError(f"{dataset.name} has {len(dataset)} frames; folds need {MIN_FRAMES}.")

@@ -1,7 +1,5 @@
 """What the map adds, as our source and by Zhou's integrations, when it is right and when not."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,8 +18,7 @@ from evgram.maps import faults, prior
 from evgram.maps.prior import MaxEntropy
 from evgram.model import Model, interpret
 from evgram.priors import Integrations, fit_integrations
-from evgram.scene import Ints, Scene, Segments
-from evgram.scene.scene import resample
+from evgram.scene import Ints, Scene, Segments, resample
 from evgram.sources.map import MAP
 from evgram.studies.folds import remember
 from evgram.training import train
@@ -43,6 +40,65 @@ FAULTS: dict[str, Fault] = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class MapStudy:
+    """What a study of the map found in each frame."""
+
+    frames: Mapping[str, Results]  #: by frame, then by (method, fault): a `Comparison` with no map
+    priors: Mapping[str, MaxEntropy] = field(default_factory=dict)  #: by solver
+    distances: pd.DataFrame = field(default_factory=pd.DataFrame)  #: of each from the truth
+
+    def report(self) -> Report:
+        """Pool the frames into tables.
+
+        Returns
+        -------
+        Report
+            With `gains` and `faults`; `scores`, `changes` and `confusion` on Zhou's five classes;
+            `frames`; and for the priors, `losses` and `distances`.
+        """
+        frames = self.frames
+        methods, faults = map(dict.fromkeys, zip(*next(iter(frames.values())), strict=True))
+        sound = {name: found[OURS, SOUND] for name, found in frames.items()}
+        setting = {name: "residential" if x.residential else "urban" for name, x in sound.items()}
+        settings = {"all": list(frames)} | _grouped(setting.__getitem__, frames)
+        groups = settings | _grouped(lambda name: name.rpartition("_")[0], frames)
+
+        def pooled(method: str, names: Iterable[str], fault: str = SOUND) -> Comparison:
+            tried = (frames[name].get((method, fault)) for name in names)
+            return reduce(operator.add, filter(None, tried))
+
+        def on_five(table: Callable[[Comparison], pd.DataFrame], *rows: str) -> pd.DataFrame:
+            keys = itertools.product(methods, settings)
+            parts = {(m, s): table(pooled(m, settings[s]).coarsened()) for m, s in keys}
+            return pd.concat(parts, names=["method", "frames", *rows]).reset_index()
+
+        gains = pd.DataFrame(
+            {"method": m, "group": group, "frames": len(names), **pooled(m, names).gain()}
+            for m, (group, names) in itertools.product(methods, groups.items())
+        )
+        means = pd.DataFrame(
+            {"method": m, "fault": f, **pooled(m, frames, f).scores().loc["mean", "IoU"]}
+            for m, f in itertools.product(methods, faults)
+        )
+        accuracies = pd.DataFrame(
+            [(n, setting[n], m, *frames[n][m, SOUND].accuracy()) for n in frames for m in methods],
+            columns=["frame", "setting", "method", "before", "after"],
+        )
+        scores = on_five(lambda one: one.scores().stack(0, future_stack=True), "class", "measure")
+        tables = {"gains": gains, "faults": means, "frames": accuracies, "scores": scores}
+        tables["changes"] = on_five(Comparison.changes, "class")
+        tables["confusion"] = on_five(Comparison.confusion_difference, "class")
+        if self.priors:
+            losses = pd.DataFrame({name: pd.Series(x.losses) for name, x in self.priors.items()})
+            tables["losses"] = losses.set_axis(losses.index + 1).reset_index(names="iteration")
+            tables["distances"] = self.distances.reset_index(names="frame")
+        ours = gains[gains.method == OURS].drop(columns="method").set_index("group")
+        by_fault = means.set_index(["fault", "method"]).eval("after - before").unstack(sort=False)
+        title = f"The gain in IoU from the map, on {len(frames)} frames"
+        return Report(title, tables, [ours, by_fault])
+
+
 def study_maps(
     training: Dataset,
     test: Dataset,
@@ -52,7 +108,7 @@ def study_maps(
     jobs: Jobs = -1,
     progress: bool = True,
 ) -> MapStudy:
-    """Train a model, and score it with sound maps, with faulty ones and with none.
+    """Return a `MapStudy`: train a model, and score it with sound maps, faulty ones and none.
 
     Parameters
     ----------
@@ -66,11 +122,6 @@ def study_maps(
         The faults are tried on one in so many frames.
     jobs, progress : int or str, bool
         As in `Model.fit`.
-
-    Returns
-    -------
-    MapStudy
-        Its `report()` has the tables.
     """
     workers = Workers(jobs, progress)
     training, known = readable(training, jobs, progress)
@@ -154,66 +205,6 @@ def _distances(priors: Mapping[str, MaxEntropy], scene: Scene, model: Model) -> 
     true = counts / counts.sum(axis=1, keepdims=True)
     gaps = {name: np.exp(fit.log_probabilities(features)) - true for name, fit in priors.items()}
     return {name: float(np.linalg.norm(gap, axis=1).mean()) for name, gap in gaps.items()}
-
-
-@dataclass(frozen=True, eq=False)
-class MapStudy:
-    """What a study of the map found in each frame."""
-
-    frames: Mapping[str, Results]  #: by frame, then by (method, fault): a `Comparison` with no map
-    priors: Mapping[str, MaxEntropy] = field(default_factory=dict)  #: by solver
-    distances: pd.DataFrame = field(default_factory=pd.DataFrame)  #: of each from the truth
-
-    def report(self) -> Report:
-        """Pool the frames into tables.
-
-        Returns
-        -------
-        Report
-            With `gains` and `faults`; `scores`, `changes` and `confusion` on Zhou's five classes;
-            `frames`; and for the priors, `losses` and `distances`.
-        """
-        frames = self.frames
-        methods, faults = map(dict.fromkeys, zip(*next(iter(frames.values())), strict=True))
-        setting = {
-            n: "residential" if frames[n][OURS, SOUND].residential else "urban" for n in frames
-        }
-        settings = {"all": list(frames)} | _grouped(setting.__getitem__, frames)
-        groups = settings | _grouped(lambda name: name.rpartition("_")[0], frames)
-
-        def pooled(method: str, names: Iterable[str], fault: str = SOUND) -> Comparison:
-            tried = (frames[name].get((method, fault)) for name in names)
-            return reduce(operator.add, filter(None, tried))
-
-        def on_five(table: Callable[[Comparison], pd.DataFrame], *rows: str) -> pd.DataFrame:
-            keys = itertools.product(methods, settings)
-            parts = {(m, s): table(pooled(m, settings[s]).coarsened()) for m, s in keys}
-            return pd.concat(parts, names=["method", "frames", *rows]).reset_index()
-
-        gains = pd.DataFrame(
-            {"method": m, "group": group, "frames": len(names), **pooled(m, names).gain()}
-            for m, (group, names) in itertools.product(methods, groups.items())
-        )
-        means = pd.DataFrame(
-            {"method": m, "fault": f, **pooled(m, frames, f).scores().loc["mean", "IoU"]}
-            for m, f in itertools.product(methods, faults)
-        )
-        accuracies = pd.DataFrame(
-            [(n, setting[n], m, *frames[n][m, SOUND].accuracy()) for n in frames for m in methods],
-            columns=["frame", "setting", "method", "before", "after"],
-        )
-        scores = on_five(lambda one: one.scores().stack(0, future_stack=True), "class", "measure")
-        tables = {"gains": gains, "faults": means, "frames": accuracies, "scores": scores}
-        tables["changes"] = on_five(Comparison.changes, "class")
-        tables["confusion"] = on_five(Comparison.confusion_difference, "class")
-        if self.priors:
-            losses = pd.DataFrame({name: pd.Series(x.losses) for name, x in self.priors.items()})
-            tables["losses"] = losses.set_axis(losses.index + 1).reset_index(names="iteration")
-            tables["distances"] = self.distances.reset_index(names="frame")
-        ours = gains[gains.method == OURS].drop(columns="method").set_index("group")
-        by_fault = means.set_index(["fault", "method"]).eval("after - before").unstack(sort=False)
-        title = f"The gain in IoU from the map, on {len(frames)} frames"
-        return Report(title, tables, [ours, by_fault])
 
 
 def _grouped(key: Callable[[str], str], names: Iterable[str]) -> dict[str, list[str]]:

@@ -58,9 +58,8 @@ def train(
     base = _train_parser(unmapped, sources, workers, backbone or BACKBONE)
     model = fit_methods(base.model, unmapped, base.held_out, base.shares, workers, baselines)
     if sources != "paper":
-        model = model.with_source(
-            fit_map(dataset, base.held_out, base.shares, workers), reliability=1
-        )
+        reader = fit_map(dataset, base.held_out, base.shares, workers)
+        model = model.with_source(reader, reliability=1)
     return replace(base, model=model)
 
 

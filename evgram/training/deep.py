@@ -12,8 +12,7 @@ from evgram._cache import cached
 from evgram._parallel import Workers
 from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
-from evgram.scene import VOID, Ints
-from evgram.scene.scene import resample
+from evgram.scene import VOID, Ints, resample
 from evgram.scene.segments import MAX_PIXELS
 from evgram.sources.deep import Deep, load_backbone, locate
 from evgram.sources.dinov2 import CELLS, DEVICE, HALF, Decoder, cell_pixels

@@ -15,8 +15,7 @@ from evgram.grammar import Annealing, Problem, Weights
 from evgram.grammar.search import settle
 from evgram.model import Model
 from evgram.networks import fit_perceptrons
-from evgram.scene import Ints, Segments
-from evgram.scene.segments import sum_by
+from evgram.scene import Ints, Segments, sum_by
 from evgram.sources.context import CONTEXT, SEPARATE
 from evgram.sources.deep import DEEP
 from evgram.training.sources import draw_samples, true_counts
@@ -38,9 +37,7 @@ GRIDS: dict[str, Sequence[Any]] = {  # every method gets as many tries
 MAX_FRAMES, SAMPLES, MAX_SAMPLES_A_FRAME = 400, 80_000, 1500
 UNITS, STEPS = 96, 900
 
-Labelled = tuple[
-    Hierarchy, list[tuple[Ints, Ints]]
-]  # with each level's sampled regions and classes
+Labelled = tuple[Hierarchy, list[tuple[Ints, Ints]]]  # with each level's samples and their classes
 
 
 def fit_methods(
@@ -124,9 +121,8 @@ def fit_stacked(
     for depth in range(LEVELS):
         levels, drawn = zip(*((h.levels[depth], d[depth]) for h, d in frames), strict=True)
         views = zip(levels, above, drawn, strict=True)
-        features = np.vstack(
-            [level.inputs(a)[rows].astype(np.float16) for level, a, (rows, _) in views]
-        )
+        inputs = [level.inputs(a)[rows].astype(np.float16) for level, a, (rows, _) in views]
+        features = np.vstack(inputs)
         y = np.concatenate([labels for _, labels in drawn])
         fold = np.repeat(folds, [len(labels) for _, labels in drawn])
         masks = [fold != k for k in range(folds.max() + 1)]

@@ -13,8 +13,7 @@ from evgram.grammar.learning import Observations, observe
 from evgram.maps import faults
 from evgram.model import Model
 from evgram.networks import fit_perceptrons
-from evgram.scene import Classes, Ints, Scene, Segments
-from evgram.scene.segments import sum_by
+from evgram.scene import Classes, Ints, Scene, Segments, sum_by
 from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
 from evgram.sources.context import ContextNetwork, describe_parts, propose_objects
 from evgram.sources.map import AlignedMap, MapSource, added_contour, network_inputs, reliability_of

@@ -80,9 +80,7 @@ def fit_sources(
     views = [(e, [*held_out[k].values()]) for e, k in zip(dataset.entries, folds, strict=True)]
     sampled = workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features")
     frames = np.repeat(np.arange(len(dataset)), [len(one["class"]) for one, _ in sampled])
-    table = {
-        key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in list(sampled[0][0])
-    }
+    table = {key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in [*sampled[0][0]]}
     y, pixels = table["class"], np.bincount(table["class"], table["pixels"], len(classes))
     if np.count_nonzero(pixels) < 2:
         raise ValueError(
@@ -152,9 +150,8 @@ def _sample(
     quota = sizes**0.4 + 4 * (sizes > 0)
     quota = np.minimum(sizes, np.ceil(quota * min(budget / max(quota.sum(), 1), 8))).astype(int)
     rng = np.random.default_rng(0)
-    picked = np.concatenate(
-        [rng.permutation(np.flatnonzero(label == c))[:n] for c, n in enumerate(quota)]
-    )
+    drawn = [rng.permutation(np.flatnonzero(label == c))[:n] for c, n in enumerate(quota)]
+    picked = np.concatenate(drawn)
     y = label[picked]
     table = {"class": y, "pixels": counts.sum(axis=0)[y] / quota[y]}
     for name, vocabulary in vocabularies.items():
@@ -247,9 +244,8 @@ def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Worker
         new = alone.with_source(source).fuse(segments).sources[source.name].contour()
         return counts[rows], model.fuse(segments).masses.contour()[rows], new[rows]
 
-    counts, own, new = map(
-        np.vstack, zip(*workers.map(sample, dataset.entries, "Discount"), strict=True)
-    )
+    samples = workers.map(sample, dataset.entries, "Discount")
+    counts, own, new = map(np.vstack, zip(*samples, strict=True))
     if not counts.any():
         raise ValueError(f"{dataset.name} has no labelled pixel of the model's classes.")
     counts *= (counts.sum(axis=0) + 1) ** (FREQUENCY_WEIGHT - 1)  # as the model weighs classes

@@ -115,12 +115,6 @@ def plot_stacks(masses: Mapping[str, Mass | str], title: str = "", key_rows: int
         The chart's title.
     key_rows : int
         The least number of rows to keep for the legend, so that a series of charts has one size.
-
-    Examples
-    --------
-    >>> frame = Frame(["road", "car"])
-    >>> camera = Mass(frame, {"car": 0.6, frame: 0.4})
-    >>> figure = plot_stacks({"one camera": camera, "two cameras": camera & camera})
     """
     from evgram.scene.classes import KITTI2015, UNIZG  # slow, and no other figure here needs it
 

@@ -17,9 +17,7 @@ from evgram.belief import Floats
 from evgram.maps import LAYERS, StreetMap, Track, blurred
 from evgram.maps.projection import SAMPLES, Plan, grid_of
 from evgram.parse import Parse
-from evgram.scene import VOID, Classes, Ints, Pose, Scene
-from evgram.scene.classes import distinct_colour
-from evgram.scene.scene import resample
+from evgram.scene import VOID, Classes, Ints, Pose, Scene, distinct_colour, resample
 from evgram.scene.streetmap import CREDIT, areas_near
 from evgram.sheet import Pixels, outline, sheet
 from evgram.sources.base import FREQUENCY

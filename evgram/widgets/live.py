@@ -127,9 +127,8 @@ class Inspector(Live):
 
     def __init__(self, scene: Scene, model: Model, pixel: tuple[int, int] | None = None) -> None:
         look = {"indent": False, "layout": {"width": "auto", "margin": "0 1em 0 0"}}
-        self.switches = {
-            name: widgets.Checkbox(True, description=name, **look) for name in model.source_names
-        }
+        names = model.source_names
+        self.switches = {name: widgets.Checkbox(True, description=name, **look) for name in names}
         self._status = widgets.Label()
         super().__init__(list(self.switches.values()), [self._status])
         fuse = fuser(Segments.of(scene))
@@ -319,7 +318,7 @@ class FocalSlider(Live):
         self._masses.clear()
         titled(self._masses, f"The masses of object {chosen + 1}")
         draw_stacks(self._masses, counted, class_colours(self._classes))
-        measured = self._probe.measure(cut)
+        measured = self._probe._measure(cut)
         for measure, (point, value) in self._marks.items():
             point.set_data([f], [max(measured[measure], FLOOR)])
             value.set_text(f"{measured[measure]:.3g} at f = {f}")

@@ -1,67 +1,40 @@
 """The exercises' answers, and the check that a notebook calls."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 from evgram.belief import Frame, Mass
 
 TOLERANCE = 6e-4  # three decimals are enough
 _TOY = Frame(["road", "sidewalk", "car"])
+_NOT_A_CAR = Mass(_TOY, {("road", "sidewalk"): 0.7, "road": 0.1, _TOY: 0.2})
 
-
-class Exercise(NamedTuple):
-    answer: float | Mass
-    hint: str
-    slips: Mapping[float, str] = {}  # likely wrong answers, and why
-
-
-EXERCISES = {
-    "2.1": Exercise(
-        Mass(_TOY, {("road", "sidewalk"): 0.7, "road": 0.1, _TOY: 0.2}),
-        '"Not a car" is a set of two labels, and what is left over goes to the whole frame.',
-    ),
-    "2.2": Exercise(
-        8 / 13,
-        "Write down the four products. One of them falls on the empty set.",
-        {0.32: "That is before normalising.", 0.48: "That is the conflict."},
-    ),
-    "2.3": Exercise(
-        11881 / 190081,
-        "Discount each doctor first, and combine them afterwards.",
-        {1881 / 190081: "That is the belief.", 1: "Dempster's rule has to come last."},
-    ),
-    "2.4": Exercise(9, "After n witnesses, how much is still on the frame?"),
-    "3.1": Exercise(0.45, "Refine first. Which two focal sets meet in the sidewalk alone?"),
-    "3.2": Exercise(
-        0.1,
-        "Decondition on what='car', observe the place, and take the marginal of `what`.",
-        {0: "That is the belief. Or has the rule lost its 0.1 of doubt?"},
-    ),
-    "3.3": Exercise(
-        0.504,
-        "The network is in conflict only if both sources and the rule all hold.",
-        {0.56: "The rule is not certain."},
-    ),
-    "4.1": Exercise(0.1, "Only the frame holds a relation never seen.", {0: "That is the belief."}),
-    "4.2": Exercise(99, "The mass on the frame is 1 / (N + 1).", {100: "One fewer will do."}),
-    "4.3": Exercise(
-        1 / 4,
-        "Each of the two trials has three masses of 1/3.",
-        {1 / 3: "That is the multinomial form.", 2 / 9: "That is before normalising."},
-    ),
-    "5.1": Exercise(0.4, "Build the network without the mass function on σ."),
-    "5.2": Exercise(
-        3 / 8,
-        "Discount the shape rule, and leave the rest as it is.",
-        {0.3: "That is before normalising.", 0.75: "That is the plausibility."},
-    ),
-    "5.3": Exercise(
-        0.675,
-        "Two sets are dropped. One fits inside a kept set, and the other is half covered by it.",
-        {0.65: "The set {sidewalk, car} gives a share too."},
-    ),
+EXERCISES: dict[str, tuple[Any, str]] = {  # the answer, and a hint
+    "2.1": (_NOT_A_CAR, '"Not a car" is a set of two labels. What is left over goes to the frame.'),
+    "2.2": (8 / 13, "Write down the four products. One of them falls on the empty set."),
+    "2.3": (11881 / 190081, "Discount each doctor first, and combine them afterwards."),
+    "2.4": (9, "After n witnesses, how much is still on the frame?"),
+    "3.1": (0.45, "Refine first. Which two focal sets meet in the sidewalk alone?"),
+    "3.2": (0.1, "Decondition on what='car', observe the place, and take the marginal of `what`."),
+    "3.3": (0.504, "The network is in conflict only if both sources and the rule all hold."),
+    "4.1": (0.1, "Only the frame holds a relation never seen."),
+    "4.2": (99, "The mass on the frame is 1 / (N + 1)."),
+    "4.3": (1 / 4, "Each of the two trials has three masses of 1/3."),
+    "5.1": (0.4, "Build the network without the mass function on σ."),
+    "5.2": (3 / 8, "Discount the shape rule, and leave the rest as it is."),
+    "5.3": (0.675, "Two sets are dropped. A kept set holds all of one, and half of the other."),
+}
+SLIPS: dict[str, dict[float, str]] = {  # likely wrong answers, and why
+    "2.2": {0.32: "That is before normalising.", 0.48: "That is the conflict."},
+    "2.3": {1881 / 190081: "That is the belief.", 1: "Dempster's rule has to come last."},
+    "3.2": {0: "That is the belief. Or has the rule lost its 0.1 of doubt?"},
+    "3.3": {0.56: "The rule is not certain."},
+    "4.1": {0: "That is the belief."},
+    "4.2": {100: "One fewer will do."},
+    "4.3": {1 / 3: "That is the multinomial form.", 2 / 9: "That is before normalising."},
+    "5.2": {0.3: "That is before normalising.", 0.75: "That is the plausibility."},
+    "5.3": {0.65: "The set {sidewalk, car} gives a share too."},
 }
 
 
@@ -98,16 +71,16 @@ def check(number: str, answer: Any) -> Verdict:
     """
     if number not in EXERCISES:
         raise ValueError(f"There is no exercise {number!r}. There are {', '.join(EXERCISES)}.")
-    exercise = EXERCISES[number]
+    (right, hint), slips = EXERCISES[number], SLIPS.get(number, {})
     if answer is ...:
         return Verdict(False, "Not answered yet.")
-    if isinstance(exercise.answer, Mass):
-        if not isinstance(answer, Mass) or answer.frame != exercise.answer.frame:
-            return Verdict(False, f"✗ The answer is a mass function on {exercise.answer.frame}.")
-        error, hint = answer.distance(exercise.answer), exercise.hint
+    if isinstance(right, Mass):
+        if not isinstance(answer, Mass) or answer.frame != right.frame:
+            return Verdict(False, f"✗ The answer is a mass function on {right.frame}.")
+        error = answer.distance(right)
     elif isinstance(answer, Real):
-        slips = (why for x, why in exercise.slips.items() if abs(float(answer) - x) < TOLERANCE)
-        error, hint = abs(float(answer) - exercise.answer), next(slips, exercise.hint)
+        causes = (why for x, why in slips.items() if abs(float(answer) - x) < TOLERANCE)
+        error, hint = abs(float(answer) - right), next(causes, hint)
     else:
         return Verdict(False, f"✗ The answer is a number, not a {type(answer).__name__}.")
     return Verdict(True, "✓ Right.") if error < TOLERANCE else Verdict(False, f"✗ Not yet. {hint}")

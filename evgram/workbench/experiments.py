@@ -1,7 +1,5 @@
 """The experiments of the two papers at three sizes: as we recorded them, quick, or in full."""
 
-from __future__ import annotations
-
 import json
 import platform
 from collections.abc import Callable
@@ -62,10 +60,7 @@ class Experiments(Noted):
     def comparisons(self) -> dict[str, Report]:
         """Return the report of `evgram.studies.cross_validate` on each dataset, by its name."""
         study = partial(self._on_folds, studies.cross_validate)
-        return {
-            name: self._result(f"comparison-{name}", partial(study, name))
-            for name in self._benchmarks
-        }
+        return {x: self._result(f"comparison-{x}", partial(study, x)) for x in self._benchmarks}
 
     def ablations(self) -> Report:
         """Return the report of `evgram.studies.ablate`."""
@@ -160,12 +155,7 @@ def write_report(report: Report, folder: Path) -> None:
 
 def provenance() -> dict[str, Any]:
     """The versions in use, and the seeds, which are fixed."""
-    versions = {name: version(name) for name in LIBRARIES.split()}
-    return {
-        "versions": {"python": platform.python_version(), **versions},
-        "seeds": {
-            "search": Annealing.seed,
-            "intervals": BOOTSTRAP_SEED,
-            "training and faults": "the position of each frame and of each network",
-        },
-    }
+    versions = {"python": platform.python_version()} | {x: version(x) for x in LIBRARIES.split()}
+    seeds: dict[str, Any] = {"search": Annealing.seed, "intervals": BOOTSTRAP_SEED}
+    seeds["training and faults"] = "the position of each frame and of each network"
+    return {"versions": versions, "seeds": seeds}

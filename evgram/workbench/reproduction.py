@@ -98,9 +98,8 @@ def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
     except PapermillExecutionError as error:
         if error.ename == "KeyboardInterrupt":
             raise KeyboardInterrupt from None
-        raise ValueError(
-            f"{target}, cell {error.exec_count}: {error.ename}: {error.evalue}"
-        ) from error
+        cause = f"{error.ename}: {error.evalue}"
+        raise ValueError(f"{target}, cell {error.exec_count}: {cause}") from error
     except DeadKernelError as error:
         raise OSError(f"{target}: its kernel died. If memory ran out, try --jobs 1.") from error
     if any(cell.metadata["papermill"]["status"] != "completed" for cell in read(target).cells):
