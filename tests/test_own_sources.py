@@ -131,7 +131,7 @@ def test_a_box_is_in_the_pixels_of_the_full_image_and_spares_what_lies_behind(st
     precision = []
     for scene, zoom in (doubled, 2), (street.without_depth(), 1), (street, 1):
         segments = Segments.of(scene)
-        cover = Detection("car", 1, zoom * box).cover(segments) * segments.area
+        cover = Detection("car", 1, zoom * box)._cover(segments) * segments.area
         precision.append(cover @ segments.mean(mask[..., None])[:, 0] / cover.sum())
     assert precision[0] == pytest.approx(precision[1], abs=0.03)
     assert 0.6 < precision[1] < precision[2]

@@ -320,7 +320,7 @@ def test_a_run_ends_with_an_error_when_its_scheduler_is_gone():
     from distributed import LocalCluster
 
     with LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK) as local:
-        results = Workers(local.scheduler_address).map(time.sleep, [0.05] * 200, "")
+        results = Workers(local.scheduler_address).map_frames(time.sleep, [0.05] * 200, "", {})
         next(results)
     with pytest.raises(ConnectionError, match="scheduler is gone"):
         list(results)

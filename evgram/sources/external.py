@@ -46,6 +46,9 @@ class External:
         segments, classes : Segments, Classes
             As in `Source.evidence`.
         """
+        return self._masses(segments, classes)
+
+    def _masses(self, segments: Segments, classes: Classes) -> Batch:
         raise NotImplementedError
 
     def _files(self, frame: str) -> list[Path]:
@@ -113,7 +116,7 @@ class Segmenter(External):
         pairs = zip(self.labels.values(), images, strict=True)
         return [image or rest * (plain(label) in REST) for label, image in pairs]
 
-    def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
+    def _masses(self, segments: Segments, classes: Classes) -> MassBatch:
         images, scene = self._images(classes), segments.original
         if not isinstance(self.found, Path):
             scores = self.found(scene.image) if callable(self.found) else self.found
@@ -278,7 +281,7 @@ class Detector(External):
         elif not callable(self.found):
             self.found = _checked(self.found)
 
-    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+    def _masses(self, segments: Segments, classes: Classes) -> Consonant:
         found, scene = self.found, segments.original
         if isinstance(found, Path):
             found = _read_detections(found / f"{scene.name}.json")
