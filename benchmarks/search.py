@@ -89,7 +89,7 @@ def measure() -> tuple[pd.DataFrame, list[Target]]:
     y = yardstick()
     long = pd.DataFrame(against_a_long_run(model.parse(scene)) for scene in frames)
     long = long.assign(case="A run 20 times as long", time=long.pop("seconds") / y)
-    local = (model.parse(scene, "local") for scene in frames[::8])
+    local = (model.parse(scene, "local", "objects") for scene in frames[::8])
     peer = pd.DataFrame(row for parse in local for row in against_the_peer(parse))
     table = pd.concat([long, peer]).groupby("case", sort=False).agg(["median", "max"])
     return table, [

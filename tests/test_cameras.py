@@ -224,8 +224,8 @@ def test_a_scan_in_each_format(tmp_path, name):
     [
         (read_scan, "a.bin", b"x" * 20, "16-byte points"),
         (read_scan, "a.bin", np.tile(POINTS, (2, 1)).tobytes(), "not rows of x, y, z and"),
-        (read_scan, "a.bin", (1000 * ROWS).tobytes(), "in metres"),
-        (read_scan, "a.csv", b"x [ft],y [ft],z [ft]\n30,2,-5", "in metres"),
+        (read_scan, "a.bin", (1000 * ROWS).tobytes(), "Give metres"),
+        (read_scan, "a.csv", b"x [ft],y [ft],z [ft]\n30,2,-5", "Give metres"),
         (read_scan, "a.pcd", SCANS["a.pcd"][:-1], "truncated"),
         (read_scan, "a.pcd", PCD.format("binary_compressed").encode(), "save it as ascii"),
         (read_photograph, "a.heic", b"no picture", "HEIC"),

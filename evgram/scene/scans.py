@@ -36,7 +36,7 @@ def read_scan(path: Path) -> Floats:
             raise ValueError(f"its shape is {points.shape}, not (points, 3) or a few columns more.")
         points = points[np.isfinite(points[:, :3]).all(axis=1), :3]
         if np.sum(np.abs(points).max(axis=1) > FARTHEST) > len(points) / 2:
-            raise ValueError(f"most points are over {FARTHEST:g} away. Give them in metres.")
+            raise ValueError(f"most points are over {FARTHEST:g} away. Give metres.")
         return points
 
 
