@@ -124,7 +124,7 @@ class Experiments(Noted):
         return {
             "recorded": (
                 f"The experiments' tables are recorded: a full run measured them on {data}.",
-                'To train and score anew, set size = "quick" (minutes) or "full" (40 minutes).',
+                'To train and score anew, set size = "quick" (minutes) or "full" (an hour).',
             ),
             "quick": (
                 f"The experiments run now, on {data}, and train on {QUICK_FRAMES} frames at most.",
