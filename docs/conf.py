@@ -67,7 +67,7 @@ def entry(name: str, value: Any) -> str:
         text += f"   :members: {', '.join(names)}\n"
     if len(names) > 8:  # a long class starts with a table of its members
         text += "\n   .. autosummary::\n      :nosignatures:\n\n"
-        text += "".join(f"      {member}\n" for member in names)
+        text += "".join(f"      {member}\n" for member in names if hasattr(value, member))
     return text
 
 
