@@ -7,6 +7,7 @@ Dask is called directly, because joblib's backend for it hangs on a task that ki
 import os
 import pickle
 import platform
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
@@ -15,6 +16,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
@@ -182,7 +184,18 @@ def _processes(count: int, tasks: Iterable[Callable[[], Any]]) -> Iterator[Any]:
     # joblib replaces a worker whose memory has grown, as after loading torch. Nothing is lost.
     warnings.filterwarnings("ignore", "A worker stopped while")
     settings = {"batch_size": 1, "return_as": "generator_unordered", "initializer": start_worker}
-    return joblib.Parallel(count, **settings)(joblib.delayed(task)() for task in tasks)
+    with tempfile.TemporaryDirectory(prefix="evgram-", ignore_cleanup_errors=True) as folder:
+        calls = (joblib.delayed(_to_file)(one, Path(folder, str(n))) for n, one in enumerate(tasks))
+        for path in joblib.Parallel(count, **settings)(calls):
+            result = pickle.loads(path.read_bytes())
+            path.unlink()
+            yield result
+
+
+def _to_file(task: Callable[[], Any], path: Path) -> Path:
+    """joblib would wait for ever on a worker that died halfway through sending a long result."""
+    path.write_bytes(cloudpickle.dumps(task()))
+    return path
 
 
 @contextmanager

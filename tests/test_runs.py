@@ -149,6 +149,7 @@ def test_a_worker_that_is_killed_mid_run_loses_nothing(jobs, request):
         victim = next(p for p in process.children() if "LokyProcess" in " ".join(p.cmdline()))
     else:
         victim = psutil.Process(min(request.getfixturevalue("cluster").run(os.getpid).values()))
+    time.sleep(1)  # so that the victim has a result to send, which nobody reads
     victim.kill()
     unfinished = len(written("evgram-out")) < FRAMES
     process.resume()
