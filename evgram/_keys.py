@@ -39,7 +39,7 @@ def model_key(model: Model) -> str:
         rest = fingerprint(model.without(*(source.name for source in external)))
     except TypeError:  # the model holds the user's own code
         return unique_key()
-    return digest(rest, [vars(source) for source in external])
+    return digest(rest, [vars(source) for source in external], model.added)
 
 
 def folders_key(model: Model) -> str:

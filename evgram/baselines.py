@@ -13,7 +13,7 @@ from evgram._cache import timed
 from evgram._parallel import one_thread
 from evgram.belief import Consonant, Floats
 from evgram.grammar import Annealing
-from evgram.grammar.attributes import ABOVE, LENGTH, measure_edges
+from evgram.grammar.attributes import ABOVE, LENGTH, colour_step, depth_step
 from evgram.grammar.expansion import expand
 from evgram.grammar.graph import Graph, first_of
 from evgram.model import Method, Model, interpret
@@ -37,7 +37,7 @@ def parse(
 ) -> Parse:
     """`Model.parse`, with another method in place of the evidential grammar."""
     label, seconds = choose(model, method, annealing, f), dict[str, float]()
-    return label(model.fuse(Segments.of(scene, seconds, segments), seconds))
+    return label(model.fuse(model.cut(scene, seconds, segments), seconds))
 
 
 def choose(
@@ -101,7 +101,7 @@ class CRF:
 
     def labels(self, segments: Segments, contour: Floats) -> Ints:
         """A class for each segment, from its fused contour (segments, classes)."""
-        _, gap, step = np.abs(np.nan_to_num(measure_edges(segments)[0])).T
+        gap, step = np.abs(np.nan_to_num(depth_step(segments)[1])), colour_step(segments)
         alike = np.exp(-step / self.colour - gap / self.depth)
         weights = self.strength * (self.floor + (1 - self.floor) * alike)
         unary = np.minimum(-Discount(self.reliability).log_contour(contour), MAX_COST)

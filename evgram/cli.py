@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import evgram as eg
-from evgram.files import check_writable
+from evgram.files import check_writable, staged
 from evgram.startup import start_command
 
 INPUTS = "a folder, street, street:train, unizg:train, unizg:test or kitti2015"
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
+BLANK = "blank"
 SENSORS = "left", "right", "lidar", "gps"
 STUDIES = {"cross-validation": "cross_validate", "ablations": "ablate", "claims": "check_claims"}
 
@@ -80,14 +81,16 @@ def train(args: Namespace) -> None:
     _check_file(args.out, args.overwrite)
     dataset = _dataset(args, step=args.step)
     if classes := dataset.classes:
-        if args.grammar and Grammar.load(args.grammar, Grammar(classes)).classes is not classes:
-            raise ValueError(f"{args.grammar} is a whole grammar, and would undo the training.")
+        written = Grammar(classes)
+        for path in args.grammar or ():
+            if (written := Grammar.load(path, written)).classes is not classes:
+                raise ValueError(f"{path} is a whole grammar, and would undo the training.")
         names = (f"{one.name}{' (thing)' * one.thing}" for one in classes)
         print(f"Training on {len(dataset)} frames of {dataset.name}: {', '.join(names)}.")
         _announce_compiling()
     model = eg.Model.fit(dataset, args.sources, args.jobs, backbone=args.backbone)
-    if args.grammar:
-        model = model.with_rules(args.grammar)
+    for path in args.grammar or ():
+        model = model.with_rules(path)
     _check_file(args.out, args.overwrite)  # another run may have written it meanwhile
     model.save(args.out)
     print(f"Wrote {args.out}. {dataset.licence}".strip())
@@ -97,13 +100,17 @@ def grammar(args: Namespace) -> None:
     """Write a model's grammar as text, to read, or to edit and give back by --grammar."""
     from evgram.grammar import notation
 
-    rules = eg.Model.load(args.model).grammar
+    shipped = notation.shipped(args.model)
+    text = (
+        shipped.read_text("utf-8") if shipped else notation.write(eg.Model.load(args.model).grammar)
+    )
     if args.out is None:
-        print(notation.write(rules), end="")
+        print(text, end="")
         return
     _check_file(args.out, args.overwrite)
-    rules.save(args.out)
-    print(f"Wrote {args.out}: {rules}.")
+    with staged(args.out.expanduser()) as scratch:
+        scratch.write_text(text, "utf-8")
+    print(f"Wrote {args.out}.")
 
 
 def fetch(args: Namespace) -> None:
@@ -235,49 +242,99 @@ def _dataset(args: Namespace, **settings: Any) -> eg.datasets.Dataset:
 
 
 def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
+    own_classes = args.classes if str(args.model).lower() == BLANK else None
+    if args.run is parse and args.classes and not own_classes:
+        raise ValueError("--classes is for --model blank. Any other model has its own.")
+    if own_classes and (args.run is parse or eg.datasets.is_named(args.input)):
+        args.classes = None  # they are the model's, and not those of the frames' labels
     dataset = _dataset(args, step=args.step, truth=args.run is evaluate)
-    model = eg.Model.load(name := args.model or dataset.model)
+    sources, name = _own_sources(args, dataset), args.model or dataset.model
+    model = (
+        _blank(args, own_classes, dataset, sources)
+        if name.lower() == BLANK
+        else eg.Model.load(name)
+    )
     if args.backbone:
         model = model.with_backbone(args.backbone)
-    if args.grammar:
-        model = model.with_rules(args.grammar)
-        print(f"With {args.grammar}: {model.grammar}.")
-    if args.map and (model.map is None or model.map.networks is None):
-        raise ValueError("--map needs a model that was trained with maps, such as --model unizg.")
-    model = model.without(*args.without or ())
+    for grammar in args.grammar or ():
+        model = model.with_rules(grammar)
+        print(f"With {grammar}: {model.grammar}.")
+    reads_map = any("mapped" in rule.attribute for rule in model.grammar.rules())
+    if args.map and (model.map is None or not (model.map.networks or reads_map)):
+        raise ValueError(
+            "--map needs a model that was trained with maps, such as --model unizg, or rules "
+            "that read it, such as --grammar common-sense."
+        )
+    model = model.without(*args.without or ()).with_fusion(args.fusion or model.rule)
     print(f"{dataset.name}: {len(dataset)} frame{'s' * (len(dataset) > 1)}, with the model {name}.")
     _announce_compiling()
-    return dataset, _with_own_sources(model, dataset, args)
+    for source, reliability in zip(sources, _reliabilities(args, len(sources)), strict=True):
+        model = _with_own_source(model, source, reliability, dataset, args)
+    return dataset, model
 
 
-def _with_own_sources(model: eg.Model, dataset: eg.datasets.Dataset, args: Namespace) -> eg.Model:
+def _own_sources(args: Namespace, dataset: eg.datasets.Dataset) -> list[Any]:
+    """A source for each folder. They are named scores, scores 2, and so on."""
     from evgram.sources import Detector, Segmenter
 
-    folders = [(Segmenter, args.scores), (Detector, args.detections)]
-    sources = [kind(folder) for kind, folder in folders if folder]
-    if not sources and (args.calibrate or args.reliability is not None):
-        raise ValueError("--calibrate and --reliability need --scores or --detections.")
-    for source in sources:
-        if lacking := [frame for frame in dataset.names if not source._files(frame)]:
-            raise FileNotFoundError(f"--{source.name} has no file for frame {lacking[0]}.")
-        if isinstance(source, Segmenter):
-            pairs = zip(source.labels.values(), source._images(model.classes), strict=True)
-            if unknown := [label for label, image in pairs if not image]:
-                print(f"These labels are no class, and count as ignorance: {', '.join(unknown)}.")
-        if not args.calibrate:
-            reliability = 0.99 if args.reliability is None else args.reliability
-            model = model.with_source(source, reliability)
-            continue
-        labelled = eg.datasets.load(args.calibrate)
-        frames = [i for i, frame in enumerate(labelled.names) if source._files(frame)]
-        if not frames:
-            raise FileNotFoundError(f"--{source.name} has no file for a frame of {labelled.name}.")
-        model = model.with_fitted_source(source, labelled.subset(frames), args.jobs)
-        fitted = model.discounts[source.name]
-        trust = f"a reliability of {fitted.reliability:.4f} and a weight of {fitted.weight:.2f}"
-        print(f"Fitted on {len(frames)} frames, {source.name} has {trust}.")
-        if args.run is evaluate and {labelled.names[i] for i in frames} & {*dataset.names}:
-            print("Some of those frames are also scored, so the scores are hopeful.")
+    sources = []
+    for kind, option in (Segmenter, "scores"), (Detector, "detections"):
+        for n, folder in enumerate(getattr(args, option) or (), 1):
+            sources.append(source := kind(folder, name=f"{option} {n}".removesuffix(" 1")))
+            if lacking := [frame for frame in dataset.names if not source.files(frame)]:
+                raise FileNotFoundError(f"--{option} {folder} has no file for frame {lacking[0]}.")
+    if not sources and (args.calibrate or args.reliability or args.fusion):
+        raise ValueError("--calibrate, --reliability and --fusion need --scores or --detections.")
+    return sources
+
+
+def _reliabilities(args: Namespace, count: int) -> list[float]:
+    from evgram.model import RELIABILITY
+
+    if len(given := args.reliability or [RELIABILITY]) not in (1, count):
+        raise ValueError(f"Give --reliability once, or once for each of the {count} sources.")
+    return given * count if len(given) == 1 else given
+
+
+def _blank(
+    args: Namespace, listed: str | None, dataset: eg.datasets.Dataset, sources: list
+) -> eg.Model:
+    """Its classes are those of --classes, or of the dataset, or else the segmenters' own."""
+    from evgram.datasets.classlist import read_legend
+    from evgram.sources.external import Segmenter, own_classes
+
+    if not sources:
+        raise ValueError(
+            "The model blank has learned nothing, so it needs --scores or --detections."
+        )
+    classes = read_legend(Path(listed).expanduser()).classes if listed else dataset.classes
+    classes = classes or eg.datasets.classes_of(args.input, args.split)
+    if not classes and not (segmenters := [one for one in sources if isinstance(one, Segmenter)]):
+        raise ValueError("With no --scores, the model blank needs a class list, by --classes.")
+    return eg.Model.blank(classes or own_classes(segmenters))
+
+
+def _with_own_source(
+    model: eg.Model, source: Any, reliability: float, dataset: eg.datasets.Dataset, args: Namespace
+) -> eg.Model:
+    if isinstance(source, eg.sources.Segmenter):
+        images = source.images(model.grammar.symbols.vocabulary)
+        if unknown := [
+            x for x, image in zip(source.labels.values(), images, strict=True) if not image
+        ]:
+            print(f"These labels are no class, and count as ignorance: {', '.join(unknown)}.")
+    if not args.calibrate:
+        return model.with_source(source, reliability)
+    labelled = eg.datasets.load(args.calibrate)
+    frames = [i for i, frame in enumerate(labelled.names) if source.files(frame)]
+    if not frames:
+        raise FileNotFoundError(f"{source.found} has no file for a frame of {labelled.name}.")
+    model = model.with_fitted_source(source, labelled.subset(frames), args.jobs)
+    fitted = model.discounts[source.name]
+    trust = f"a reliability of {fitted.reliability:.4f} and a weight of {fitted.weight:.2f}"
+    print(f"Fitted on {len(frames)} frames, {source.name} has {trust}.")
+    if args.run is evaluate and {labelled.names[i] for i in frames} & {*dataset.names}:
+        print("Some of those frames are also scored, so the scores are hopeful.")
     return model
 
 
@@ -308,6 +365,7 @@ def _add_file_options(command: ArgumentParser, labelled: bool) -> None:
     add("--disparity", "PATH", "a disparity map, or a folder of them")
     add("--lidar", "PATH", "a scan, or a folder of them")
     add("--map", "FILE", "an .osm file; `evgram fetch map` gets one")
+    add("--mask", "FILE", "an image that is black on what to leave out, such as the bonnet")
     add("--gps", ("LAT", "LON", "HEADING"), "one image's fix, in degrees; north is 0", nargs=3)
     add("--track", "FILE", "a GPX or CSV track, which is matched to the frames by time")
     add("--clock-offset", "SECONDS", "to add to the frames' times, to get the track's", type=float)
@@ -317,7 +375,7 @@ def _add_file_options(command: ArgumentParser, labelled: bool) -> None:
     if labelled:
         add("--labels", "DIR", "the true labels: indices, palette images or colours")
         add("--instances", "DIR", "the true object ids")
-        add("--classes", "FILE", "the class list")
+    add("--classes", "FILE", "the class list" if labelled else "the classes of the model blank")
     split = "of a folder that has them (default: train to train, else val or test)"
     add("--split", None, split, choices=["train", "val", "test"])
     command.set_defaults(file_options=names)
@@ -362,16 +420,20 @@ def _parser() -> ArgumentParser:
         add([run], "--sources", "to train", choices=["paper", "default", "deep"], default=default)
     add([experiment], "--step", "score every Nth frame", **count)
     add([*parsing, train, fetch], "--step", "take every Nth frame", default=1, **count)
-    add(parsing, "--model", "a shipped model or a file (default: the one that suits the input)")
-    add([*parsing, train], "--grammar", "a text file of rules to add", **file)
+    add(parsing, "--model", "blank, a shipped model or a file (default: one that suits the input)")
+    rules = "common-sense, or a text file of rules to add; repeatable"
+    add([*parsing, train], "--grammar", rules, action="append", **file)
     add([*parsing, train], "--backbone", "the DINOv2 of a deep model: a hub name or a folder")
     add(parsing, "--segments", "about how many to a frame (default: 52 pixels each)", **count)
     add(parsing, "--without", "leave a source out; repeatable", action="append", metavar="SOURCE")
-    add(parsing, "--scores", "your segmenter's <frame>.npy, .npz or .png and classes.txt", **folder)
-    add(parsing, "--detections", "your detector's <frame>.json", **folder)
+    folders = {"action": "append", **folder}
+    add(parsing, "--scores", "a segmenter's <frame>.npy, .npz or .png; repeatable", **folders)
+    add(parsing, "--detections", "a detector's <frame>.json; repeatable", **folders)
+    add(parsing, "--fusion", "for those, such as cautious (default: dempster)", metavar="RULE")
     for run in parsing:
         either = sub[run].add_mutually_exclusive_group().add_argument
-        either("--reliability", type=float, metavar="R", help="of those two (default: 0.99)")
+        trust = "of them all, or repeated for each, the scores first (default: 0.99)"
+        either("--reliability", type=float, action="append", metavar="R", help=trust)
         either("--calibrate", metavar="INPUT", help="or fit it on these labelled frames")
     for run in reading:
         _add_file_options(sub[run], labelled=run is not parse)
@@ -384,7 +446,7 @@ def _parser() -> ArgumentParser:
     add([train], "--out", "the model to write", required=True, **file)
     add([*reading, grammar, fetch], "--overwrite", "replace earlier results", action="store_true")
 
-    add([grammar], "model", "a shipped model or a file")
+    add([grammar], "model", "a shipped model, a model's file, or common-sense")
     add([grammar], "--out", "default: print it", **file)
     add([fetch], "what", "unizg, kitti2015, raw:DRIVE, or map")
     add([fetch], "drive", "for map: a track's file, its folder, raw:DRIVE or unizg", nargs="?")

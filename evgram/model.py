@@ -10,17 +10,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from evgram._cache import timed
 from evgram._parallel import Jobs, one_thread
 from evgram.belief import Consonant, Mass, Subset, check_limit
-from evgram.grammar import Annealing, Grammar, Problem, notation, search
+from evgram.belief.pooling import carry
+from evgram.belief.rules import rule_name
+from evgram.grammar import Annealing, Grammar, Problem, Weights, notation, search
 from evgram.grammar.rules import Kind, refine
 from evgram.parse import Parse
 from evgram.scene import Class, Classes, Scene, Segments
 from evgram.sources import Discount, Fusion, FusionReader, Source
+from evgram.sources.base import MAP, Answer, Combination, Unnamed
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import Deep, locate
-from evgram.sources.ground import Places
+from evgram.sources.external import External
+from evgram.sources.ground import UNTRAINED, Places
 from evgram.sources.map import MapSource
 
 if TYPE_CHECKING:
@@ -28,12 +34,15 @@ if TYPE_CHECKING:
 
 Method = Literal["evidential", "stochastic", "crf", "stacked", "local"]
 
+RELIABILITY = 0.99  # of a source that is added, unless it is given or fitted
+BLANK = Weights(composition=0.999)  # its sources are discounted already
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Sources of evidence, their discounts, and a grammar.
 
-    Get one from `load` or `fit`. A model never changes: a method that alters it returns a copy.
+    Get one from `load`, `blank` or `fit`. A model never changes: a method that alters it returns a copy.
 
     Examples
     --------
@@ -50,6 +59,8 @@ class Model:
     trained_on: str = ""  #: the name of the training data
     licence: str = ""  #: the terms that the data passes on to the model
     baselines: Mapping[str, Any] = field(default_factory=dict)  #: what the other methods learned
+    added: tuple[str, ...] = ()  #: the names of the sources that `with_source` added
+    rule: Combination = "dempster"  #: by which those are combined with each other
 
     def parse(
         self,
@@ -83,16 +94,39 @@ class Model:
         if not isinstance(scene, Scene):
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
         check_limit(f)
-        model = self.without(*([without] if isinstance(without, str) else without))
+        model = self.without(*([without] if isinstance(without, str) else without)).at(scene)
         if method != "evidential":
             from evgram import baselines
 
             return baselines.parse(model, scene, method, annealing, f, segments)
 
         seconds: dict[str, float] = {}
-        superpixels = Segments.of(scene, seconds, segments)
-        fusion = model.fuse(superpixels, seconds)
+        fusion = model.fuse(model.cut(scene, seconds, segments), seconds)
         return interpret(fusion, model.grammar, annealing, f)
+
+    def at(self, scene: Scene) -> Model:
+        """Return the model for one scene, with its segmenters and detectors run or read, once.
+
+        Parameters
+        ----------
+        scene : Scene
+            The only scene that the new model is good for.
+        """
+        loaded = (x.at(scene) if isinstance(x, External) else x for x in self.sources)
+        return replace(self, sources=tuple(loaded))
+
+    def cut(
+        self, scene: Scene, seconds: dict[str, float] | None = None, count: int | None = None
+    ) -> Segments:
+        """Return a scene's superpixels, cut along the borders that added sources see.
+
+        Parameters
+        ----------
+        scene, seconds, count : Scene, dict, int
+            As in `Segments.of`.
+        """
+        dense = [x for x in self.sources if x.name in self.added and hasattr(x, "regions")]
+        return Segments.of(scene, seconds, count, (source.regions(scene) for source in dense))
 
     def fuse(self, segments: Segments, seconds: dict[str, float] | None = None) -> Fusion:
         """Return the fused evidence of the sources, and then of those that read the fusion.
@@ -104,11 +138,12 @@ class Model:
         seconds : dict, optional
             The time of each stage is added to it.
         """
-        fusion = Fusion(segments, self.classes, {} if seconds is None else seconds)
+        fusion = Fusion(segments, self.classes, {} if seconds is None else seconds, rule=self.rule)
         with one_thread():
             for source in self.sources:
                 with timed(fusion.seconds, "sources"):
-                    evidence = source.evidence(segments, self.classes)
+                    answer = ask(source, segments, self.grammar)
+                    evidence = answer if source.name in self.added else answer.masses
                     fusion = fusion.add(source.name, evidence, self.discounts[source.name])
             for reader in self.readers:
                 with timed(fusion.seconds, reader.name):
@@ -144,10 +179,11 @@ class Model:
             raise ValueError(f"The model has no source {unknown[0]!r}. It has {known}.")
         sources = tuple(source for source in self.sources if source.name not in names)
         readers = tuple(reader for reader in self.readers if reader.name not in names)
-        return replace(self, sources=sources, readers=readers)
+        added = tuple(name for name in self.added if name not in names)
+        return replace(self, sources=sources, readers=readers, added=added)
 
     def with_source(
-        self, source: Source | FusionReader, reliability: float = 0.9, weight: float = 1.0
+        self, source: Source | FusionReader, reliability: float = RELIABILITY, weight: float = 1.0
     ) -> Model:
         """Return the model with a source of your own added.
 
@@ -163,7 +199,21 @@ class Model:
         discounts = {**self.discounts, source.name: Discount(reliability, weight)}
         if isinstance(source, FusionReader):
             return replace(self, readers=(*self.readers, source), discounts=discounts)
-        return replace(self, sources=(*self.sources, source), discounts=discounts)
+        sources, added = (*self.sources, source), (*self.added, source.name)
+        return replace(self, sources=sources, discounts=discounts, added=added)
+
+    def with_fusion(self, rule: Combination) -> Model:
+        """Return the model with another rule for combining the sources that you added.
+
+        Their combination then meets the model's own evidence under Dempster's rule.
+
+        Parameters
+        ----------
+        rule : str or callable
+            A rule of `combine`, such as ``"cautious"`` for sources that share evidence. A function
+            takes each source's discounted `MassBatch` as an argument, and returns one.
+        """
+        return replace(self, rule=rule if callable(rule) else rule_name(rule))
 
     def with_fitted_source(
         self, source: Source, dataset: Dataset, jobs: Jobs = -1, progress: bool = True
@@ -190,21 +240,16 @@ class Model:
         given: str | Sequence[str],
         attribute: str,
         masses: Mapping[Subset, float] | Mass,
+        once: bool = False,
     ) -> Model:
         """Return the model with a written rule added. This needs no training.
 
         Parameters
         ----------
-        kind : {"scene", "contact", "relation", "specification", "shape", "inside", "boundary"}
-            The kind of rule, as in `Grammar.with_rule`.
-        given : str or sequence of str
-            The classes that it is about, such as ``("car", "road")``.
-        attribute : str
-            What it says something of, such as ``"orientation"``.
-        masses : mapping or Mass
-            Such as ``{"above": 0.9}``. What they lack of 1 is ignorance.
+        kind, given, attribute, masses, once : str, sequence of str, str, mapping, bool
+            As in `Grammar.with_rule`, such as ``"shape", "car", "height", {"under 4": 0.9}``.
         """
-        return self.with_grammar(self.grammar.with_rule(kind, given, attribute, masses))
+        return self.with_grammar(self.grammar.with_rule(kind, given, attribute, masses, once))
 
     def with_rules(self, path: str | Path) -> Model:
         """Return the model with the rules of a text file added.
@@ -212,7 +257,8 @@ class Model:
         Parameters
         ----------
         path : str or Path
-            A rule on each line. A file that declares classes replaces the whole grammar.
+            A file with a rule on each line, or ``"common-sense"`` for evgram's rules of streets. A
+            file that declares classes replaces the whole grammar.
         """
         return self.with_grammar(notation.load(path, self.grammar))
 
@@ -227,6 +273,27 @@ class Model:
         if grammar.classes.names != self.classes.names:
             raise ValueError(f"The grammar must have the model's classes, {self.classes.names}.")
         return replace(self, grammar=grammar)
+
+    def with_fitted_grammar(
+        self, dataset: Dataset, attributes: Sequence[str] | None = None
+    ) -> Model:
+        """Return the model with its rules learned anew, on its own evidence. No source is trained.
+
+        Parameters
+        ----------
+        dataset : Dataset
+            One or more labelled frames, with the model's classes.
+        attributes : sequence of str, optional
+            As in `Grammar.fit`.
+        """
+        if dataset.classes is None or dataset.classes.names != self.classes.names:
+            raise ValueError(f"{dataset.name} must be labelled with {self.classes.names}.")
+
+        def example(scene: Scene) -> tuple[Problem, Any]:
+            model = self.at(scene)
+            return model.fuse(model.cut(scene)).problem(self.grammar), scene.labels
+
+        return replace(self, grammar=self.grammar.fit(map(example, dataset), attributes))
 
     def with_backbone(self, backbone: str | Path) -> Model:
         """Return the model with the DINOv2 of its source ``deep`` taken from elsewhere.
@@ -265,10 +332,31 @@ class Model:
         return Model(grammar, sources, discounts, (), self.trained_on, self.licence, crf)
 
     @classmethod
+    def blank(cls, classes: Classes | Iterable[str]) -> Model:
+        """Return a model that has learned nothing, for your own sources and rules.
+
+        It has the sources that need no training: the ground plane, the horizon, and the map's
+        distances for rules to read.
+
+        Parameters
+        ----------
+        classes : Classes or iterable of str
+            What it is to label. Names are read as `Classes.of` reads them.
+        """
+        grammar = Grammar(
+            classes if isinstance(classes, Classes) else Classes.of(classes), weights=BLANK
+        )
+        discounts = dict.fromkeys(UNTRAINED, Discount()) | {
+            Unnamed.name: Discount(0.3),
+            MAP: Discount(1),
+        }
+        return cls(grammar, (*UNTRAINED.values(),), discounts, (Unnamed(), MapSource()), "nothing")
+
+    @classmethod
     def fit(
         cls,
         dataset: Dataset,
-        sources: str = "default",
+        sources: str | Sequence[str | Source] = "default",
         jobs: Jobs = -1,
         progress: bool = True,
         backbone: str | Path | None = None,
@@ -279,8 +367,9 @@ class Model:
         ----------
         dataset : Dataset
             Three or more labelled frames.
-        sources : {"default", "paper", "deep"}
-            The set of sources, as the manual's docs/improving.md lists them.
+        sources : {"default", "paper", "deep"} or sequence
+            A set of sources, as the manual's docs/improving.md lists them. Or a list of the names
+            of evgram's sources, and of your own as objects, whose weights are then fitted too.
         jobs : int or str
             The number of processes, −1 for one on each core, or a Dask scheduler's address.
             The model is the same for any number.
@@ -301,7 +390,7 @@ class Model:
         ----------
         name : str or Path
             A file, or a shipped model: ``street``, ``unizg``, ``kitti2015``, ``unizg-deep`` or
-            ``kitti2015-deep``.
+            ``kitti2015-deep``. For a model with no training, see `blank`.
         """
         from evgram import storage
 
@@ -330,11 +419,31 @@ def interpret(
     seconds = dict(fusion.seconds)
     with one_thread():
         with timed(seconds, "search"):
-            graph, energies = search(Problem(grammar, fusion.segments, fusion.masses), annealing, f)
+            graph, energies = search(fusion.problem(grammar), annealing, f)
         with timed(seconds, "propagation"):
             beliefs = graph.propagate(f)
-            classes = beliefs.objects.contour().argmax(axis=1)
-    return Parse(fusion, beliefs.segments, graph.objects, classes, seconds, graph, energies)
+            objects, classes = graph.labelled(beliefs)
+    return Parse(fusion, beliefs.segments, objects, classes, seconds, graph, energies, beliefs)
+
+
+def ask(source: Source, segments: Segments, grammar: Grammar) -> Answer:
+    """All that a plain source says. A segmenter or a detector may also name the grammar's parts."""
+    if isinstance(source, Answer):
+        return source
+    classes, symbols, finer = grammar.classes, grammar.symbols, None
+    if isinstance(source, External):
+        source, classes = source.at(segments.original), symbols.vocabulary
+    masses = source.evidence(segments, classes)
+    if classes is not grammar.classes:
+        finer, masses = masses, carry(masses, grammar.classes.frame, symbols.shown_as(masses.frame))
+    links = np.asarray(source.links(segments, classes), float) if hasattr(source, "links") else None
+    if links is not None and not (
+        links.shape == (len(segments.edges),) and (abs(links) <= 1).all()
+    ):
+        raise ValueError(
+            f"The links of {source.name!r} must be one number from −1 to 1 for each edge."
+        )
+    return Answer(source.name, masses, finer, links)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Batch, Consonant, Floats, MassBatch, Subset
-from evgram.grammar import ParseGraph
+from evgram.belief.pooling import Mixture
+from evgram.grammar import Node, ParseGraph
 from evgram.grammar.attributes import SHAPE
+from evgram.grammar.graph import Graph, first_of, measure_objects
+from evgram.grammar.propagation import Beliefs
 from evgram.scene import VOID, Classes, Ints, Scene, Segments, nearest, resample
-from evgram.sources.base import FREQUENCY, Fusion
-from evgram.sources.map import MAP, AlignedMap
+from evgram.sources.base import FREQUENCY, MAP, Fusion
+from evgram.sources.map import AlignedMap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,12 +36,18 @@ class Parse:
     """
 
     fusion: Fusion  #: the evidence that the method was given
-    beliefs: MassBatch | Consonant  #: each segment's masses after propagation
-    segment_objects: Ints  #: (segments,) each segment's object, numbered from 0
+    beliefs: MassBatch | Mixture | Consonant  #: each segment's masses after propagation
+    segment_objects: Ints  #: (segments,) each segment's object, from 0; −1 for the mask
     object_classes: Ints  #: (objects,) the most plausible class of each object
     seconds: Mapping[str, float]  #: the time of each stage
     graph: ParseGraph | None = None  #: the objects, shapes and relations; None with no grammar
     energies: Sequence[float] = ()  #: the criterion after each sweep of the last annealing
+    propagated: Beliefs | None = None  #: the masses of the objects and wholes of `graph`
+
+    def __post_init__(self) -> None:
+        if self.segments.masked and self.segment_objects[-1] >= 0:  # the last object is the mask
+            objects = np.append(self.segment_objects[:-1], -1)
+            vars(self).update(segment_objects=objects, object_classes=self.object_classes[:-1])
 
     @property
     def scene(self) -> Scene:
@@ -77,13 +86,16 @@ class Parse:
 
     @cached_property
     def labels(self) -> NDArray[np.uint8]:
-        """The map of labels, as indices into ``classes.names``."""
-        return self.paint(self.segment_classes.astype(np.uint8))
+        """The map of labels, as indices into ``classes.names``. It is 255 outside a mask."""
+        return self._paint_labels(self.segment_classes)
 
     @cached_property
     def local_labels(self) -> NDArray[np.uint8]:
         """The labels that the fused evidence gives without the grammar."""
-        return self.paint(self.fused.contour().argmax(axis=1).astype(np.uint8))
+        return self._paint_labels(self.fused.contour().argmax(axis=1))
+
+    def _paint_labels(self, labels: Ints) -> NDArray[np.uint8]:
+        return self.paint(np.where(self.segment_objects < 0, VOID, labels).astype(np.uint8))
 
     @cached_property
     def objects(self) -> Ints:
@@ -199,13 +211,13 @@ class Parse:
         segment = self.segment_at(row, column)
         members = np.flatnonzero(self._sets(level)[segment])
         ordered = sorted(members, key=lambda c: c != self.segment_classes[segment])
-        return " or ".join(self.classes.names[c] for c in ordered)
+        return " or ".join(self.classes.names[c] for c in ordered) or "void"
 
     def _sets(self, level: float) -> NDArray[np.bool_]:
         if not 0 <= level < 1:
             raise ValueError(f"The level is a plausibility, from 0 and below 1; got {level}.")
         given = np.arange(len(self.classes)) == self.segment_classes[:, None]
-        return given | (self.fused.contour() > level)
+        return (given | (self.fused.contour() > level)) & (self.segment_objects >= 0)[:, None]
 
     def segment_at(self, row: int, column: int) -> int:
         """Return a pixel's segment, which is an index into `sources`, `fused` and `beliefs`.
@@ -239,29 +251,80 @@ class Parse:
             raise ValueError("This parse has no parse graph. Use the method 'evidential'.")
         return self.graph
 
-    def table(self) -> pd.DataFrame:
-        """List the objects.
+    @cached_property
+    def tree(self) -> list[Node]:
+        """The parse tree: the `Node` of each whole, and of each object that is in no whole."""
+        roots = self.require_graph().tree(self.propagated)
+        return [root for root in roots if self.segment_objects[root.segments[0]] >= 0]
+
+    def table(self, tree: bool = False) -> pd.DataFrame:
+        """List the objects, or the nodes of the parse tree.
+
+        Parameters
+        ----------
+        tree : bool
+            Whether to give each whole and each part a row.
 
         Returns
         -------
         DataFrame
             A row for each id, with `class`, `thing` and `pixels`. A parse graph adds `subclass`,
-            `compactness`, and `height`, `width` and `elevation` in metres.
+            `compactness`, and `height`, `width` and `elevation` in metres. A grammar with wholes
+            adds the `whole` that an object is or lies in, written with its parts.
+
+            With `tree`, a row for each node, with its `name`, the row of its `whole`, its `object`
+            id if it lies in just one, its `pixels`, and its `mass` function.
         """
         import pandas as pd
 
+        if tree:
+            return pd.DataFrame(self._nodes()).astype({"whole": "Int64", "object": "Int64"})
+        count = len(self.object_classes)
         table = pd.DataFrame(
             {
                 "class": np.array(self.classes.names)[self.object_classes],
                 "thing": self.classes.things[self.object_classes],
-                "pixels": np.bincount(self.objects.ravel())[1:],
+                "pixels": np.bincount(self.objects.ravel(), minlength=count + 1)[1:],
             },
-            index=pd.RangeIndex(1, len(self.object_classes) + 1, name="object"),
+            index=pd.RangeIndex(1, count + 1, name="object"),
         )
-        if self.graph is not None:
-            table["subclass"] = self.graph.subclasses(self.object_classes)
-            table[[attribute.name for attribute in SHAPE[1:]]] = self.graph.shapes[:, 1:]
+        if self.graph is None or self.propagated is None:
+            return table
+        objects = self.segment_objects % (count + 1)
+        leaves = first_of(objects, self.graph.objects)[:count]
+        subclasses = np.array(self.graph.subclasses(self.propagated.roles.contour().argmax(axis=1)))
+        joined = np.bincount(first_of(self.graph.objects, objects))[:count] > 1
+        table["subclass"] = np.where(joined, table["class"], subclasses[leaves])
+        shapes = measure_objects(Graph.of(self.segments).coarsen(objects))[0]
+        table[[attribute.name for attribute in SHAPE[1:5]]] = shapes[:count, 1:]
+        if self.graph.problem.grammar.wholes:
+            table["whole"] = ""
+            for root in (root for root in self.tree if root.parts):
+                table.loc[np.unique(objects[root.segments]) + 1, "whole"] = repr(root)
         return table
+
+    def _nodes(self) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = []
+        pixels = np.bincount(self.paint(np.arange(len(self.segments))).ravel())
+
+        def add(node: Node, whole: int | None) -> None:
+            first, *others = np.unique(self.segment_objects[node.segments]) + 1
+            place = {"whole": whole, "object": None if others else first}
+            rows.append(
+                {
+                    "name": node.name,
+                    **place,
+                    "pixels": pixels[node.segments].sum(),
+                    "mass": node.mass,
+                }
+            )
+            row = len(rows) - 1
+            for part in node.parts:
+                add(part, row)
+
+        for root in self.tree:
+            add(root, None)
+        return rows
 
     def plot(self) -> Figure:
         """Return a figure of the image, objects, fusion, labels, ignorance and conflict."""

@@ -13,7 +13,10 @@ import pandas as pd
 
 from evgram.belief import Floats, Mass, MassBatch
 from evgram.grammar import ParseGraph
-from evgram.grammar.attributes import RELATION, SHAPE, codes
+from evgram.grammar.attributes import Attribute, code
+from evgram.grammar.energy import prior_costs, relations_of, weighted
+from evgram.grammar.objects import leaves
+from evgram.grammar.problem import terminal_costs
 from evgram.parse import Parse
 from evgram.priors import Prior, PriorMix, pooled_curve
 from evgram.scene import Ints
@@ -23,7 +26,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Explanation", "FocalLimit", "Prior", "PriorMix", "explain", "pooled_curve"]
 
-UNITS = {"size": " pixels", "compactness": ""}  # the other shapes are in metres
 MAX_UNLIMITED_CLASSES, LARGE_LIMIT = 12, 250  # with more classes, no limit can take over a minute
 
 
@@ -72,53 +74,79 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
         The pixel, counted from the top left.
     """
     graph, segment = parse.require_graph(), parse.segment_at(row, column)
-    own = int(graph.objects[segment])
-    evidence = graph.problem.graph.unary[graph.objects == own].sum(axis=0)
-    terms = [
-        ("the edges inside it", graph.graph.unary[own] - evidence),
-        *_shapes(graph, own),
-        *_neighbours(graph, own, parse.object_classes),
-    ]
+    if parse.segment_objects[segment] < 0:
+        raise ValueError(f"The mask leaves out pixel ({row}, {column}), so it has no label.")
+    own, shown = int(graph.objects[segment]), graph.problem.grammar.symbols.shown
+    roles = (parse.propagated or graph.propagate()).roles.contour().argmax(axis=1)
+    evidence = graph.problem.doubt[graph.objects == own].sum(axis=0)
+    terms = [*_segments(graph, own), *_shapes(graph, own), *_neighbours(graph, own, roles)]
     costs = pd.DataFrame([cost for _, cost in terms], [name for name, _ in terms])
-    costs, label = costs.groupby(level=0).sum(), int(parse.object_classes[own])
-    rival = int((costs.sum() + evidence).drop(label).idxmin())
-    weights = costs[rival] - costs[label]
-    weights = weights[weights.abs() > 1e-9].sort_values(key=abs, ascending=False)
+    costs, label = costs.groupby(level=0).sum(), int(parse.segment_classes[segment])
+    totals = costs.sum() + evidence
+    role = int(roles[own]) if shown[roles[own]] == label else int(totals[shown == label].idxmin())
+    rival = int(totals[shown != label].idxmin())
+    weights = costs[rival] - costs[role]
+    weights = weights[weights.abs() > 1e-6].sort_values(key=abs, ascending=False)
     sources = {name: batch[segment] for name, batch in parse.sources.items()}
-    names = parse.classes.names[label], parse.classes.names[rival]
+    names = parse.classes.names[label], parse.classes.names[shown[rival]]
     masses = parse.fused[segment], parse.beliefs[segment]
-    lead = float(evidence[rival] - evidence[label])
-    place = row, column, segment, own + 1
+    lead = float(evidence[rival] - evidence[role])
+    place = row, column, segment, int(parse.segment_objects[segment]) + 1
     return Explanation(parse, *place, *names, sources, *masses, lead, weights)
 
 
+def _segments(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:
+    """Costs by role, of the rules about an object's segments and edges."""
+    problem, members = graph.problem, graph.objects == own
+    grammar, count = problem.grammar, members.sum()
+    yield "the edges inside it", graph.graph.unary[own] - problem.graph.unary[members].sum(axis=0)
+    yield "how common its class is", count * prior_costs(grammar)
+    free = own not in leaves(tuple(graph.wholes))
+    yield "a part needs its whole", count * problem.strays * free
+    learned = problem.throughout.costs[members].sum(axis=0)
+    for rule in (rule for rule in grammar.written if rule.kind == "throughout"):
+        cost = terminal_costs(problem, rule)[members].sum() * grammar.symbols.within(rule.given[0])
+        learned = learned - cost
+        yield f"throughout: {rule.attribute}", cost
+    yield "throughout: learned rules", learned
+
+
 def _shapes(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:
-    """Costs by class, each under that class's best subclass."""
-    rules = graph.problem.rules
-    members = rules.parent == np.arange(len(graph.problem.frame))[:, None]
-    best = np.where(members, graph.subclass_costs[own], np.inf).argmin(axis=1)
-    yield "its subclass", rules.subclass[best]
-    observed = codes(rules.shape_cuts, graph.shapes)[own]
-    for attribute, table, code in zip(SHAPE, rules.shape, observed, strict=True):
-        if code >= 0:
-            value = attribute.frame.labels[code] + UNITS.get(attribute.name, " m")
-            yield f"shape: {attribute.name} {value}", table[code, best]
+    """Costs by role, each under that role's best subclass."""
+    problem, priced = graph.problem, graph.priced
+    grammar, region = problem.grammar, priced.graph.region[own]
+    members = problem.rules.parent == np.arange(len(problem.frame))[:, None]
+    best = np.where(members, priced.path_costs[own], np.inf).argmin(axis=1)
+    yield "its subclass", problem.rules.subclass[best] @ [1, priced.counts[own]]
+    for rule, power in weighted(grammar, "shape"):
+        attribute = grammar.attribute("shape", rule.attribute)
+        value = _in_words(attribute, problem.layout.of_regions(attribute, region))
+        cost = power * priced.shape_cost(rule, region) * grammar.symbols.are(rule.given[0])[best]
+        yield f"shape: {attribute.name} {value}", cost
 
 
-def _neighbours(graph: ParseGraph, own: int, classes: Ints) -> Iterator[tuple[str, Floats]]:
-    """Costs by class, given the class of each object that touches this one."""
-    rules, names = graph.problem.rules, graph.problem.frame.labels
-    observed = codes(rules.relation_cuts, graph.relations)
-    for pair, side in np.argwhere(graph.pairs == own):
-        other = classes[graph.pairs[pair, 1 - side]]
-        boundary = graph.pair_costs[pair].take(other, axis=1 - side)
-        for attribute, table, code in zip(RELATION, rules.relation, observed[pair], strict=True):
-            if code >= 0:
-                cost = table[code].take(other, axis=1 - side)
-                boundary = boundary - cost
-                word = attribute.frame.labels[-1 - code if side else code]
-                yield f"relation to {names[other]}: {word}", cost
-        yield f"boundary with {names[other]}", boundary
+def _neighbours(graph: ParseGraph, own: int, roles: Ints) -> Iterator[tuple[str, Floats]]:
+    """Costs by role, given the role of each object that touches this one."""
+    problem, priced = graph.problem, graph.priced
+    attributes = relations_of(problem.grammar)
+    for pair in priced.outer_pairs(graph.wholes):
+        for side in np.flatnonzero(graph.pairs[pair] == own):
+            other, flip = int(graph.pairs[pair, 1 - side]), 1 - side
+            name = problem.frame.labels[roles[other]]
+            yield f"boundary with {name}", priced.boundary_costs[pair].take(roles[other], axis=flip)
+            sides = priced.boundary(own, other), priced.region(own), priced.region(other)
+            times = [1, priced.counts[[own, other]].min()]
+            for attribute, table in zip(attributes, problem.rules.relation, strict=True):
+                value = problem.layout.of_pairs(attribute, *sides)
+                words = _in_words(problem.grammar.attribute("relation", attribute.name), value)
+                cost = table[code(attribute.cuts, value), :, roles[other]] @ times
+                yield f"relation to {name}: {words}", cost
+
+
+def _in_words(attribute: Attribute, value: Floats) -> str:
+    if attribute.words and np.isfinite(value):
+        return attribute.words[code(attribute.cuts, value)]
+    return f"{value:.{3 if abs(value) < 1000 else 9}g} {attribute.unit}".strip()
 
 
 @dataclass(frozen=True, eq=False)

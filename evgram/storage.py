@@ -15,17 +15,19 @@ from evgram.baselines import CRF, StackedMachine
 from evgram.belief import Frame, Mass
 from evgram.files import check_arrays, reading, staged
 from evgram.grammar import Grammar, Rule, Weights
+from evgram.grammar.rules import from_format_1
+from evgram.grammar.symbols import Whole
 from evgram.model import Inherited, Model
 from evgram.networks import Perceptrons
 from evgram.scene import Class, Classes
-from evgram.sources.base import Discount, Frequency
+from evgram.sources.base import Discount, Frequency, Unnamed
 from evgram.sources.context import ContextNetwork
 from evgram.sources.deep import Deep
 from evgram.sources.ground import Horizon, LidarGround, Places, StereoGround
 from evgram.sources.learned import Learned
 from evgram.sources.map import MapSource
 
-FORMAT = 3
+FORMAT = 4
 SHIPPED = Path(__file__).parent / "models"
 TEXT = "model.json"
 
@@ -51,9 +53,9 @@ KINDS: dict[str, type] = {
     "deep": Deep,
     "inherited": Inherited,
     "places": Places,
+    "whole": Whole,
+    "unnamed": Unnamed,
 }
-# In a file, each of a model's readers and baselines is a field of its own, which may be null.
-READERS, BASELINES = ("classifier", "map"), ("stacked", "crf", "stochastic")
 
 
 def save(model: Model, path: str | Path) -> None:
@@ -69,6 +71,8 @@ def load(name: str | Path) -> Model:
     """Read a shipped model by its name, or a file that `save` wrote."""
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.npz"))}
     path = shipped.get(name.lower() if isinstance(name, str) else "", Path(name).expanduser())
+    if not path.exists() and str(name).lower() == "blank":
+        raise ValueError("The model blank needs classes. Make it by `Model.blank(classes)`.")
     if not path.exists():
         raise FileNotFoundError(f"{name}: no such model file. Shipped: {', '.join(shipped)}.")
     with reading(path, "an evgram model"), path.open("rb") as file:
@@ -82,7 +86,7 @@ def load(name: str | Path) -> Model:
                 f"it has format {header['format']}, from a newer evgram; this one reads up to "
                 f"{FORMAT}. Upgrade evgram."
             )
-        if not isinstance(model := _decode(header["content"], archive), Model):
+        if not isinstance(model := _decode(header["content"], archive, header["format"]), Model):
             raise ValueError(f"it holds a {type(model).__name__}.")
         return model
 
@@ -102,7 +106,7 @@ def _encode(model: Model) -> tuple[str, dict[str, NDArray[Any]]]:
         if type(item) not in names:
             raise TypeError(
                 f"A model file holds no code, so it cannot hold a {type(item).__name__}. "
-                "Save the model without that source, and add it again after loading."
+                "Save the model without it, and add it again after loading."
             )
         return names[type(item)]
 
@@ -121,19 +125,14 @@ def _encode(model: Model) -> tuple[str, dict[str, NDArray[Any]]]:
         if isinstance(item, Mass):
             focal = [[item.frame.members(bits), mass] for bits, mass in item.focal.items()]
             return {"mass": {"frame": item.frame.labels, "focal": focal}}
-        kind, members = name_of(item), {f.name: getattr(item, f.name) for f in fields(item)}
-        if kind == "model":
-            readers = {name_of(reader): reader for reader in members.pop("readers")}
-            parts = {"crf": CRF(), **members.pop("baselines"), **readers}
-            members |= {name: parts.get(name) for name in READERS + BASELINES}
-        return {kind: {key: encode(member) for key, member in members.items()}}
+        return {name_of(item): {f.name: encode(getattr(item, f.name)) for f in fields(item)}}
 
     return json.dumps({"format": FORMAT, "content": encode(model)}, ensure_ascii=False), arrays
 
 
-def _decode(item: Any, arrays: Mapping[str, Any]) -> Any:
+def _decode(item: Any, arrays: Mapping[str, Any], version: int) -> Any:
     if isinstance(item, list):
-        return tuple(_decode(member, arrays) for member in item)
+        return tuple(_decode(member, arrays, version) for member in item)
     if not isinstance(item, dict):
         return item
     ((kind, body),) = item.items()
@@ -142,9 +141,18 @@ def _decode(item: Any, arrays: Mapping[str, Any]) -> Any:
     if kind == "mass":
         frame = Frame(body["frame"])
         return Mass.from_bits(frame, {frame.bits(labels): m for labels, m in body["focal"]})
-    members = {key: _decode(member, arrays) for key, member in body.items()}
+    members = {key: _decode(member, arrays, version) for key, member in body.items()}
+    if kind == "mapping":
+        return members
+    return _from_format_3(kind, members) if version < FORMAT else KINDS[kind](**members)
+
+
+def _from_format_3(kind: str, members: dict[str, Any]) -> Any:
+    """There, each reader and baseline was a field of its own, and each rule counted once."""
     if kind == "model":
-        parts = {name: part for name in READERS + BASELINES if (part := members.pop(name, None))}
-        members["readers"] = tuple(parts[name] for name in READERS if name in parts)
-        members["baselines"] = {name: parts[name] for name in BASELINES if name in parts}
-    return members if kind == "mapping" else KINDS[kind](**members)
+        readers, baselines = (
+            {name: part for name in names if (part := members.pop(name, None))}
+            for names in [("classifier", "map"), ("stacked", "crf", "stochastic")]
+        )
+        members |= {"readers": tuple(readers.values()), "baselines": baselines}
+    return from_format_1(Rule(**members)) if kind == "rule" else KINDS[kind](**members)

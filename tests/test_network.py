@@ -47,7 +47,12 @@ def test_messages_equal_elimination_on_a_forest(labels, seed):
     for (i, j), contour in zip(edges, pairwise, strict=True):
         masses.append(Mass.consonant(ProductFrame({str(i): frame, str(j): frame}), contour))
     for i, marginal in itertools.islice(
-        enumerate(pass_messages(frame, unary, edges, pairwise, None)), 7 if labels < 9 else 1
+        enumerate(
+            pass_messages(
+                [Mass.consonant(frame, x).normalise() for x in unary], edges, pairwise, None
+            )
+        ),
+        7 if labels < 9 else 1,
     ):
         assert_masses(marginal, as_sets(Network(masses).marginal(str(i))))
 
@@ -55,7 +60,12 @@ def test_messages_equal_elimination_on_a_forest(labels, seed):
 def test_messages_keep_the_focal_limit_on_loops():
     rng, frame = np.random.default_rng(0), Frame(range(8))
     edges = np.array(list(itertools.combinations(range(6), 2)))
-    for marginal in pass_messages(frame, rng.random((6, 8)), edges, rng.random((15, 8, 8)), 4):
+    for marginal in pass_messages(
+        [Mass.consonant(frame, x).normalise() for x in rng.random((6, 8))],
+        edges,
+        rng.random((15, 8, 8)),
+        4,
+    ):
         assert 1 <= len(marginal.items()) <= 4
         assert marginal.pl(frame) == pytest.approx(1)
 

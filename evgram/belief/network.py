@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -217,19 +217,21 @@ def _scope(mass: Mass) -> dict[str, Frame]:
 
 
 def pass_messages(
-    frame: Frame, unary: Floats, edges: NDArray[np.integer], pairwise: Floats, f: int | None
+    unary: Sequence[Mass], edges: NDArray[np.integer], pairwise: Floats, f: int | None
 ) -> list[Mass]:
-    """Approximate the marginals of a network of consonant masses, too large for elimination.
+    """Approximate the marginals of a network that is too large for elimination.
 
-    `unary` (variables, labels) and `pairwise` (edges, labels, labels) are contours, and `edges`
-    (edges, 2) lists distinct pairs of variables. Messages go once to the root of a breadth-first
-    order and once back, each cut to `f` focal sets by D1. On a tree with no limit, that is exact.
+    Each variable has a `unary` mass function, all on one frame. Each of the distinct `edges`
+    (edges, 2) has the consonant one of its `pairwise` contour (edges, labels, labels). Messages go
+    once to the root of a breadth-first order and once back, each cut to `f` focal sets by D1. On a
+    tree with no limit, that is exact.
     """
     from scipy.sparse import coo_array, csgraph  # SciPy and Numba are slow to import
 
     from evgram.belief.compiled import Packed, d1, dempster, message
 
     check_limit(f)
+    frame = unary[0].frame
     vacuous: Packed = (to_words([frame.full], len(frame)), np.ones(1))
 
     def limit(sets: Words, masses: Floats) -> Packed:
@@ -249,7 +251,7 @@ def pass_messages(
     graph = coo_array((np.ones(len(edges)), edges.T), shape=(len(unary),) * 2).tocsr()
     leaves_first = csgraph.reverse_cuthill_mckee(graph).tolist()
 
-    own = [send(vacuous, np.array([contour])) for contour in unary]
+    own = [limit(to_words(x.focal, len(frame)), np.array([*x.focal.values()])) for x in unary]
     beliefs, from_above = list(own), [vacuous] * len(own)
     upward: dict[tuple[int, int], Packed] = {}
     done = set()

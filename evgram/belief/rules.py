@@ -66,10 +66,7 @@ def combine(
     >>> combine(a, b, rule="conjunctive")
     Mass(∅: 0.48, {a}: 0.32, {b}: 0.12, Ω: 0.08)
     """
-    if (fuse := RULES.get(rule)) is None:  # try other spellings, such as "Dubois_Prade"
-        name = "-".join(str(rule).lower().replace("_", " ").split()).replace("averaging", "average")
-        if (fuse := RULES.get(name)) is None:
-            raise ValueError(f"Unknown rule {rule!r}. Choose from {', '.join(RULES)}.")
+    fuse = RULES.get(rule) or RULES[rule_name(rule)]
     for source in sources or [None]:
         if not isinstance(source, Evidence):
             raise TypeError(
@@ -80,6 +77,14 @@ def combine(
         return fuse(sources, None)
     cut = operator.methodcaller("approximate", f, method)
     return cut(fuse([cut(source) for source in sources], cut))
+
+
+def rule_name(rule: str) -> str:
+    """The key in `RULES` of any spelling of a rule, such as "Dubois_Prade"."""
+    name = "-".join(str(rule).lower().replace("_", " ").split()).replace("averaging", "average")
+    if name not in RULES:
+        raise ValueError(f"Unknown rule {rule!r}. Choose from {', '.join(RULES)}.")
+    return name
 
 
 def _fold(step: Callable[[Any, Any], Evidence], sources: Sources, cut: Cut) -> Evidence:

@@ -12,15 +12,23 @@ from pathlib import Path
 import platformdirs
 
 from evgram.datasets import kitti
+from evgram.datasets.classlist import read_legend
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.folder import load_path
+from evgram.datasets.folder import SPLITS, Layout, load_path
 from evgram.maps import read_osm
-from evgram.scene import Camera, Scene
+from evgram.scene import Camera, Classes, Scene, resample
+from evgram.scene.images import read_frame
 
 __all__ = ["Dataset", "data_folder", "load"]
 
 NAMES = "street, street:train, unizg:train, unizg:test, kitti2015, raw:<drive>"
-_NOT_OPTIONS = "name", "step", "truth", "held_out"  # the other arguments of `load` are options
+_NOT_OPTIONS = (
+    "name",
+    "step",
+    "truth",
+    "held_out",
+    "mask",
+)  # the other arguments of `load` are options
 LABELLED = "A labelled folder holds images/, labels/ and classes.txt."
 
 
@@ -51,10 +59,11 @@ def load(
     fps: float | None = None,
     start: str | None = None,
     clock_offset: float | None = None,
+    mask: str | Path | None = None,
 ) -> Dataset:
     """Return the `Dataset` of a name, or of the path of an image, a video or a folder.
 
-    Of the keywords from `right` on, a named dataset takes only `map`. A folder's own files stand
+    Of the keywords from `right` on, a named dataset takes only `map` and `mask`. A folder's own files stand
     in for them: ``right/``, ``disparity/``, ``lidar/``, ``labels/``, ``instances/``,
     ``camera.txt``, ``classes.txt``, ``map.osm``, ``track.gpx`` and ``times.txt``.
 
@@ -102,6 +111,8 @@ def load(
     clock_offset : float, optional
         Seconds to add to the frames' times to get the track's. A time with no zone is taken as
         UTC, so give -3600 for a camera whose clock is an hour ahead.
+    mask : str or Path, optional
+        An image of any size that spans each frame, and is black on what to leave out.
     """
     options = {key: value for key, value in locals().items() if key not in _NOT_OPTIONS}
     if step < 1:
@@ -114,7 +125,31 @@ def load(
         dataset = replace(named, entries=named.entries[::step])
     if step > 1:
         dataset = replace(dataset, notes=(*dataset.notes, f"step: {step}"))
+    dataset = _with_mask(dataset, Path(mask).expanduser()) if mask else dataset
     return _with_map(dataset, Path(map), needs_pose=named is not None) if map else dataset
+
+
+def is_named(name: str | Path) -> bool:
+    """Whether evgram knows this dataset's layout and classes."""
+    return _named(name) is not None
+
+
+def classes_of(path: str | Path, split: str | None = None) -> Classes | None:
+    """The classes that a user's folder lists or is known to have, without reading its labels."""
+    if is_named(path):
+        return None
+    layout = Layout.of(Path(path).expanduser().absolute(), [split] if split else [*SPLITS])
+    listed = layout.found(truth=True).get("classes")
+    legend = read_legend(listed) if listed else layout.legend
+    return legend.classes if legend else None
+
+
+def _with_mask(dataset: Dataset, path: Path) -> Dataset:
+    grey = read_frame(path).max(axis=2)
+    if not (kept := grey > grey.max() / 2).any():
+        raise ValueError(f"{path} is all black, so it would leave out every pixel.")
+    masked = dataset.changed(lambda scene: replace(scene, mask=resample(kept, scene.shape)))
+    return replace(masked, notes=(*dataset.notes, f"mask: {path}"))
 
 
 def _named(name: str | Path) -> Dataset | None:

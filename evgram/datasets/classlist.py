@@ -19,13 +19,12 @@ from PIL import Image
 from evgram import text as texts
 from evgram.files import reading
 from evgram.scene import VOID, Class, Classes, Ints
-from evgram.scene.classes import PLACES, distinct_colour, known_class
+from evgram.scene.classes import IGNORED, PLACES, usual_class
 from evgram.scene.images import open_image
 from evgram.text import Table, by_line, find_table, number, on_line, plain, split, unquote
 
 TRANSPARENT = -1  # stands for the colour of a transparent pixel
 _VOID_COLOURS = {0x000000: VOID, TRANSPARENT: VOID}  # unless they are listed
-IGNORED = {"void", "ignore", "ignored", "unlabeled", "unlabelled"}
 KINDS = {"thing": "thing", "things": "thing", "stuff": "stuff"} | dict.fromkeys(IGNORED, "void")
 FLAGS = dict.fromkeys(["yes", "y", "true", "1", "1 0", "x"], "thing")
 FLAGS |= dict.fromkeys(["no", "n", "false", "0", "0 0"], "stuff")
@@ -299,14 +298,9 @@ def _legend(lines: Mapping[int, _Line]) -> Legend:
 
 def _class(line: _Line, index: int) -> Class:
     """Fill in what a line leaves out: from the built-in class of that name, or neutrally."""
-    hue: Any = tuple(map(round, distinct_colour(index, 0.65, 220)))
-    neutral = Class("", hue, place="upright" if line.kind == "thing" else "either")
-    like = known_class(line.name) or neutral
-    colour: Any = like.colour if like.name == plain(line.name) else hue
-    if line.colour is not None:
-        colour = tuple(line.colour.to_bytes(3))
-    place: Any = line.place or like.place
-    return Class(line.name, colour, line.kind == "thing" if line.kind else like.thing, place)
+    like: Any = usual_class(line.name, index, line.kind == "thing" if line.kind else None)
+    colour = like.colour if line.colour is None else tuple(line.colour.to_bytes(3))
+    return replace(like, colour=colour, place=line.place or like.place)
 
 
 def builtin_legend(name: str) -> Legend:

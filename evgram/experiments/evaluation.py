@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,12 @@ from evgram.datasets import LABELLED, Dataset, Entry
 from evgram.experiments.metrics import confusion, histograms, match_things
 from evgram.experiments.results import Evaluation
 from evgram.grammar import Annealing
-from evgram.model import Method, Model
+from evgram.model import Method, Model, ask
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Scene, Segments, coarser, resample, sum_by
-from evgram.sources.base import Fusion, Precomputed
+from evgram.sources.base import MAP, Answer, Fusion
+from evgram.sources.external import External
+from evgram.sources.ground import UNTRAINED
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,8 @@ def evaluate(
 ) -> Evaluation:
     """Return the `Evaluation` of several methods of one model, all on the same evidence.
 
+    Each source that was added to the model is also scored alone, by its most plausible classes.
+
     Parameters
     ----------
     model : Model
@@ -81,6 +85,10 @@ def evaluate(
     """
     model = model.without(*([without] if isinstance(without, str) else without))
     variants = {str(m): Variant(model, m, annealing, f, segments=segments) for m in methods}
+    blank = Model.blank(model.classes).without(*UNTRAINED, MAP)
+    for source in (source for source in model.sources if source.name in model.added):
+        alone = blank.with_source(source)
+        variants[f"{source.name} alone"] = Variant(alone, "local", segments=segments)
     return compare(variants, dataset, jobs, progress)
 
 
@@ -128,16 +136,19 @@ def compare(
 
 def fuser(segments: Segments) -> Callable[[Model], Fusion]:
     """`Model.fuse` on these segments, which runs a source once however many models share it."""
-    computed: dict[int, Precomputed] = {}
+    answers: dict[Any, Answer] = {}
 
     @lru_cache(maxsize=1)
     def fuse(model: Model) -> Fusion:
-        with one_thread():
-            for one in model.sources:
-                if id(one) not in computed:
-                    computed[id(one)] = Precomputed(one.name, one.evidence(segments, model.classes))
-        sources = tuple(computed[id(one)] for one in model.sources)
-        return replace(model, sources=sources).fuse(segments)
+        grammar, sources = model.grammar, []
+        for source in model.sources:
+            if (
+                key := (id(source), (*grammar.wholes.items(),) * isinstance(source, External))
+            ) not in answers:
+                with one_thread():
+                    answers[key] = ask(source, segments, grammar)
+            sources.append(answers[key])
+        return replace(model, sources=tuple(sources)).fuse(segments)
 
     return fuse
 
@@ -190,6 +201,7 @@ class Truth:
         size, codes = len(scored.names) + 1, scored.from_truth[scene.labels]
         if scene.instances is not None:
             codes += size * np.array([*scored.things, False])[codes] * scene.instances.astype(int)
+        codes = codes if scene.mask is None else np.where(scene.mask, codes, size - 1)
         codes, regions = np.unique(codes, return_inverse=True)
         cells = resample(segments.ids, scene.shape).astype(np.int64) * len(codes) + regions
         overlap = np.bincount(cells.ravel(), minlength=len(segments) * len(codes))
@@ -214,7 +226,10 @@ class Truth:
             np.column_stack([x[:, from_model == c].max(axis=1, initial=0) for c in range(size)])
             for x in (np.maximum(contour, given), np.maximum(softmax, given))
         )
-        objects = sum_by(parse.segment_objects, self.overlap, len(parse.object_classes))
+        parsed = parse.segment_objects >= 0
+        objects = sum_by(
+            parse.segment_objects[parsed], self.overlap[parsed], len(parse.object_classes)
+        )
         found = from_model[parse.object_classes]
         return {
             "confusion": confusion(counts, labels),
@@ -228,13 +243,27 @@ class Truth:
 def _score(
     scene: Scene, variants: Mapping[str, Variant], scored: Scored
 ) -> list[dict[str, Floats]]:
-    """Each variant's counts on one frame."""
-    counts = {}
-    for fault, count in dict.fromkeys((one.fault, one.segments) for one in variants.values()):
-        segments = Segments.of(fault(scene) if fault else scene, count=count)
+    """Each variant's counts on one frame. Those that cut it alike share their sources' answers."""
+    groups: dict[Any, list[str]] = {}
+    for name, one in variants.items():
+        added = tuple(id(x) for x in one.model.sources if x.name in one.model.added)
+        groups.setdefault((one.fault, one.segments, added), []).append(name)
+    counts, loaded = {}, dict[Any, Any]()
+    for (fault, count, _), names in groups.items():
+        view, models = fault(scene) if fault else scene, {}
+        for model in dict.fromkeys(variants[name].model for name in names):
+            for source in model.sources:
+                if (fault, id(source)) not in loaded:
+                    loaded[fault, id(source)] = (
+                        source.at(view) if isinstance(source, External) else source
+                    )
+            models[model] = replace(
+                model, sources=tuple(loaded[fault, id(x)] for x in model.sources)
+            )
+        segments = models[model].cut(view, count=count)
         truth, fuse = Truth.of(segments, scored), fuser(segments)
-        for name, one in variants.items():
-            if (one.fault, one.segments) == (fault, count):
-                label = baselines.choose(one.model, one.method, one.annealing, one.f)
-                counts[name] = truth.tally(label(fuse(one.model)))
+        for name in names:
+            one = variants[name]
+            label = baselines.choose(one.model, one.method, one.annealing, one.f)
+            counts[name] = truth.tally(label(fuse(models[one.model])))
     return [counts[name] for name in variants]

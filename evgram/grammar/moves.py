@@ -8,6 +8,7 @@ is boundary competition. At temperature T, a parse graph is visited in proportio
 Objects are the connected runs of equal `owner`. All stuff of class c has the owner c, so its
 objects part and fuse as they touch. Each thing has an owner of its own, and may not be cut in two
 by a cluster that leaves. No parse graph is out of reach, as a thing can always be peeled.
+An object that is part of a whole is left as it is: `wholes` has the moves that set it free.
 """
 
 from pathlib import Path
@@ -18,8 +19,8 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
-from evgram.grammar.attributes import LENGTH, PERIMETER, code, relation, shape
-from evgram.grammar.energy import ObjectCosts
+from evgram.grammar.attributes import COUNT, LENGTH, PERIMETER, of_pair, of_region
+from evgram.grammar.energy import EACH, ONCE, ObjectCosts
 from evgram.grammar.graph import Graph
 from evgram.kernels import kernel
 from evgram.scene import Ints
@@ -32,12 +33,14 @@ class State(NamedTuple):
 
     label: Ints
     owner: Ints
+    held: NDArray[np.bool_]  # whether its object is part of a whole
     root: Ints  # one node of this node's object, while object rules are in use
     region: Floats  # at a root, its object's sums
     shared: Floats  # scratch: at a root, the sums of a boundary with its object
     seen: NDArray[np.bool_]  # scratch
     queue: Ints  # scratch
     touched: Ints  # scratch
+    codes: Ints  # scratch: a row for each attribute of shapes
 
 
 class Clusters(NamedTuple):
@@ -52,12 +55,15 @@ def is_compiled() -> bool:
     return any(path.stat().st_mtime >= Path(__file__).stat().st_mtime for path in stored)
 
 
-def new_state(graph: Graph, label: Ints, owner: Ints) -> State:
+def new_state(graph: Graph, rules: ObjectCosts, label: Ints, owner: Ints) -> State:
     nodes = len(label)
     root, queue, touched = np.zeros((3, nodes), np.int64)
     sums = np.zeros_like(graph.region), np.zeros((nodes, graph.boundary.shape[1]))
     ids = label.astype(np.int64), owner.astype(np.int64)
-    return State(*ids, root, *sums, np.zeros(nodes, bool), queue, touched)
+    held, seen = np.zeros((2, nodes), bool)
+    return State(
+        *ids, held, root, *sums, seen, queue, touched, np.zeros(len(rules.shape), np.int64)
+    )
 
 
 def draw_clusters(graph: Graph, owner: Ints, bond: Floats, rng: np.random.Generator) -> Clusters:
@@ -113,7 +119,7 @@ def move_clusters(
     cut: Floats,
     temperature: float,
     rules: ObjectCosts,
-    slack: float,
+    slacks: Floats,
     fresh: int,
     rng: np.random.Generator,
     scratch: tuple[Floats, Ints, Ints],
@@ -124,8 +130,9 @@ def move_clusters(
     No owner is as high as `fresh`. Each `scratch` array has room for all classes, nodes and edges.
 
     The jump is drawn from the other places by their local cost, then accepted by Metropolis-
-    Hastings in two stages. The first turns down a jump that is locally worse by more than `slack`,
-    before the object `rules` are priced. Any positive slack is exact; 0 turns those rules off.
+    Hastings in two stages. The first turns down a jump that is locally worse by more than a slack,
+    before the object `rules` are priced. `slacks` has one part for the cluster, and one for each of
+    its segments. Any positive slack is exact; 0 turns those rules off.
     """
     (cluster, members, bounds), (cost, place, seeds) = clusters, scratch
     label, owner, classes = state.label, state.owner, len(things)
@@ -135,11 +142,12 @@ def move_clusters(
         first, last = bounds[n], bounds[n + 1]
         old_label, old_owner = label[members[first]], owner[members[first]]
         # The first places are the classes. The rest are adjacent things, each named by one node.
-        count, current = classes, old_label
+        count, current, slack = classes, old_label, slacks[ONCE]
         for c in range(classes):
             cost[c] = 0
         for m in range(first, last):
             i = members[m]
+            slack += slacks[EACH] * graph.region[i, COUNT]
             for c in range(classes):
                 cost[c] += enclosed[i, c]
             for e in range(start[i], start[i + 1]):
@@ -189,6 +197,8 @@ def move_clusters(
             continue
 
         around = _affected(start, target, owner, moving, new_owner, seeds)
+        if _any(state.held, around):
+            continue
         before = object_cost(graph, state, rules, around)
         _assign(label, owner, moving, new_label, new_owner)
         late -= (object_cost(graph, state, rules, around) - before) / temperature
@@ -210,6 +220,14 @@ def _log_total(cost: Floats, count: int, skip: int, temperature: float) -> float
 
 
 @register_jitable(error_model="numpy")
+def _any(flags: NDArray[np.bool_], nodes: Ints) -> bool:
+    found = False
+    for i in nodes:
+        found |= flags[i]
+    return found
+
+
+@register_jitable(error_model="numpy")
 def _assign(label: Ints, owner: Ints, nodes: Ints, new_label: int, new_owner: int) -> None:
     for i in nodes:
         label[i], owner[i] = new_label, new_owner
@@ -219,7 +237,7 @@ def _assign(label: Ints, owner: Ints, nodes: Ints, new_label: int, new_owner: in
 def _affected(
     start: Ints, target: Ints, owner: Ints, moving: Ints, new_owner: int, out: Ints
 ) -> Ints:
-    """Nodes that touch every object which the move changes, splits or fuses."""
+    """Terminals that touch every object which the move changes, splits or fuses."""
     count = 0
     for i in moving:
         out[count], count = i, count + 1
@@ -257,12 +275,14 @@ def _flood(graph: Graph, state: State, seeds: Ints) -> int:
             continue
         seen[root], queue[end], head, end = True, root, end, end + 1
         for s in range(region.shape[1]):
-            region[root, s] = 0
+            region[root, s] = 0 if s < graph.added else -np.inf
         while head < end:
             i, head = queue[head], head + 1
             state.root[i] = root
-            for s in range(region.shape[1]):
+            for s in range(graph.added):
                 region[root, s] += graph.region[i, s]
+            for s in range(graph.added, region.shape[1]):
+                region[root, s] = max(region[root, s], graph.region[i, s])
             for e in range(graph.start[i], graph.start[i + 1]):
                 j = graph.target[e]
                 if owner[j] == owner[i]:
@@ -291,13 +311,17 @@ def object_cost(graph: Graph, state: State, rules: ObjectCosts, seeds: Ints) -> 
         if n + 1 < size and root[nodes[n + 1]] == root[i]:
             continue
         own, c = state.region[root[i]], state.label[i]  # this was the object's last node
-        total += _shape_cost(rules, own, c)
+        total += _shape_cost(rules, own, c, state.codes)
         for t in range(count):
             other = state.touched[t]
-            observed = relation(shared[other], own[PERIMETER], state.region[other, PERIMETER])
-            for a in range(len(observed)):
-                value = code(rules.relation_cuts[a], observed[a])
-                total += rules.relation[a, value, c, state.label[other]]
+            beside, d = state.region[other], state.label[other]
+            smaller = min(own[COUNT], beside[COUNT])
+            for a in range(len(rules.relation)):
+                observed = of_pair(shared[other], own, beside, rules.relation_ways[a])
+                v = _code(rules.relation_cuts, a, observed)
+                total += (
+                    rules.relation[a, v, c, d, ONCE] + smaller * rules.relation[a, v, c, d, EACH]
+                )
             for s in range(shared.shape[1]):
                 shared[other, s] = 0
         done[root[i]], count = True, 0
@@ -307,16 +331,30 @@ def object_cost(graph: Graph, state: State, rules: ObjectCosts, seeds: Ints) -> 
 
 
 @register_jitable(error_model="numpy")
-def _shape_cost(rules: ObjectCosts, sums: Floats, label: int) -> float:
+def _shape_cost(rules: ObjectCosts, sums: Floats, label: int, codes: Ints) -> float:
     """The cost of a shape under the subclass that suits it best."""
-    best, observed = np.inf, shape(sums)
+    for a in range(len(codes)):
+        observed = of_region(sums, rules.shape_ways[a, 0], rules.shape_ways[a, 1])
+        codes[a] = _code(rules.shape_cuts, a, observed)
+    best, count = np.inf, sums[COUNT]
     for z in range(len(rules.parent)):
         if rules.parent[z] == label:
-            cost = rules.subclass[z]
-            for a in range(len(observed)):
-                cost += rules.shape[a, code(rules.shape_cuts[a], observed[a]), z]
+            cost = rules.subclass[z, ONCE] + count * rules.subclass[z, EACH]
+            for a in range(len(codes)):
+                cost += (
+                    rules.shape[a, codes[a], z, ONCE] + count * rules.shape[a, codes[a], z, EACH]
+                )
             best = min(best, cost)
     return best
+
+
+@register_jitable(error_model="numpy")
+def _code(cuts: Floats, a: int, value: float) -> int:
+    """`attributes.code` of one value, under row `a` of a table of cuts."""
+    interval = -1 * np.isnan(value)
+    for n in range(cuts.shape[1]):
+        interval += value > cuts[a, n]
+    return interval
 
 
 @kernel()

@@ -1,45 +1,55 @@
-"""Grammars and rules as text, one statement a line. docs/improving.md describes it."""
+"""Grammars and rules as text, one statement a line. docs/grammars.md describes it."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from fractions import Fraction
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from evgram.belief import Frame, Mass
-from evgram.belief.checks import ROUNDED, SUM_TOLERANCE
+from evgram.belief import Frame
+from evgram.belief.checks import ROUNDED
 from evgram.files import reading, staged
-from evgram.grammar.attributes import Attribute
-from evgram.grammar.rules import MEASURED, NAMED, Grammar, Kind, Rule, Weights, frame_of
+from evgram.grammar.rules import GREY, NAMED, Grammar, Kind, Rule, Weights, from_format_1, make_rule
+from evgram.grammar.values import EVERYTHING, UnknownNameError, among
 from evgram.scene import Class, Classes
 from evgram.scene.classes import PLACES
 from evgram.text import NUMBER, number, on_line, plain, quote, read_text, split, unquote
 
-FORMAT = 1
+FORMAT = 2
+SHIPPED = Path(__file__).with_name("shipped")
 EXAMPLE = "relation(car, road) orientation: above = 0.9"
-WORDS = Frame(["format", "class", "subclasses", "weights", *get_args(Kind)])
-EVERYTHING = "anything", "any", "Ω".casefold()
+NODES = "part", "subclasses", "either", "whole"  # the statements that make the And/Or graph
+WORDS = Frame(["format", "class", "weights", *NODES, *get_args(Kind)])
+MARKS = "optional", "learned", "once"  # these may stand before a statement
 
-_HEAD = re.compile(r"(learned\s+)?(\w+)\s*(?:\((.*)\))?\s*(\w*)", re.IGNORECASE)
+_HEAD = re.compile(rf"((?:(?:{'|'.join(MARKS)})\s+)*)(\w+)\s*(?:\((.*)\))?\s*(.*)", re.IGNORECASE)
 _AMOUNT = re.compile(rf"({NUMBER})\s*(?:(%)|/\s*({NUMBER}))?\s*(?:[;,\t]|$)")
-_UNIT = r"\s*(?:m|px|pixels)?"
-_RANGE = re.compile(rf"(?:(under|<)|(over|>)|({NUMBER}){_UNIT}\s*(?:to|–))\s*({NUMBER}){_UNIT}")
+_COMMON = {"part", "whole", "either", "throughout"}  # words of ours that a title may hold
+_RESERVED = {"or", "not", "and", "maybe", "in"}  # a name with such a word goes in quotes
 
 
 class _Statement(NamedTuple):
     line: int
-    learned: bool
+    marks: set[str]
     word: Any
     given: list[str]
     attribute: str
     body: str
 
 
+def shipped(name: str | Path) -> Path | None:
+    """The file of one of evgram's own grammars, unless the user has a file of that name."""
+    found = (one for one in SHIPPED.glob("*.txt") if plain(one.stem) == plain(str(name)))
+    return None if Path(name).is_file() else next(found, None)
+
+
 def load(path: str | Path, base: Grammar | None = None) -> Grammar:
-    with reading(path := Path(path).expanduser(), "a grammar"):
-        return read(read_text(path), base)
+    with reading(file := shipped(path) or Path(path).expanduser(), "a grammar"):
+        return read(read_text(file), base)
 
 
 def save(grammar: Grammar, path: str | Path) -> None:
@@ -54,8 +64,14 @@ def write(grammar: Grammar) -> str:
     for one in grammar.classes:
         traits = "thing" if one.thing else "stuff", one.place, " ".join(map(str, one.colour))
         lines.append(f"class({_name(one.name)}): {'; '.join(traits)}")
+    lines += [f"part({_name(x.name)}): {'thing' if x.thing else 'stuff'}" for x in grammar.parts]
     for name, kinds in grammar.subclasses.items():
         lines.append(f"subclasses({_name(name)}): {'; '.join(map(_name, kinds))}")
+    for name, members in grammar.either.items():
+        lines.append(f"either({_name(name)}): {' or '.join(map(_name, members))}")
+    for name, whole in grammar.wholes.items():
+        parts = [*map(_name, whole.parts), *(f"maybe {_name(part)}" for part in whole.optional)]
+        lines.append(f"whole({_name(name)}): {' and '.join(parts)} = {float(whole.mass)!r}")
     weights = (f"{name} = {float(value)!r}" for name, value in asdict(grammar.weights).items())
     lines += ["", f"weights: {'; '.join(weights)}", "", "# Written rules count in full."]
     lines += [*map(_rule_text, grammar.written), "", "# Learned rules count by the weights."]
@@ -66,11 +82,17 @@ def _name(name: str) -> str:
     if re.search(r"[\r\n]", name):
         raise ValueError(f"The name {name!r} holds a line break, and cannot be written as text.")
     bare = re.fullmatch(r"[\w.]+( [\w.]+)*", name) and plain(name) not in EVERYTHING
-    return name if bare and not {"or", "not"} & {*name.lower().split()} else quote(name)
+    return name if bare and _RESERVED.isdisjoint(name.lower().split()) else quote(name)
 
 
 def _rule_text(rule: Rule) -> str:
-    frame = rule.mass.frame
+    names = [*map(_name, rule.given)]
+    given = f"({' in '.join([', '.join(names[:2]), *names[2:]])})" if names else ""
+    return f"{'once ' * rule.once}{rule.kind}{given} {rule.attribute}: {rule.text or _masses(rule)}"
+
+
+def _masses(rule: Rule) -> str:
+    frame, spell = rule.mass.frame, _name if rule.kind in NAMED else str
     masses = {bits: float(mass) for bits, mass in sorted(rule.mass.focal.items())}
     ignorance = masses.pop(frame.full, 0.0)
     total = round(2 / ignorance) / 2 if ignorance > 1e-12 else 1  # an edge may count for a half
@@ -80,13 +102,11 @@ def _rule_text(rule: Rule) -> str:
         counted = len(repr(mass)) > 6 and math.isclose(count / total, mass, rel_tol=ROUNDED)
         return f"{count:.15g}/{total:.15g}" if counted else repr(mass)
 
-    amounts = {" or ".join(map(_name, frame.members(b))): amount(m) for b, m in masses.items()}
+    amounts = {" or ".join(map(spell, frame.members(b))): amount(m) for b, m in masses.items()}
     rest = 1 - sum(_amount(text)[0] for text in amounts.values())
     if not (amounts and math.isclose(rest, ignorance, rel_tol=ROUNDED)):
         amounts[EVERYTHING[0]] = repr(ignorance)
-    given = f"({', '.join(map(_name, rule.given))})" if rule.given else ""
-    body = "; ".join(f"{values} = {mass}" for values, mass in amounts.items())
-    return f"{rule.kind}{given} {rule.attribute}: {body}"
+    return "; ".join(f"{values} = {mass}" for values, mass in amounts.items())
 
 
 def read(text: str, base: Grammar | None = None) -> Grammar:
@@ -94,56 +114,63 @@ def read(text: str, base: Grammar | None = None) -> Grammar:
     statements = list(_statements(text, base))
     if not statements:
         raise ValueError(f"it holds no rule, such as `{EXAMPLE}`.")
-    members = []
+    members, old = [], False
     for statement in statements:
         with on_line(statement.line):
             if statement.word == "format" and number(statement.body) > FORMAT:
                 raise ValueError(f"format {statement.body} is from a newer evgram. Upgrade evgram.")
+            old |= statement.word == "format" and number(statement.body) < FORMAT
             members += [_class(statement)] if statement.word == "class" else []
-    if (grammar := Grammar(Classes(tuple(members))) if members else base) is None:
+    if members:
+        own = {"attributes": base.attributes, "relations": base.relations} if base else {}
+        grammar = Grammar(Classes(tuple(members)), **own)  # type: ignore[arg-type]
+    elif base is None:
         raise ValueError("it declares no class, so add it to a model, by `model.with_rules`.")
-    for statement in statements:
-        with on_line(statement.line):
-            grammar = _declare(grammar, statement)
+    else:
+        grammar = base
+    grammar = _nodes(grammar, [one for one in statements if one.word in NODES], old)
     rules: dict[bool, list[Rule]] = {True: [*grammar.learned], False: [*grammar.written]}
     for statement in statements:
-        if statement.word in get_args(Kind):
-            with on_line(statement.line):
-                rules[statement.learned].append(_rule(grammar, statement))
+        with on_line(statement.line), _if_known(statement):
+            if statement.word == "weights":
+                weights = asdict(grammar.weights)
+                weights |= {among(name, weights): float(x) for name, x in _entries(statement.body)}
+                grammar = replace(grammar, weights=Weights(**weights))
+            elif statement.word in get_args(Kind):
+                rule = _rule(grammar, statement)
+                rules["learned" in statement.marks].append(from_format_1(rule) if old else rule)
     return replace(grammar, learned=tuple(rules[True]), written=tuple(rules[False]))
+
+
+def _if_known(statement: _Statement) -> suppress:
+    return suppress(*[UnknownNameError] * ("optional" in statement.marks))
 
 
 def _statements(text: str, base: Grammar | None) -> Iterator[_Statement]:
     """A line above the first is a title, unless it could be a rule that was written wrongly."""
-    telling = {*WORDS, "learned", *(map(plain, base.classes.names) if base else ())}
-    titled = True
+    telling = {*WORDS, "learned", *(map(plain, base.classes.names) if base else ())} - _COMMON
+    titled, marked = True, set[str]()
     for line, row in enumerate(text.split("\n"), 1):
         row = split(unquote(row.strip().rstrip(";,\t")), "#|^```")[0].strip(";,\t ")
+        if plain(row) == "optional":  # alone on a line, it marks all that follow
+            titled, marked = False, {"optional"}
+            continue
         head, *body = split(row, ":")
         found = _HEAD.fullmatch(head)
-        sound = found and len(body) == 1 and plain(found[2]) in WORDS
-        harmless = not re.search(r"=\s*[\d.,]", row) and telling.isdisjoint(plain(row).split())
-        if not row or (titled and harmless and not sound):
+        like_a_rule = re.search(r"(?i)=\s*[\d.,]|\w\(.*\)\s*:|\b(part|whole|either)\s*\(", row)
+        if not row or (titled and not like_a_rule and telling.isdisjoint(plain(row).split())):
             continue
         with on_line(line):
             if not found or len(body) != 1:
                 raise ValueError(f"write a rule as `{EXAMPLE}`; start a remark or title with #.")
             given = split(found[3], "[,;]") if found[3] and found[3].strip() else []
-            word, titled = _among(found[2], WORDS), False
-        yield _Statement(line, bool(found[1]), word, given, found[4], body[0])
-
-
-def _among(text: str, frame: Frame) -> Any:
-    """A label as it is, or in another letter case if that names only one."""
-    if (name := unquote(text)) in frame:
-        return name
-    alike = [label for label in frame if plain(label) == plain(name) != ""]
-    return alike[0] if len(alike) == 1 else frame.labels[frame.index(name)]
+            word, titled = among(found[2], WORDS), False
+        yield _Statement(line, marked | {*found[1].lower().split()}, word, given, found[4], body[0])
 
 
 def _class(statement: _Statement) -> Class:
     words = re.sub(r"\d", "", plain(statement.body)).split()
-    colour: Any = tuple(map(int, re.findall(r"\d+", statement.body))) or (128, 128, 128)
+    colour: Any = tuple(map(int, re.findall(r"\d+", statement.body))) or GREY
     places = [word for word in words if word not in ("thing", "stuff")] or ["upright"]
     sound = len(words) - len(places) < 2 and len(places) == 1 and places[0] in PLACES
     if not (sound and len(statement.given) == 1 and len(colour) == 3 and max(colour) < 256):
@@ -153,44 +180,105 @@ def _class(statement: _Statement) -> Class:
     return Class(unquote(statement.given[0]), colour, "thing" in words, places[0])  # type: ignore[arg-type]
 
 
-def _declare(grammar: Grammar, statement: _Statement) -> Grammar:
-    """Apply a statement that sets weights or subclasses. Other statements change nothing."""
-    if statement.word == "weights":
-        names = Frame(asdict(grammar.weights))
-        given = {_among(name, names): float(x) for name, x in _entries(statement.body)}
-        return replace(grammar, weights=Weights(**asdict(grammar.weights) | given))
-    if statement.word != "subclasses":
-        return grammar
-    if len(statement.given) != 1:
-        raise ValueError("write them as `subclasses(pedestrian): adult = 0.3; child = 0.1`.")
-    name = _among(statement.given[0], grammar.classes.frame)
-    if len(split(statement.body, "=")) > 1:
-        shares = {unquote(kind): float(share) for kind, share in _entries(statement.body)}
-        return grammar.with_subclasses(name, shares)
-    subclasses = map(unquote, split(statement.body, "[;,]"))
-    new = grammar.with_subclasses(name, dict.fromkeys(subclasses, 0))
-    return replace(new, written=new.written[:-1])
+def _nodes(grammar: Grammar, statements: list[_Statement], old: bool) -> Grammar:
+    """Add the nodes, each after those that it names."""
+    listed: dict[int, list[str]] = {}
+    declared: dict[str, int] = {}  # the line of each new name
+    for one in statements:
+        with on_line(one.line):
+            if len(one.given) != 1 or one.attribute:
+                raise ValueError(f"{one.word} is about one name, as in `{one.word}(car): …`.")
+            listed[one.line] = _listed(one)
+    known = {*map(plain, grammar.symbols.names)}
+    for one in sorted(statements, key=lambda one: one.word == "whole"):
+        for name in map(plain, listed[one.line] if one.word == "subclasses" else one.given):
+            if name not in known or one.word == "subclasses":
+                declared.setdefault(name, one.line)
+
+    def needs(one: _Statement) -> set[int]:
+        names = map(plain, one.given + listed[one.line] * (one.word != "subclasses"))
+        return {declared[name] for name in names if name in declared} - {one.line}
+
+    try:
+        order = [*TopologicalSorter({one.line: needs(one) for one in statements}).static_order()]
+    except CycleError as error:
+        lines = sorted({*error.args[1]})
+        raise ValueError(f"line {lines[-1]}: the grammar loops, through lines {lines}.") from None
+    by_line, passed = {one.line: one for one in statements}, set[int]()
+    for one in map(by_line.__getitem__, order):
+        passed.add(one.line)
+        with on_line(one.line), _if_known(one):
+            if declared.get(plain(one.given[0])) in passed - {one.line}:
+                raise UnknownNameError(f"{one.given[0]!r} is from a line that was passed over.")
+            grammar = _node(grammar, one, listed[one.line], old)
+            passed.remove(one.line)
+    _check_labels(grammar, [one for one in statements if one.word == "whole"])
+    return grammar
+
+
+def _listed(statement: _Statement) -> list[str]:
+    """The names in the body of a node's statement, with their quotes."""
+    if statement.word == "subclasses":
+        shared = len(split(statement.body, "=")) > 1
+        return [x for x, _ in _entries(statement.body)] if shared else split(statement.body, "[;,]")
+    names = split(split(statement.body, "=")[0], r"\s(?:and|or)\s|[;,]")
+    return [re.sub(r"(?i)^maybe\s+", "", name) for name in names] * (statement.word != "part")
+
+
+def _node(grammar: Grammar, statement: _Statement, names: list[str], old: bool) -> Grammar:
+    name, body, known = unquote(statement.given[0]), statement.body, grammar.symbols.names
+    with suppress(UnknownNameError):
+        name = among(statement.given[0], known)
+    joins = {word for word in ("and", "or") if len(split(body, rf"\s{word}\s")) > 1}
+    match statement.word:
+        case "part" if plain(body) in ("thing", "stuff"):
+            return grammar.with_part(name, plain(body) == "thing")
+        case "subclasses" if len(split(body, "=")) > 1:
+            shares = {unquote(kind): float(share) for kind, share in _entries(body)}
+            return grammar.with_subclasses(name, shares, old or "once" in statement.marks)
+        case "subclasses":
+            new = grammar.with_subclasses(name, dict.fromkeys(map(unquote, names), 0))
+            return replace(new, written=new.written[:-1])
+        case "either" if "and" not in joins and len(split(body, "=")) == 1:
+            members = []
+            for member in names:
+                with _if_known(statement):
+                    members.append(among(member, known))
+            return grammar.with_either(name, members or [among(names[0], known)])
+        case "whole" if "or" not in joins:
+            ((parts, mass),) = _entries(body) if len(split(body, "=")) > 1 else [(body, 0.5)]
+            maybe = [bool(re.match(r"(?i)maybe\s", x)) for x in split(parts, r"\sand\s|[;,]")]
+            needed, optional = (
+                [x for x, m in zip(names, maybe, strict=True) if m == wanted]
+                for wanted in (False, True)
+            )
+            return grammar.with_whole(name, needed, optional, float(mass))
+    raise ValueError(
+        "write `part(wheel): thing`, `either(vehicle): car or bus`, or "
+        "`whole(cyclist): person and bicycle and maybe helmet = 0.5`."
+    )
+
+
+def _check_labels(grammar: Grammar, wholes: list[_Statement]) -> None:
+    """Blame the outermost whole for a part that could get no label."""
+    lines = {plain(one.given[0]): one.line for one in wholes}
+    with on_line(max(lines.values(), default=1)):
+        roles = grammar.symbols.roles
+    for role in roles:
+        with on_line(lines.get(plain(role[0][0]), 1)):
+            grammar.symbols.class_of(role)
 
 
 def _rule(grammar: Grammar, statement: _Statement) -> Rule:
-    kind, names = statement.word, grammar.classes.frame
-    if kind == "shape":
-        names = Frame(dict.fromkeys([*names, *grammar.subclass_frame]))
-    given = tuple(_among(name, names) for name in statement.given)
-    attribute = statement.attribute.lower().replace("color", "colour").replace("bor", "bour")
-    frame = frame_of(grammar, kind, given, attribute := attribute or NAMED.get(kind, ""))
-    measured = grammar.attribute(kind, attribute) if kind in MEASURED else None
-    masses: dict[int, Fraction] = {}
-    for values, mass in _entries(statement.body):
-        if not (bits := _subset(values, frame, measured)) or bits in masses or mass < 0:
-            raise ValueError(f"{values!r} is empty, or is given twice, or has a mass below 0.")
-        masses[bits] = mass
-    if (rest := 1 - sum(masses.values())) < -SUM_TOLERANCE:
-        raise ValueError(f"its masses add up to {float(1 - rest):g}, which is over 1.")
-    if rest > (ROUNDED if frame.full in masses else 0):
-        masses[frame.full] = masses.get(frame.full, Fraction()) + rest
-    focal = {frozenset(frame.members(bits)): float(mass) for bits, mass in masses.items()}
-    return Rule(kind, given, attribute, Mass(frame, focal))
+    kind, given = statement.word, statement.given
+    if kind == "relation" and given and unquote(given[-1]) not in grammar.symbols.names:
+        given = [*given[:-1], *split(given[-1], r"\sin\s")]
+    attribute = " ".join(statement.attribute.lower().split()) or NAMED.get(kind, "")
+    attribute = {"color": "colour", "neighbor": "neighbour"}.get(attribute, attribute)
+    masses = dict(entries := list(_entries(statement.body)))
+    if len(masses) < len(entries):
+        raise ValueError("one of its sets is given twice.")
+    return make_rule(grammar, kind, given, attribute, masses, "once" in statement.marks)
 
 
 def _entries(body: str) -> Iterable[tuple[str, Fraction]]:
@@ -210,28 +298,3 @@ def _amount(text: str) -> tuple[Fraction, str]:
         raise ValueError(f"{text[:60]!r} is not a number such as 0.9, 90% or 9/10, then `;`.")
     amount = Fraction(repr(number(found[1]))) / Fraction(repr(whole)) / (100 if found[2] else 1)
     return amount, text[found.end() :]
-
-
-def _subset(text: str, frame: Frame, attribute: Attribute | None) -> int:
-    """The bit set of values that are joined by `or`, or of the others after `not`."""
-    if text in frame:
-        return frame.bits(text)
-    if plain(text) in EVERYTHING and not text.startswith('"'):
-        return frame.full
-    if found := re.match(r"not\s+", text, re.IGNORECASE):
-        return frame.full & ~_subset(text[found.end() :], frame, attribute)
-    labels = list[str]()
-    for value in split(re.sub(r"^\{(.*)\}$", r"\1", text), r"\sor\s|\||,(?!\d)|(?<!\d),"):
-        found = _RANGE.fullmatch(value.lower())
-        if not (found and attribute and not attribute.words):
-            labels.append(_among(value, frame))
-            continue
-        end = number(found[4])
-        low, high = (end, float("inf")) if found[2] else (number(found[3] or "0"), end)
-        if not {low, high} <= {0, *attribute.cuts, float("inf")} or low >= high:
-            cuts = ", ".join(f"{cut:g}" for cut in attribute.cuts)
-            raise ValueError(
-                f"{value!r} must rise from one step of {attribute.name} to another: {cuts}."
-            )
-        labels += attribute.between(low, high)
-    return frame.bits(labels)

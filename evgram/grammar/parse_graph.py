@@ -1,90 +1,46 @@
-"""A parse graph, its evidential network, and belief propagation (Bordes 4.1)."""
+"""A parse graph: segments grouped into objects, and objects into wholes."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from evgram.belief import Batch, Consonant, Discount, Floats, Frame, Mass, MassBatch, ProductFrame
-from evgram.belief.checks import TotalConflictError
-from evgram.belief.network import Network, elimination_order, pass_messages
-from evgram.grammar.attributes import codes
-from evgram.grammar.energy import IMPOSSIBLE, ObjectCosts, edge_costs, look_up, object_costs
+from evgram.belief import Floats, Frame, Mass, Network
+from evgram.belief.pooling import carry
 from evgram.grammar.graph import Graph, measure_objects
-from evgram.grammar.rules import Grammar
-from evgram.scene import Ints, Segments
-
-MAX_EXACT_SEGMENTS = 40  # past either limit, propagation passes messages
-MAX_EXACT_FRAME = 2**16
-MAX_MESSAGE_COST = 600.0  # so that exp(−cost) stays above 0 in floating point
+from evgram.grammar.objects import Objects, Tree, leaves
+from evgram.grammar.problem import Problem
+from evgram.grammar.propagation import Beliefs, Evidence
+from evgram.scene import Ints
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Problem:
-    """What `search` solves.
+class Node(NamedTuple):
+    """A whole or an object in a parse tree, as `ParseGraph.tree` returns them."""
 
-    Parameters
-    ----------
-    grammar : Grammar
-        The rules.
-    segments : Segments
-        The terminals of the parse.
-    evidence : batch of mass functions
-        One for each segment, on the grammar's classes.
-    """
+    name: str  #: the most plausible of the names that it can have
+    mass: Mass  #: on those names: the grammar's wholes, or else its classes and parts
+    segments: Ints  #: the terminals that it covers
+    parts: tuple[Node, ...] = ()  #: none for an object
 
-    grammar: Grammar
-    segments: Segments
-    evidence: Batch
+    def walk(self) -> Iterator[Node]:
+        """Return an iterator over this node and all that are below it, each before its parts."""
+        yield self
+        for part in self.parts:
+            yield from part.walk()
 
-    def __post_init__(self) -> None:
-        if self.evidence.frame != self.frame or len(self.evidence) != len(self.segments):
-            raise ValueError(
-                f"The evidence must be {len(self.segments)} mass functions on {self.frame}; "
-                f"got {len(self.evidence)} on {self.evidence.frame}."
-            )
-
-    @property
-    def frame(self) -> Frame:
-        """The grammar's classes, as a frame of discernment."""
-        return self.grammar.classes.frame
-
-    @property
-    def composition(self) -> Discount:
-        """What "a segment has its object's class" does to evidence that passes between them."""
-        return Discount(self.grammar.weights.composition)
-
-    @cached_property
-    def rules(self) -> ObjectCosts:
-        """The rules about whole objects, as tables of cost."""
-        return object_costs(self.grammar)
-
-    @cached_property
-    def graph(self) -> Graph:
-        """The graph of the segments, with the cost of each class at each node and edge."""
-        cost = -self.composition.log_contour(self.evidence.contour())
-        # A class that the rules forbid outright is kept from the search's start.
-        cost[:, self.rules.by_class(self.rules.subclass) >= IMPOSSIBLE] = IMPOSSIBLE
-        unary = np.minimum(cost, IMPOSSIBLE)
-        return Graph.of(self.segments).priced(unary, *edge_costs(self.grammar))
-
-
-class Beliefs(NamedTuple):
-    """The masses after bottom-up and top-down propagation."""
-
-    objects: MassBatch
-    segments: MassBatch | Consonant
-    exact: bool
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(map(repr, self.parts))})" if self.parts else self.name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ParseGraph:
-    """Segments grouped into objects.
+    """Segments grouped into objects, and objects into wholes.
 
-    The classes are not part of it: they are the variables of its evidential network. Each rule
-    enters that network as the consonant mass function of its contour, given what was observed.
-    Rules on the same variables are combined first, by multiplying their contours.
+    What they are is not part of it: their names are the variables of its evidential network.
 
     Parameters
     ----------
@@ -92,10 +48,13 @@ class ParseGraph:
         The grammar, the segments and their evidence.
     objects : (segments,) array of int
         Each segment's object, numbered from 0.
+    wholes : sequence of tuple
+        Each is the tuple of its parts. A part is an object's number, or another such tuple.
     """
 
     problem: Problem
     objects: Ints
+    wholes: Sequence[Tree] = ()
 
     def __post_init__(self) -> None:
         objects = np.asarray(self.objects)
@@ -103,17 +62,26 @@ class ParseGraph:
         segments = len(self.problem.segments)
         if objects.shape != (segments,) or objects.min() < 0 or not np.bincount(objects).all():
             raise ValueError(f"Give each of the {segments} segments an object, numbered from 0.")
+        parts = leaves(tuple(self.wholes))
+        if len({*parts} & {*range(len(self))}) < len(parts):
+            raise ValueError(f"The wholes must hold objects below {len(self)}, each at most once.")
 
     def __len__(self) -> int:
         return int(self.objects.max()) + 1
 
     def __repr__(self) -> str:
-        return f"ParseGraph({len(self)} objects of {len(self.objects)} segments)"
+        wholes = f", in {len(self.wholes)} wholes" * bool(self.wholes)
+        return f"ParseGraph({len(self)} objects of {len(self.objects)} segments{wholes})"
 
     @cached_property
+    def priced(self) -> Objects:
+        """What the rules make of the objects."""
+        return Objects(self.problem, self.problem.graph.coarsen(self.objects))
+
+    @property
     def graph(self) -> Graph:
         """One node for each object."""
-        return self.problem.graph.coarsen(self.objects)
+        return self.priced.graph
 
     @cached_property
     def _measured(self) -> tuple[Floats, Floats]:
@@ -121,94 +89,56 @@ class ParseGraph:
 
     @property
     def shapes(self) -> Floats:
-        """Each object's size, compactness, height, width and elevation: (objects, 5)."""
+        """Each object's scaled size, compactness, height, width and elevation: (objects, 5)."""
         return self._measured[0]
 
     @property
     def pairs(self) -> Ints:
         """The objects i < j that touch: (pairs, 2)."""
-        return np.column_stack([self.graph.source, self.graph.target])[self._forward]
+        return self.priced.pairs
 
     @property
     def relations(self) -> Floats:
         """The orientation, distance and topology of each of the `pairs`: (pairs, 3)."""
-        return self._measured[1][self._forward]
+        return self._measured[1][self.priced.forward]
 
     @property
-    def _forward(self) -> Ints:
-        return np.flatnonzero(self.graph.source < self.graph.target)
-
-    @cached_property
-    def subclass_costs(self) -> Floats:
-        """The cost of the specification and shape rules: (objects, subclasses)."""
-        rules = self.problem.rules
-        return rules.subclass + look_up(rules.shape, codes(rules.shape_cuts, self.shapes))
-
-    @cached_property
     def class_costs(self) -> Floats:
-        """The cost of an object's segments, inner edges and best subclass: (objects, classes)."""
-        return self.graph.unary + self.problem.rules.by_class(self.subclass_costs)
+        """What each object costs by itself as each label of ``problem.frame``."""
+        return self.priced.role_costs
 
-    @cached_property
-    def pair_costs(self) -> Floats:
-        """The cost of each pair's boundary and relation: (pairs, class of i, class of j)."""
-        rules, across = self.problem.rules, self.graph.across
-        boundary = self.graph.contacts()[self._forward] @ across.reshape(len(across), -1)
-        boundary = boundary.reshape(-1, *across.shape[1:]).mT
-        return boundary + look_up(rules.relation, codes(rules.relation_cuts, self.relations))
-
-    def subclasses(self, classes: Ints) -> list[str]:
+    def subclasses(self, roles: Ints) -> list[str]:
         """Return the name of each object's most plausible subclass.
 
         Parameters
         ----------
-        classes : (objects,) array of int
-            The class of each object.
+        roles : (objects,) array of int
+            What each object is, as an index into ``problem.frame``. The classes come first there.
         """
-        allowed = self.problem.rules.parent == np.asarray(classes)[:, None]
-        names = self.problem.grammar.subclass_frame.labels
-        return [names[z] for z in np.where(allowed, self.subclass_costs, np.inf).argmin(axis=1)]
+        symbols = self.problem.grammar.symbols
+        allowed = symbols.role_of == np.asarray(roles)[:, None]
+        best = np.where(allowed, self.priced.path_costs, np.inf).argmin(axis=1)
+        return [symbols.paths[z][-1][-1] for z in best]
 
-    def energy(self, classes: Ints) -> float:
+    def energy(self, roles: Ints) -> float:
         """Return −log pl of one labelling, which is an upper bound on the weight of conflict.
 
         Parameters
         ----------
-        classes : (objects,) array of int
-            The class of each object.
+        roles : (objects,) array of int
+            As in `subclasses`. The parts of a whole must have roles in it.
         """
-        classes = np.asarray(classes)
-        pairs = self.pair_costs[np.arange(len(self.pairs)), *classes[self.pairs.T]]
-        return float(self.class_costs[np.arange(len(self)), classes].sum() + pairs.sum())
+        return self.priced.energy(np.asarray(roles), self.wholes)
 
     def network(self) -> Network:
         """Return the evidential network, on "object 0", "subclass 0", "segment 0" and so on."""
-        problem, frame = self.problem, self.problem.frame
-        subclasses = problem.grammar.subclass_frame
-        kind_of = np.where(np.eye(len(frame))[:, problem.rules.parent], 0, np.inf)
-        same = np.where(np.eye(len(frame)), 0, np.inf)
-        edges_only = problem.graph._replace(unary=0 * problem.graph.unary).coarsen(self.objects)
-        masses = []
-        for o in range(len(self)):
-            node, kind = {f"object {o}": frame}, {f"subclass {o}": subclasses}
-            masses.append(_rule(node, edges_only.unary[o]))
-            masses += [_rule(node | kind, kind_of), _rule(kind, self.subclass_costs[o])]
-        for s, o in enumerate(self.objects):
-            part_of = _rule({f"object {o}": frame, f"segment {s}": frame}, same)
-            masses += [
-                part_of.discount(reliability=problem.composition.reliability),
-                problem.evidence[s].on(f"segment {s}"),
-            ]
-        for (i, j), cost in zip(self.pairs, self.pair_costs, strict=True):
-            masses.append(_rule({f"object {i}": frame, f"object {j}": frame}, cost))
-        return Network(masses)
+        return Evidence(self.priced, self.objects, self.wholes).network()
 
     def propagate(self, f: int | None = 15) -> Beliefs:
-        """Pass the evidence up to the objects, and back down to the segments.
+        """Pass the evidence up to the objects and wholes, and back down to the segments.
 
-        Small networks are solved by elimination. In large ones, an object's segments are pooled by
-        their contours, objects pass messages, and each segment then gets the consonant mass
-        function of its own contour times its object's.
+        Small networks are solved by elimination. In large ones, each object pools the evidence of
+        its segments and rules, and objects that touch pass messages.
 
         Parameters
         ----------
@@ -220,40 +150,50 @@ class ParseGraph:
         objects, segments : batch of mass functions
             The evidence about each one's class, given all the sources and all the rules.
         exact : bool
-            Whether elimination was used, so that only `f` approximates.
+            Whether elimination was used.
         """
-        frame = self.problem.frame
-        if (stuck := self.class_costs.min(axis=1) >= IMPOSSIBLE).any():
-            raise TotalConflictError(f": certain rules leave object {stuck.argmax()} no class")
-        if len(self.objects) <= MAX_EXACT_SEGMENTS and self._largest_frame() <= MAX_EXACT_FRAME:
-            network = self.network()
-            objects = [network.marginal(f"object {o}", f) for o in range(len(self))]
-            segments = [network.marginal(f"segment {s}", f) for s in range(len(self.objects))]
-            return Beliefs(MassBatch.stack(objects), MassBatch.stack(segments), exact=True)
-        unary, pairwise = _contours(self.class_costs), _contours(self.pair_costs)
-        pooled = MassBatch.stack(pass_messages(frame, unary, self.pairs, pairwise, f))
-        # What comes down to a segment leaves out what it sent up.
-        with np.errstate(divide="ignore"):
-            context = np.log(pooled.contour())[self.objects] + self.problem.graph.unary
-            contour = Consonant.from_log(frame, context).contour()
-            down = self.problem.composition.log_contour(contour)
-            posterior = down + np.log(self.problem.evidence.contour())
-        return Beliefs(pooled, Consonant.from_log(frame, posterior), exact=False)
+        return Evidence(self.priced, self.objects, self.wholes).propagate(f)
 
-    def _largest_frame(self) -> int:
-        sizes = dict.fromkeys(map(str, range(len(self))), len(self.problem.frame))
-        order = elimination_order(self.pairs.astype(str).tolist(), sizes)
-        return max(size for _, size in order) * len(self.problem.frame)  # one variable is kept
+    def labelled(self, beliefs: Beliefs) -> tuple[Ints, Ints]:
+        """Return each segment's object in the result, and each of those objects' class.
 
+        The parts of a whole that is a class become one object, if they have its label.
 
-def _rule(variables: dict[str, Frame], cost: Floats) -> Mass:
-    """The consonant mass function with the contour exp(−cost). Its conflict is kept as a weight."""
-    frame = ProductFrame(variables)
-    focal = Mass.consonant(frame, np.exp(cost.min() - cost)).focal
-    return Mass.from_bits(frame, focal, float(cost.min()))
+        Parameters
+        ----------
+        beliefs : tuple
+            What `propagate` returned.
+        """
+        classes, symbols = beliefs.objects.contour().argmax(axis=1), self.problem.grammar.symbols
+        first, names = np.arange(len(self)), symbols.classes.names
+        for whole, mass in beliefs.wholes.items():  # those inside others come first
+            own = symbols.lineage(mass.frame.labels[mass.contour().argmax()])
+            if joined := [o for o in leaves(whole) if names[classes[o]] in own]:
+                first[joined] = min(joined)
+        kept, number = np.unique(first, return_inverse=True)
+        return number[self.objects], classes[kept]
 
+    def tree(self, beliefs: Beliefs | None = None) -> list[Node]:
+        """Return the `Node` of each whole and object that is in no other, by its first segment.
 
-def _contours(costs: Floats) -> Floats:
-    """exp(−cost) for each row, scaled to a highest value of 1."""
-    costs = costs - costs.min(axis=tuple(range(1, costs.ndim)), keepdims=True)
-    return np.where(costs < IMPOSSIBLE / 2, np.exp(-np.minimum(costs, MAX_MESSAGE_COST)), 0)
+        Parameters
+        ----------
+        beliefs : optional
+            What `propagate` returned. By default it is called.
+        """
+        beliefs, symbols = beliefs or self.propagate(), self.problem.grammar.symbols
+        names = Frame(symbols.observable)
+        itself = np.equal.outer([*map(symbols.name_of, symbols.roles)], names.labels)
+        masses = carry(beliefs.roles, names, itself)
+        members = np.split(
+            np.argsort(self.objects, kind="stable"), np.bincount(self.objects).cumsum()
+        )
+
+        def node(tree: Tree) -> Node:
+            mass = beliefs.wholes[tree] if isinstance(tree, tuple) else masses[tree]
+            parts = tuple(map(node, tree)) if isinstance(tree, tuple) else ()
+            covered = np.sort(np.concatenate([members[o] for o in leaves(tree)]))
+            return Node(mass.frame.labels[mass.contour().argmax()], mass, covered, parts)
+
+        free = {*range(len(self))} - {*leaves(tuple(self.wholes))}
+        return sorted(map(node, [*self.wholes, *free]), key=lambda root: root.segments[0])

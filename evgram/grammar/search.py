@@ -9,17 +9,24 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evgram.belief import Floats
+from evgram.belief import Floats, TotalConflictError
+from evgram.belief.pooling import CERTAIN
 from evgram.grammar import moves
+from evgram.grammar.attributes import COUNT
 from evgram.grammar.energy import ObjectCosts
 from evgram.grammar.expansion import expand
 from evgram.grammar.graph import Graph, first_of
 from evgram.grammar.moves import Clusters, local_cost, move_clusters, object_cost
-from evgram.grammar.parse_graph import MAX_EXACT_SEGMENTS, ParseGraph, Problem
-from evgram.scene import Ints
+from evgram.grammar.objects import Objects, Tree, leaves, renumbered
+from evgram.grammar.parse_graph import ParseGraph
+from evgram.grammar.problem import Problem
+from evgram.grammar.propagation import MAX_EXACT_SEGMENTS
+from evgram.grammar.wholes import Composer
+from evgram.scene import Ints, sum_by
 
 FEW_SEGMENTS = 200  # up to this many, every rule is evaluated at every move of a segment
 MAX_PARTS = 1200  # the time to evaluate the object rules grows with the square of their number
+LENIENT = 0.1  # what a part in no whole costs each segment, until the search forms wholes
 SEGMENTS_A_ROUND = 3.6  # about so many nodes become one in each round of `Graph.parts`
 
 # The temperature, from the share t of the run that has passed and the first and last ones.
@@ -56,6 +63,8 @@ class Annealing:
         segments. ``"bound"`` minimises an upper bound on it, which is a sum of local terms.
     seed : int
         The same settings and seed give the same parse on the same machine.
+    cuts : bool
+        Whether graph cuts end the round on single segments. The paper has annealing alone.
     """
 
     sweeps: int = 40
@@ -67,6 +76,7 @@ class Annealing:
     compete: float = 3.0
     criterion: Literal["bound", "conflict"] = "bound"
     seed: int = 0
+    cuts: bool = True
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES:
@@ -105,7 +115,7 @@ class Sweep(NamedTuple):
     move: str  # a key of `BONDS`, "start" or "expand"
     temperature: float
     energy: float
-    labels: Ints  # (nodes,)
+    labels: Ints  # (nodes,) classes, or within a `Chain`, roles
     objects: Ints  # (nodes,) numbered from 0
 
 
@@ -129,15 +139,17 @@ class Chain:
     ) -> None:
         self.graph, self.things, self.rules = graph, things, rules
         owner = np.where(things[label], len(things) + np.arange(len(label)), label)
-        self.state = moves.new_state(graph, label, owner)
+        self.state = moves.new_state(graph, rules, label, owner)
         self.rng = np.random.default_rng(seed)
-        self._slack = rules.most / 2 if object_rules else 0.0
+        self.best: tuple[Ints, Ints, list[Tree]] = label, owner, []  # roles, owners and wholes
+        self.wholes: list[Tree] = []  # with one node standing for each object
+        self._slack = rules.most / 2 * object_rules
         self._enclosed = graph.enclosed()
         self._bond = {move: bond(graph.affinity) for move, bond in BONDS.items()}
         self._cut = {move: -np.log1p(-bond) for move, bond in self._bond.items()}
         room = len(things) + len(label) + len(graph.target)
         self._scratch = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
-        if self._slack:
+        if self._slack.any():
             self.energy()  # finds every object's root
 
     def sweep(self, move: str, temperature: float) -> None:
@@ -157,7 +169,7 @@ class Chain:
     def energy(self) -> float:
         """−log pl of the present parse graph and its classes."""
         energy = local_cost(self.graph, self.state.label, self.state.owner)
-        if self._slack:
+        if self._slack.any():
             everything = np.arange(len(self.state.label))
             energy += object_cost(self.graph, self.state, self.rules, everything)
         return energy
@@ -173,16 +185,57 @@ class Chain:
         objects = self.graph.components(self.state.owner)
         return Sweep(move, temperature, energy, self.state.label.copy(), objects)
 
-    def anneal(self, annealing: Annealing, watch: Watch | None = None) -> tuple[Ints, list[float]]:
-        """Run a schedule. Return the best objects that were met, and the energies."""
-        energies, lowest, owner = [], np.inf, self.state.owner.copy()
+    def anneal(self, annealing: Annealing, watch: Watch | None = None) -> list[float]:
+        """Run a schedule, and return the energies. The best state that was met is left in `best`."""
+        energies, lowest = [], np.inf
         for step in self.run(annealing):
             energies.append(self.energy())
             if watch:
                 watch(self.report(*step, energies[-1]))
             if energies[-1] < lowest:
-                lowest, owner = energies[-1], self.state.owner.copy()
-        return self.graph.components(owner), energies
+                lowest = energies[-1]
+                self.best = self.state.label.copy(), self.state.owner.copy(), self.wholes
+        return energies
+
+
+class WholeChain(Chain):
+    """A Markov chain on parse trees. Each sweep also offers to form wholes and to dissolve them.
+
+    `parts` gives each segment its node in `graph`. It starts from these roles and owners.
+    """
+
+    def __init__(
+        self, problem: Problem, parts: Ints, graph: Graph, label: Ints, owner: Ints, seed: int = 0
+    ) -> None:
+        self.problem, self._doubt = problem, sum_by(parts, problem.doubt, len(label))
+        self._added = 0.0  # to the energy, by the wholes
+        super().__init__(graph, problem.grammar.symbols.things, problem.rules, label, seed)
+        self.state.owner[:], self._slack = owner, self._slack + 0.5  # a slack of 0 ignores wholes
+        self.compose(Composer.assemble)
+
+    def sweep(self, move: str, temperature: float) -> None:
+        super().sweep(move, temperature)
+        self.compose(lambda composer: composer.sweep(temperature))
+
+    def compose(self, step: Callable[[Composer], None]) -> None:
+        """Hand the present objects to a `Composer` for one step, and take its wholes back."""
+        state, objects = self.state, self.graph.components(self.state.owner)
+        priced, roles = (
+            Objects(self.problem, self.graph.coarsen(objects)),
+            first_of(objects, state.label),
+        )
+        doubt = sum_by(objects, self._doubt, len(roles)) / priced.graph.region[:, [COUNT]]
+        step(composer := Composer(priced, doubt, roles, renumbered(self.wholes, objects), self.rng))
+        forest, numbers = composer.forest(), np.arange(len(roles))
+        state.label[:] = roles[objects]
+        state.owner[:] = np.where(self.things[roles], len(self.things) + numbers, roles)[objects]
+        state.held[:] = np.isin(objects, leaves(tuple(forest)))
+        self.wholes = renumbered(forest, first_of(objects, np.arange(len(objects))))
+        self._added = priced.energy(roles, forest) - priced.energy(roles)
+        super().energy()  # finds every object's root
+
+    def energy(self) -> float:
+        return super().energy() + self._added
 
 
 class ConflictChain(Chain):
@@ -215,14 +268,27 @@ class ConflictChain(Chain):
                 self.state.owner[:] = owner
 
 
+def lenient(problem: Problem, graph: Graph) -> Graph:
+    """The graph in which a part costs little for being in no whole, so that parts can be found."""
+    if not problem.strays.any():
+        return graph
+    waived = np.outer(graph.region[:, COUNT], np.maximum(problem.strays - LENIENT, 0))
+    return graph._replace(unary=graph.unary - waived)
+
+
 def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Chain:
     """Anneal under the segment rules alone, from each segment's own best class.
 
     Things that touch are not told apart.
     """
-    label = problem.graph.unary.argmin(axis=1)
-    stuff = np.zeros(len(problem.frame), bool)
-    chain = Chain(problem.graph, stuff, problem.rules, label, annealing.seed, object_rules=False)
+    graph, stuff = lenient(problem, problem.graph), np.zeros(len(problem.frame), bool)
+    if problem.links is not None:  # two things that touch are no reason for another class
+        apart = np.diagonal(graph.across, axis1=1, axis2=2) + np.where(
+            problem.grammar.symbols.things, 0, np.inf
+        )
+        graph = graph._replace(inside=np.minimum(graph.inside, apart))
+    label = graph.unary.argmin(axis=1)
+    chain = Chain(graph, stuff, problem.rules, label, annealing.seed, object_rules=False)
     for step in chain.run(annealing):
         if watch:
             watch(chain.report(*step, chain.energy()))
@@ -231,7 +297,10 @@ def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) 
 
 def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -> Chain:
     """Run `propose`, and then graph cuts, which relabel large regions faster than annealing."""
-    chain, graph = propose(problem, annealing, watch), problem.graph
+    chain = propose(problem, annealing, watch)
+    if not annealing.cuts:
+        return chain
+    graph = chain.graph
     tables, diagonal = graph.across.copy(), np.arange(len(problem.frame))
     tables[:, diagonal, diagonal] = graph.inside
     once = graph.source < graph.target
@@ -253,7 +322,8 @@ def search(
 
     Evaluating shapes and relations takes a pass over each object that a move changes. So in a
     large scene the segments first settle under the rules about edges. Then parts of about 13
-    segments move under all the rules, starting half as hot.
+    segments move under all the rules, starting half as hot. If the grammar has wholes, a last round
+    forms and dissolves them.
 
     Parameters
     ----------
@@ -274,37 +344,55 @@ def search(
     energies : list of float
         The criterion after each sweep of the last round.
     """
-    annealing = annealing or Annealing()
-    graph = problem.graph
-    parts: Ints = np.arange(len(problem.segments))
-    label = graph.unary.argmin(axis=1)
+    annealing, graph, symbols = annealing or Annealing(), problem.graph, problem.grammar.symbols
     if annealing.criterion == "conflict":
-        if len(parts) > MAX_EXACT_SEGMENTS:
-            raise ValueError(
-                f"The criterion 'conflict' takes up to {MAX_EXACT_SEGMENTS} segments, not "
-                f"{len(parts)}. Use 'bound', or crop the scene."
-            )
-
-        def weight(objects: Ints) -> float:
-            return ParseGraph(problem, objects).network().conflict_weight(f)
-
-        chain: Chain = ConflictChain(graph, problem.rules, weight, annealing.seed)
-    else:
-        things = problem.grammar.classes.things
-        if len(parts) > FEW_SEGMENTS:
-            first = settle(problem, replace(annealing, sweeps=-(-annealing.sweeps // 4)), watch)
-            label = first.state.label
-            if not (things.any() or problem.rules.most):  # no rule is about whole objects
-                return ParseGraph(problem, graph.components(label)), [first.energy()]
-            rounds = max(2, math.ceil(math.log(len(parts) / MAX_PARTS, SEGMENTS_A_ROUND)))
-            parts, graph = graph.parts(label, rounds)[-1]
-            label = first_of(parts, label)
-            annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)
-        chain = Chain(graph, things, problem.rules, label, annealing.seed)
+        return _least_conflict(problem, annealing, f, watch)
+    parts: Ints = np.arange(len(problem.segments))
+    label, brief = lenient(problem, graph).unary.argmin(axis=1), -(-annealing.sweeps // 4)
 
     def by_segment(sweep: Sweep) -> None:
         if watch:
-            watch(sweep._replace(labels=sweep.labels[parts], objects=sweep.objects[parts]))
+            watch(
+                sweep._replace(
+                    labels=symbols.shown[sweep.labels[parts]], objects=sweep.objects[parts]
+                )
+            )
 
-    objects, energies = chain.anneal(annealing, by_segment if watch else None)
-    return ParseGraph(problem, objects[parts]), energies
+    if many := len(parts) > FEW_SEGMENTS:
+        first = settle(problem, replace(annealing, sweeps=brief), watch and by_segment)
+        label = first.state.label
+        if not (symbols.things.any() or problem.rules.most.any() or symbols.wholes):
+            return ParseGraph(problem, graph.components(label)), [first.energy()]
+        rounds = max(2, math.ceil(math.log(len(parts) / MAX_PARTS, SEGMENTS_A_ROUND)))
+        parts, graph = graph.parts(label, rounds)[-1]
+        label = first_of(parts, label)
+        annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)
+    chain = Chain(lenient(problem, graph), symbols.things, problem.rules, label, annealing.seed)
+    energies = chain.anneal(annealing, watch and by_segment)
+    if symbols.wholes:
+        chain = WholeChain(problem, parts, graph, *chain.best[:2], annealing.seed)
+        last = replace(annealing, sweeps=brief, hot=(annealing.hot + annealing.cold) / 2)
+        energies = chain.anneal(last if many else annealing, watch and by_segment)
+    _, owner, wholes = chain.best
+    objects = graph.components(owner)
+    return ParseGraph(problem, objects[parts], renumbered(wholes, objects)), energies
+
+
+def _least_conflict(
+    problem: Problem, annealing: Annealing, f: int | None, watch: Watch | None
+) -> tuple[ParseGraph, list[float]]:
+    if len(problem.segments) > MAX_EXACT_SEGMENTS or problem.grammar.wholes:
+        raise ValueError(
+            f"The criterion 'conflict' takes up to {MAX_EXACT_SEGMENTS} segments, and no wholes. "
+            "Use 'bound', or crop the scene."
+        )
+
+    def weight(objects: Ints) -> float:
+        try:
+            return ParseGraph(problem, objects).network().conflict_weight(f)
+        except TotalConflictError:
+            return CERTAIN
+
+    chain = ConflictChain(problem.graph, problem.rules, weight, annealing.seed)
+    energies = chain.anneal(annealing, watch)
+    return ParseGraph(problem, problem.graph.components(chain.best[1])), energies

@@ -1,10 +1,10 @@
 """The classes that a scene is labelled with, and those that evgram knows by name."""
 
 import colorsys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from evgram.belief import Frame
 from evgram.text import plain
 
 VOID = 255  # the label of a pixel whose class is not known
+IGNORED = {"void", "ignore", "ignored", "unlabeled", "unlabelled"}  # names for it
 
 Place = Literal["ground", "upright", "either", "sky"]
 PLACES = get_args(Place)
@@ -55,6 +56,22 @@ class Classes:
     def __post_init__(self) -> None:
         if not 2 <= len(self.frame) <= VOID:
             raise ValueError(f"There must be 2 to {VOID} classes; got {len(self)}.")
+
+    @classmethod
+    def of(cls, names: Iterable[str], things: Iterable[str] = ()) -> "Classes":
+        """Return classes by name. Those of streets, such as "car", get their usual traits.
+
+        Parameters
+        ----------
+        names : iterable of str
+            In order.
+        things : iterable of str
+            Other names that are things. The rest are stuff.
+        """
+        names, things = Frame(names).labels, {*things}
+        if unknown := things - {*names}:
+            raise ValueError(f"The thing {min(unknown)!r} is none of the classes.")
+        return cls(tuple(usual_class(x, n, x in things or None) for n, x in enumerate(names)))
 
     @cached_property
     def frame(self) -> Frame:
@@ -157,6 +174,14 @@ _COARSER = {"tree": "vegetation", "grass": "vegetation", "bicyclist": "cyclist",
 def known_class(name: str) -> Class | None:
     """The built-in class with this name or synonym, if there is one."""
     return _KNOWN.get(plain(name)) or _KNOWN.get(SYNONYMS.get(plain(name), [""])[0])
+
+
+def usual_class(name: str, index: int, thing: bool | None = None) -> Class:
+    """A class with the traits of the built-in one of its name, or else with neutral ones."""
+    hue: Any = tuple(map(round, distinct_colour(index, 0.65, 220)))
+    like = known_class(name) or Class("", hue, place="upright" if thing else "either")
+    colour = like.colour if like.name == plain(name) else hue
+    return Class(name, colour, like.thing if thing is None else thing, like.place)
 
 
 def coarser(name: str) -> str:

@@ -52,6 +52,8 @@ class Scene:
         255 for unknown), and the number of the object that it shows (0 for none).
     map : StreetMap, optional
         The map around `pose`.
+    mask : (rows, columns) ndarray of bool, optional
+        False on the pixels to leave out, such as the car's own bonnet. They get the label 255.
     """
 
     name: str
@@ -64,6 +66,7 @@ class Scene:
     labels: NDArray[np.uint8] | None = field(default=None, repr=False)
     instances: NDArray[np.integer] | None = field(default=None, repr=False)
     map: StreetMap | None = field(default=None, repr=False)
+    mask: NDArray[np.bool_] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, image in [("image", self.image), ("right image", self.right)]:
@@ -83,6 +86,10 @@ class Scene:
                 raise ValueError(
                     f"{self.name}: '{name}' has shape {array.shape}, the image {self.shape}."
                 )
+        if self.mask is not None and not (self.mask.dtype == bool and self.mask.any()):
+            raise ValueError(
+                f"{self.name}: the mask must be of bool, and True on the pixels to parse."
+            )
         if self.lidar is not None and self.lidar.shape[1:] != (3,):
             raise ValueError(f"{self.name}: 'lidar' must be (points, 3); got {self.lidar.shape}.")
         depth = self.right, self.disparity, self.lidar
@@ -116,10 +123,9 @@ class Scene:
         pixels : int
             About how many pixels the image should have. A smaller scene is returned as it is.
         """
-        scale = max(np.sqrt(pixels / np.prod(self.shape)), MIN_SIDE / min(self.shape))
-        if scale >= 1:
+        if (scale := self._scale(pixels)) == 1:
             return self
-        shape = round(self.shape[0] * scale), round(self.shape[1] * scale)
+        shape = self.shrunk_shape(pixels)
         changes: dict[str, Any] = {
             name: cv2.resize(array, shape[::-1], interpolation=cv2.INTER_AREA)
             if array.ndim == 3
@@ -132,8 +138,22 @@ class Scene:
             changes["camera"] = scale_camera(self.camera, scale)
         return replace(self, **changes)
 
+    def shrunk_shape(self, pixels: int) -> tuple[int, int]:
+        """Return the rows and columns that `shrunk` would give.
+
+        Parameters
+        ----------
+        pixels : int
+            As in `shrunk`.
+        """
+        scale = self._scale(pixels)
+        return round(self.shape[0] * scale), round(self.shape[1] * scale)
+
+    def _scale(self, pixels: int) -> float:
+        return min(max(np.sqrt(pixels / np.prod(self.shape)), MIN_SIDE / min(self.shape)), 1)
+
     def _rasters(self) -> dict[str, NDArray[Any]]:
-        names = "image", "right", "disparity", "labels", "instances"
+        names = "image", "right", "disparity", "labels", "instances", "mask"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 

@@ -1,5 +1,6 @@
 """Superpixels, their adjacency graph, and what is measured on each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -23,6 +24,7 @@ Ints = NDArray[np.integer[Any]]
 SEGMENT_PIXELS = 1242 * 375 / 9000  # so that a KITTI frame has 9000 segments
 MAX_PIXELS = 750_000  # a larger image is scaled down to this, unless more segments are asked for
 MAX_SEGMENTS = 250_000
+MAX_PIECES = 2  # into which a map of regions cuts a segment, on average
 FARTHEST = 150.0  # metres: stereo cannot tell larger depths apart
 
 
@@ -45,6 +47,25 @@ def _slic(image: NDArray[np.uint8], count: int) -> Ints:
         start_label=0,
     )
     return ids.astype(np.min_scalar_type(ids.max()))
+
+
+def _numbered(keys: Ints) -> Ints:
+    """Number the distinct keys from 0, in their order."""
+    return (np.cumsum(np.bincount(keys.ravel()) > 0) - 1)[keys]
+
+
+def _cut(ids: Ints, regions: Ints) -> Ints:
+    """Cut each segment by regions. Past `MAX_PIECES`, the smallest pieces stay with the largest."""
+    regions = _numbered(regions.astype(np.intp) - regions.min())
+    pieces = _numbered(ids * (regions.max() + 1) + regions)
+    sizes = np.bincount(pieces.ravel())
+    segment, by_size = np.empty_like(sizes), np.argsort(sizes, kind="stable")
+    segment[pieces] = ids
+    largest = np.empty(ids.max() + 1, np.intp)
+    largest[segment[by_size]] = by_size
+    joined, crumbs = np.arange(len(sizes)), by_size[: -MAX_PIECES * len(largest)]
+    joined[crumbs] = largest[segment[crumbs]]
+    return _numbered(joined)[pieces]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +93,11 @@ class Segments:
 
     @classmethod
     def of(
-        cls, scene: Scene, seconds: dict[str, float] | None = None, count: int | None = None
+        cls,
+        scene: Scene,
+        seconds: dict[str, float] | None = None,
+        count: int | None = None,
+        along: Iterable[Ints] = (),
     ) -> Self:
         """Return the segments that SLIC cuts, with the disparity of the stereo pair if any.
 
@@ -85,6 +110,9 @@ class Segments:
         count : int, optional
             About how many segments to cut: at most 250,000, and one for every 4 pixels. By
             default there is one for every 52 pixels, which is 9000 on a KITTI frame.
+        along : iterable of (rows, columns) ndarray of int
+            Maps of regions that span the image, at any resolution. The segments are also cut along
+            their borders.
         """
         seconds = {} if seconds is None else seconds
         most = min(MAX_SEGMENTS, int(np.prod(scene.shape)) // 4)
@@ -94,8 +122,15 @@ class Segments:
             small = scene.shrunk(max(MAX_PIXELS, round((count or 0) * SEGMENT_PIXELS)))
             count = count or round(np.prod(small.shape) / SEGMENT_PIXELS)
             ids = _slic(small.image, count).astype(np.intp)
+            for regions in along:
+                ids = _cut(ids, resample(regions, small.shape))
+            if small.mask is not None and not small.mask.all():  # what it leaves out is the last
+                ids = _numbered(np.where(small.mask, ids, ids.max() + 1))
         with timed(seconds, "stereo"):
-            return cls(small, ids, find_disparity(small), scene)
+            disparity = find_disparity(small)
+            if disparity is not None and small.mask is not None:
+                disparity[~small.mask] = np.nan
+            return cls(small, ids, disparity, scene)
 
     def with_map_of(self, other: Scene) -> Self:
         """Return the same segments with another map and pose. Nothing is cut or measured again.
@@ -117,6 +152,17 @@ class Segments:
     def original(self) -> Scene:
         """The scene as it was given, at its full size."""
         return self.unscaled or self.scene
+
+    @property
+    def zoom(self) -> float:
+        """How many pixels of the `original` one of `scene` spans, along a side."""
+        return self.original.shape[1] / self.scene.shape[1]
+
+    @cached_property
+    def masked(self) -> bool:
+        """Whether the last segment is all that the scene's `mask` leaves out. It has no edges."""
+        mask = self.scene.mask
+        return mask is not None and np.array_equal(~mask, self.ids == len(self) - 1)
 
     def __len__(self) -> int:
         return len(self.area)
@@ -176,20 +222,21 @@ class Segments:
         sides[edge, keys_seen % 4] = counts
         return np.column_stack(np.divmod(pairs, len(self))), sides
 
-    @property
+    @cached_property
     def edges(self) -> Ints:
         """The pairs i < j of segments that touch: (edges, 2)."""
-        return self._contacts[0]
+        return self._contacts[0][self._contacts[0][:, 1] < len(self) - self.masked]
 
-    @property
+    @cached_property
     def sides(self) -> Ints:
         """For each edge, along how many pixels i is above, below, left of and right of j."""
-        return self._contacts[1]
+        return self._contacts[1][self._contacts[0][:, 1] < len(self) - self.masked]
 
     @cached_property
     def perimeter(self) -> Floats:
         """The length of each segment's outline in pixels, the image's border included."""
-        inner = np.bincount(self.edges.ravel(), self.sides.sum(axis=1).repeat(2), len(self))
+        pairs, sides = self._contacts
+        inner = np.bincount(pairs.ravel(), sides.sum(axis=1).repeat(2), len(self))
         border = np.concatenate([*self.ids[[0, -1]], *self.ids.T[[0, -1]]])
         return inner + np.bincount(border, minlength=len(self)) * 1.0
 
@@ -255,7 +302,7 @@ class Segments:
         classes : int
             The number of classes.
         """
-        known = labels != VOID
+        known = (labels != VOID) & (self.ids < len(self) - self.masked)
         if (highest := labels[known].max(initial=0)) >= classes:
             raise ValueError(f"{self.scene.name}: label {highest} is past the {classes} classes.")
         cells = self.ids[known].astype(np.int64) * classes + labels[known]

@@ -4,23 +4,34 @@ A `Source` looks at the segments. A `FusionReader` looks at the evidence that ha
 Each gives every segment a mass function, which is discounted and added to the `Fusion`.
 """
 
-from collections.abc import Collection, Mapping
+import operator
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from evgram.belief import Batch, Consonant, Discount, Floats
-from evgram.grammar import Grammar
+from evgram.belief import Batch, Consonant, Discount, Floats, Frame, MassBatch, combine
+from evgram.belief.pooling import Pooled, Separable, Witness, carry, listed
+from evgram.grammar import Grammar, Problem
+from evgram.grammar.problem import weight_of
 from evgram.scene import Classes, Segments
 
 FREQUENCY = "frequency"  # the name of the source of class frequencies
 FREQUENCY_WEIGHT = 0.7  # 1 would favour pixel accuracy, and 0 the accuracy of rare classes
+MAP = "map"  # the name of the map's source
+OWN_RELIABILITY = 0.95  # of all of a model's own evidence, against a source that was added to it
+
+Combination = str | Callable[..., Batch]  # a rule of `combine`, or a function of batches
 
 
 class Source(Protocol):
-    """Anything with a name that gives each segment a mass function."""
+    """Anything with a name that gives each segment a mass function.
+
+    It may also have a method ``links(segments, classes)``, which gives each of ``segments.edges`` a
+    mass from −1 to 1. That says that its ends are one object, or if it is negative, two.
+    """
 
     @property
     def name(self) -> str:
@@ -44,6 +55,19 @@ class Source(Protocol):
         """
 
 
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """What a plain source said about some segments. It is a source that repeats that."""
+
+    name: str
+    masses: Batch  # on the classes
+    finer: Batch | None = None  # on the classes and the grammar's parts, if it can name those
+    together: Floats | None = None  # its `links`
+
+    def evidence(self, segments: Segments, classes: Classes) -> Batch:
+        return self.masses
+
+
 class Reading(NamedTuple):
     """What a `FusionReader` returns."""
 
@@ -62,38 +86,139 @@ class Fusion:
     sources: Mapping[str, Batch] = field(default_factory=dict)  #: the mass functions of each source
     log_contours: Mapping[str, Floats] = field(default_factory=dict)  #: of each, once discounted
     readings: Mapping[str, Reading] = field(default_factory=dict)  #: of each `FusionReader`
+    discounts: Mapping[str, Discount] = field(default_factory=dict)  #: of each source
+    added: Mapping[str, Answer] = field(default_factory=dict)  #: of those that a user added
+    rule: Combination = "dempster"  #: by which those are combined with each other
 
     @cached_property
     def masses(self) -> Consonant:
-        """The fused evidence: the consonant mass functions with the contour of Dempster's rule."""
-        replaced = {name for reading in self.readings.values() for name in reading.replaces}
-        counted = (logs for name, logs in self.log_contours.items() if name not in replaced)
-        total = sum(counted, np.zeros((len(self.segments), len(self.classes))))
-        return Consonant.from_log(self.classes.frame, total)
+        """The fused evidence in brief: the consonant mass functions that have its contour."""
+        return Consonant(self.classes.frame, self._pooled.contour())
 
-    def add(self, name: str, evidence: Batch | Reading, discount: Discount) -> Self:
+    @cached_property
+    def _pooled(self) -> Pooled:
+        return self._pool(self.classes.frame, lambda masses, _: masses)
+
+    def problem(self, grammar: Grammar) -> Problem:
+        """Return what the search is to solve. In it, the sources keep their own focal sets.
+
+        Parameters
+        ----------
+        grammar : Grammar
+            A grammar of the same classes.
+        """
+        symbols = grammar.symbols
+
+        def to_roles(masses: Batch, finer: Batch | None) -> Batch:
+            masses = finer if finer and {*finer.frame} <= symbols.observable.keys() else masses
+            return carry(masses, symbols.frame, symbols.images(masses.frame))
+
+        evidence = self._pool(symbols.frame, to_roles) if symbols.wholes else self._pooled
+        aligned = self.readings[MAP].details if MAP in self.readings else None
+        mapped = aligned.distances if aligned else None
+        return Problem(grammar, self.segments, evidence, self._links(), mapped)
+
+    def _pool(self, frame: Frame, move: Callable[[Batch, Batch | None], Batch]) -> Pooled:
+        """Combine the model's own sources, then the added ones, and then those two."""
+        replaced = {name for reading in self.readings.values() for name in reading.replaces}
+        counted, count = (
+            [name for name in self.log_contours if name not in replaced],
+            len(self.segments),
+        )
+        speaking = [
+            name for name in counted if name not in self.added and self.log_contours[name].any()
+        ]
+        listing = [name for name in speaking if self._keeps_its_sets(name)]
+        own = [Witness(self.sources[name], self.discounts[name].reliability) for name in listing]
+        if others := [self.log_contours[name] for name in speaking if name not in listing]:
+            own.append(Witness(Consonant.from_log(self.classes.frame, sum(others))))  # type: ignore[arg-type]
+        ours = Pooled(frame, count, tuple(Witness(move(masses, None), r) for masses, r in own))
+        if not (added := [self._witness(name, move) for name in counted if name in self.added]):
+            return ours
+        theirs = (
+            Pooled(frame, count, tuple(added))
+            if self.rule == "dempster"
+            else self._by_rule(added, frame)
+        )
+        return Pooled(
+            frame, count, (Witness(ours, own_reliability(theirs.contour())), Witness(theirs))
+        )
+
+    def _keeps_its_sets(self, name: str) -> bool:
+        """A weight is a power of the contour, so a source that has one counts as consonant."""
+        lists = isinstance(self.sources[name], MassBatch | Separable | Consonant)
+        return lists and self.discounts[name].weight == 1
+
+    def _witness(self, name: str, move: Callable[[Batch, Batch | None], Batch]) -> Witness:
+        masses, discount = move(self.sources[name], self.added[name].finer), self.discounts[name]
+        if self._keeps_its_sets(name):
+            return Witness(masses, discount.reliability)
+        return Witness(Consonant.from_log(masses.frame, discount.log_contour(masses.contour())))
+
+    def _by_rule(self, added: list[Witness], frame: Frame) -> Batch:
+        batches = [listed(masses).discount(reliability=share) for masses, share in added]
+        found = self.rule(*batches) if callable(self.rule) else combine(*batches, rule=self.rule)
+        if not isinstance(found, MassBatch) or (found.frame, len(found)) != (
+            frame,
+            len(batches[0]),
+        ):
+            raise ValueError("A rule of fusion must return one MassBatch, like those it is given.")
+        return found.normalise()
+
+    def _links(self) -> Floats | None:
+        """The weight of the strongest evidence for one object, less that of the strongest for two."""
+        weights = [
+            np.sign(one.together)
+            * trust.weight
+            * weight_of(trust.reliability * np.abs(one.together))
+            for name, one in self.added.items()
+            if one.together is not None and (trust := self.discounts[name])
+        ]
+        return (
+            np.max(weights, axis=0, initial=0) + np.min(weights, axis=0, initial=0)
+            if weights
+            else None
+        )
+
+    def add(self, name: str, evidence: Batch | Reading | Answer, discount: Discount) -> Self:
         """Return the fusion with one more source's evidence.
 
         Parameters
         ----------
         name : str
             The source's name.
-        evidence : batch of mass functions, or Reading
-            What it returned.
+        evidence : batch of mass functions, Reading or Answer
+            What it returned. An `Answer` is that of a source which a user added.
         discount : Discount
             How far to trust it.
         """
-        readings = self.readings
+        readings, added = self.readings, self.added
         if isinstance(evidence, Reading):
             readings, evidence = {**readings, name: evidence}, evidence.masses
+        elif isinstance(evidence, Answer):
+            added, evidence = {**added, name: evidence}, evidence.masses
         if evidence.frame != self.classes.frame or len(evidence) != len(self.segments):
             raise ValueError(
                 f"The source {name!r} must give {len(self.segments)} mass functions on "
                 f"{self.classes.frame}; it gave {len(evidence)} on {evidence.frame}."
             )
-        logs = {**self.log_contours, name: discount.log_contour(evidence.contour())}
-        sources = {**self.sources, name: evidence}
-        return replace(self, sources=sources, log_contours=logs, readings=readings)
+        return replace(
+            self,
+            sources={**self.sources, name: evidence},
+            log_contours={**self.log_contours, name: discount.log_contour(evidence.contour())},
+            readings=readings,
+            discounts={**self.discounts, name: discount},
+            added=added,
+        )
+
+
+def own_reliability(added: Floats) -> Floats:
+    """How far a model's own evidence is trusted at each segment, given the added sources' contour.
+
+    Its sources are not independent, and are sure of much that is wrong in a new town. So as far as
+    an added source speaks, they count as one witness that may err.
+    """
+    return 1 - (1 - OWN_RELIABILITY) * (1 - added.min(axis=1) / added.max(axis=1))
 
 
 @runtime_checkable
@@ -128,12 +253,20 @@ class Frequency:
         return Consonant(classes.frame, np.broadcast_to(contour, (len(segments), len(classes))))
 
 
-@dataclass(frozen=True, eq=False)
-class Precomputed:
-    """A source that returns the evidence which another gave about the same segments."""
+@dataclass(frozen=True)
+class Unnamed:
+    """For a model with no training: a little evidence against the classes that no segmenter names.
 
-    name: str
-    masses: Batch
+    Nothing speaks against those, so one of them could otherwise fill the whole scene. With no
+    segmenter it is against things, which are then found only where a detector sees them.
+    """
 
-    def evidence(self, segments: Segments, classes: Classes) -> Batch:
-        return self.masses
+    name: str = "unnamed"
+
+    def read_fusion(self, fusion: Fusion, grammar: Grammar) -> Reading:
+        frame, batches = fusion.classes.frame, (one.masses for one in fusion.added.values())
+        sets = (bits for batch in batches if isinstance(batch, MassBatch) for bits in batch.focal)
+        named = frame.full ^ reduce(operator.and_, sets, frame.full)
+        stuff = [member.name for member in fusion.classes if not member.thing]
+        masses = np.ones((len(fusion.segments), 1))
+        return Reading(MassBatch(frame, [frame.members(named) or stuff or frame], masses))

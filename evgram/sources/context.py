@@ -7,6 +7,7 @@ it. So they can also correct an object that has swallowed its neighbour.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -56,16 +57,23 @@ def propose_objects(
 ) -> tuple[Problem, Ints]:
     """Parse these sources' evidence quickly. Returns the problem, and each segment's object."""
     logs = {name: x for name, x in fusion.log_contours.items() if name in (*sources, FREQUENCY)}
-    learned = replace(grammar, written=(), weights=PROPOSAL_WEIGHTS)
+    learned = _edges_of(grammar)
     problem = Problem(learned, fusion.segments, replace(fusion, log_contours=logs).masses)
     return problem, problem.graph.components(propose(problem, PROPOSAL_ANNEALING).state.label)
+
+
+@lru_cache(maxsize=4)
+def _edges_of(grammar: Grammar) -> Grammar:
+    """The rules that the first parse reads, as in training: those that were learned about edges."""
+    kept = tuple(x for x in grammar.learned if x.kind in ("inside", "boundary", "contact"))
+    return Grammar(grammar.classes, learned=kept, weights=PROPOSAL_WEIGHTS)
 
 
 def describe_parts(
     fusion: Fusion, problem: Problem, objects: Ints, sources: Sequence[str]
 ) -> tuple[Ints, Floats]:
     """The smallest part of each segment, and the features of those parts: (parts, features)."""
-    segments, graph = problem.segments, problem.graph.unpriced()
+    segments, graph = fusion.segments, Graph.of(fusion.segments)
     shares = softmax(-problem.graph.unary, axis=1)
     own = own_features(fusion, [name for name in sources if name in SEPARATE]).astype(np.float32)
     levels = [*graph.parts(objects, rounds=3), (objects, graph.coarsen(objects))]

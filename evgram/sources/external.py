@@ -1,21 +1,27 @@
 """A user's own segmenter or detector as a source, with labels of its own."""
 
+import copy
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from evgram.belief import Batch, Consonant, Floats, MassBatch
+from evgram.belief import Floats, MassBatch
+from evgram.belief.pooling import Separable
 from evgram.files import check_arrays, check_bytes, reading
-from evgram.scene import VOID, Classes, Segments, resample
-from evgram.scene.classes import SYNONYMS
+from evgram.grammar.symbols import Vocabulary
+from evgram.scene import VOID, Classes, Ints, Scene, Segments, coarser, resample
+from evgram.scene.classes import IGNORED, SYNONYMS
 from evgram.scene.images import read_indices
+from evgram.scene.segments import MAX_PIXELS
 from evgram.text import MAX_LIST, MAX_TABLE, plain, read_text
 
 Meanings = Mapping[str, str | Sequence[str]]  # from a label to one or more classes
@@ -24,7 +30,8 @@ LIST = "classes.txt"
 REST = "background", "other", "rest"  # these stand for the classes that no other label does
 SUFFIXES = ".npy", ".npz", ".png"
 CORNERS = "xmin", "ymin", "xmax", "ymax"
-RIDERS = "cyclist", "bicyclist"  # a detector's "person" may be one
+RIDERS = {"person": ["pedestrian", "cyclist", "bicyclist"]}  # a detector's person may be riding
+SAME = 0.6  # two detections of one class that overlap by this intersection over union are one
 
 
 class External:
@@ -38,20 +45,31 @@ class External:
             if not self.found.is_dir():
                 raise FileNotFoundError(f"{found}: no such folder of {name}.")
 
-    def evidence(self, segments: Segments, classes: Classes) -> Batch:
-        """Return a mass function for each segment of one scene.
+    def at(self, scene: Scene) -> Self:
+        """Return the source with its results for one scene, so that they are read or run once.
 
         Parameters
         ----------
-        segments, classes : Segments, Classes
-            As in `Source.evidence`.
+        scene : Scene
+            The scene.
         """
-        return self._masses(segments, classes)
+        if not (callable(self.found) or isinstance(self.found, Path)):
+            return self
+        loaded = copy.copy(self)
+        loaded.found = self._load(scene)
+        return loaded
 
-    def _masses(self, segments: Segments, classes: Classes) -> Batch:
+    def _load(self, scene: Scene) -> Any:
         raise NotImplementedError
 
-    def _files(self, frame: str) -> list[Path]:
+    def files(self, frame: str) -> list[Path]:
+        """Return the files that its folder has for a frame.
+
+        Parameters
+        ----------
+        frame : str
+            The frame's name.
+        """
         return [path for end in self._suffixes if (path := self.found / f"{frame}{end}").exists()]
 
 
@@ -60,7 +78,8 @@ class Segmenter(External):
 
     A label stands for the class of its name, or of a synonym such as ``person`` for pedestrian.
     ``background``, ``other`` and ``rest`` stand for the classes that no other label does. Any
-    other label is ignorance. A class that no label stands for stays fully plausible.
+    other label is ignorance. A class that no label stands for stays fully plausible. Segments are
+    cut along the borders between its labels, and such a border is evidence of two objects.
 
     Parameters
     ----------
@@ -104,41 +123,86 @@ class Segmenter(External):
         if unknown := {*map(plain, self.meanings)} - {*map(plain, self.labels.values())}:
             raise ValueError(f"{min(unknown)!r} has a meaning, but is none of the labels.")
 
-    def _images(self, classes: Classes) -> list[list[str]]:
-        """The classes that each label stands for. A label that has none is ignorance."""
+    def images(self, classes: Classes) -> list[list[str]]:
+        """Return the classes that each label stands for. A label that has none is ignorance.
+
+        Parameters
+        ----------
+        classes : Classes
+            The model's classes.
+        """
         images = match_labels(self.labels.values(), self.meanings, classes)
         if not any(images):
             raise ValueError(
                 f"No label of {self.name!r} is one of {', '.join(classes.names)}. Give their "
                 f"meanings; in {LIST}, as 'label = class'."
             )
-        rest = [name for name in classes.names if not any(name in image for image in images)]
-        pairs = zip(self.labels.values(), images, strict=True)
+        rest = _unnamed(images, classes)
+        for image in images:  # a segmenter with no label for grass calls it a tree, if anything
+            image += [name for name in rest if coarser(name) in map(coarser, image)]
+        pairs, rest = zip(self.labels.values(), images, strict=True), _unnamed(images, classes)
         return [image or rest * (plain(label) in REST) for label, image in pairs]
 
-    def _masses(self, segments: Segments, classes: Classes) -> MassBatch:
-        images, scene = self._images(classes), segments.original
-        if not isinstance(self.found, Path):
-            scores = self.found(scene.image) if callable(self.found) else self.found
-            shares = self._shares(np.asarray(scores), segments)
-        elif len(paths := self._files(scene.name)) == 1:
-            with reading(paths[0], "class scores"):
-                shares = self._shares(_read_scores(paths[0]), segments)
-        else:
-            raise ValueError(
-                f"{self.found} needs one file of scores for frame {scene.name} "
-                f"({', '.join(SUFFIXES)}), and has {len(paths) or 'none'}."
-            )
-        # It cannot speak against a class that it has no label for.
-        unnamed = {name for name in classes.names if not any(name in image for image in images)}
+    def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
+        """Return a mass function for each segment of one scene.
+
+        Parameters
+        ----------
+        segments, classes : Segments, Classes
+            As in `Source.evidence`.
+        """
+        images, shares = self.images(classes), _shares(self.at(segments.original), segments)
+        unnamed = _unnamed(images, classes)  # it cannot speak against those
         sets = [{*image, *unnamed} if image else classes.frame for image in [*images, []]]
         rest = np.maximum(1 - shares.sum(axis=1), 0)
         return MassBatch(classes.frame, sets, np.column_stack([shares, rest]))
 
-    def _shares(self, scores: NDArray[Any], segments: Segments) -> Floats:
-        """Each label's mean probability in each segment. Void pixels give none."""
-        count = len(self.labels)
-        scores = scores.reshape([n for n in scores.shape if n != 1])
+    def links(self, segments: Segments, classes: Classes) -> Floats:
+        """Return for each edge, as a negative mass, how far its scores move to other labels.
+
+        Parameters
+        ----------
+        segments, classes : Segments, Classes
+            As in `Source.evidence`.
+        """
+        step = np.subtract(*_shares(self.at(segments.original), segments)[segments.edges.T])
+        return -np.minimum(step.clip(0).sum(axis=1), (-step).clip(0).sum(axis=1)).clip(0, 1)
+
+    def regions(self, scene: Scene) -> Ints:
+        """Return the map of its best labels, along whose borders the segments are cut.
+
+        Parameters
+        ----------
+        scene : Scene
+            The scene.
+        """
+        scores = self._arranged(self.at(scene).found, scene)
+        if scores.ndim == 2:
+            return scores.astype(np.intp)
+        best, shape = scores.argmax(axis=2), scene.shrunk_shape(MAX_PIXELS)
+        if len(best) >= shape[0]:
+            return best
+        labels, highest = np.zeros(shape, np.intp), np.full(shape, -np.inf, np.float32)
+        for label in np.unique(best):  # scores on a coarse grid are interpolated
+            score = cv2.resize(scores[..., label].astype(np.float32).clip(-1e9), shape[::-1])
+            labels[score > highest], highest = label, np.maximum(highest, score)
+        return labels
+
+    def _load(self, scene: Scene) -> NDArray[Any]:
+        if callable(self.found):
+            return np.asarray(self.found(scene.image))
+        if len(paths := self.files(scene.name)) != 1:
+            raise ValueError(
+                f"{self.found} needs one file of scores for frame {scene.name} "
+                f"({', '.join(SUFFIXES)}), and has {len(paths) or 'none'}."
+            )
+        with reading(paths[0], "class scores"):
+            self._arranged(scores := _read_scores(paths[0]), scene)
+            return scores
+
+    def _arranged(self, found: ArrayLike, scene: Scene) -> NDArray[Any]:
+        """Check scores, and give them as (rows, columns, labels), or as a map of labels' numbers."""
+        count, scores = len(self.labels), np.squeeze(found)
         axes = [axis for axis in (0, 2) if scores.ndim == 3 and scores.shape[axis] == count]
         if len(axes) == 1:
             scores = np.moveaxis(scores, axes[0], 2)
@@ -147,20 +211,44 @@ class Segmenter(External):
                 f"The scores have shape {scores.shape}. They need the {count} labels on the first "
                 "axis or on the last, and not on both; or one integer for each pixel."
             )
-        if scores.shape[:2] == segments.original.shape[::-1] != segments.original.shape:
+        if scores.shape[:2] == scene.shape[::-1] != scene.shape:
             raise ValueError("The scores are turned: their rows are the image's columns.")
-        if scores.shape[0] > segments.ids.shape[0]:
-            scores = resample(scores, segments.ids.shape)
-        grid = _probabilities(scores) if scores.ndim == 3 else self._one_hot(scores)
-        shares = segments.mean(grid)
-        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
-
-    def _one_hot(self, numbers: NDArray[Any]) -> NDArray[np.bool_]:
-        if self._counted:  # a title above the list would shift every label, unnoticed
+        if (
+            scores.size > 8 * MAX_PIXELS
+            and len(scores) > (shape := scene.shrunk_shape(MAX_PIXELS))[0]
+        ):
+            scores = resample(scores, shape)
+        if scores.ndim == 3:
+            if not np.isfinite(scores.max(axis=2)).all():
+                raise ValueError("Some of the scores are NaN or infinite.")
+        elif self._counted:  # a title above the list would shift every label, unnoticed
             raise ValueError(f"a map of labels needs their numbers in {LIST}, as '0 road'.")
-        if unknown := set(np.unique(numbers).tolist()) - {*self.labels, VOID, -1}:
-            raise ValueError(f"The number {min(unknown)} belongs to no label.")
-        return numbers[..., None] == list(self.labels)
+        elif (unknown := np.isin(scores, [*self.labels, VOID, -1], invert=True)).any():
+            raise ValueError(f"The number {scores[unknown].min()} belongs to no label.")
+        return scores
+
+
+@lru_cache(maxsize=1)  # for its evidence and its links
+def _shares(source: Segmenter, segments: Segments) -> Floats:
+    """Each label's mean probability in each segment. Void pixels give none."""
+    scores = source._arranged(source.found, segments.original)
+    if len(scores) > len(segments.ids):
+        scores = resample(scores, segments.ids.shape)
+    one_hot = scores.ndim == 2
+    shares = segments.mean(
+        scores[..., None] == [*source.labels] if one_hot else _probabilities(scores)
+    )
+    return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+
+
+def _unnamed(images: list[list[str]], classes: Classes) -> list[str]:
+    """The classes that no label stands for, either itself or by one of its parts."""
+    named = {name for image in images for name in image}
+    if isinstance(classes, Vocabulary):
+        named |= classes.parts | {
+            whole for whole, inside in classes.inside.items() if inside & named
+        }
+    return [name for name in classes.names if name not in named]
 
 
 def _read_scores(path: Path) -> NDArray[Any]:
@@ -178,8 +266,6 @@ def _read_scores(path: Path) -> NDArray[Any]:
 def _probabilities(scores: NDArray[Any]) -> Floats:
     """Normalise logits, or probabilities out of 1, 100 or 255. Labels are on the last axis."""
     whole, scores = scores.dtype.kind in "bu", scores.astype(np.float32)
-    if not np.isfinite(scores.max(axis=2)).all():
-        raise ValueError("Some of the scores are NaN or infinite.")
     totals = scores.sum(axis=2, keepdims=True)
     scaled = whole or any(np.allclose(totals, full, rtol=0.02) for full in (100, 255))
     if scores.min() >= 0 and (scaled or scores.max() <= 1.001):
@@ -236,10 +322,11 @@ class Detection:
         """
         if self.mask is not None:
             return segments.mean(self.mask[..., None].astype(np.float32))[:, 0]
-        zoom = segments.original.shape[1] / segments.scene.shape[1]
         low, high = np.reshape(self.box, (2, 2))
         middles, halves = (low + high) / 2, np.maximum(high - low, 1) / 2
-        u, v = (((segments.centre[:, i] + 0.5) * zoom - middles[i]) / halves[i] for i in (0, 1))
+        u, v = (
+            ((segments.centre[:, i] + 0.5) * segments.zoom - middles[i]) / halves[i] for i in (0, 1)
+        )
         cover = np.maximum(1 - np.square(u * u) - np.square(v * v), 0)
         depth = segments.points[:, 2]
         if not len(middle := depth[(cover > 0.8) & np.isfinite(depth)]):
@@ -255,7 +342,8 @@ class Detector(External):
     """A detector's objects as a source.
 
     A detection supports its class by its score: fully inside a mask, and most in the middle of a
-    box, at the depth that is seen there. Elsewhere the source is vacuous.
+    box, at the depth that is seen there. Elsewhere the source is vacuous. It is also evidence that
+    its segments are one object, and another one than those of the next detection of its class.
 
     Parameters
     ----------
@@ -281,24 +369,89 @@ class Detector(External):
         elif not callable(self.found):
             self.found = _checked(self.found)
 
-    def _masses(self, segments: Segments, classes: Classes) -> Consonant:
-        found, scene = self.found, segments.original
-        if isinstance(found, Path):
-            found = _read_detections(found / f"{scene.name}.json")
-        elif callable(found):
-            found = _checked(found(scene.image))
-        people = [name for name in classes.names if plain(name) in ("pedestrian", *RIDERS)]
-        meanings = {**({"person": people} if people else {}), **self.meanings}
-        images = match_labels((one.label for one in found), meanings, classes)
-        support: dict[frozenset[str], Floats] = {}
-        for one, image in zip(found, map(frozenset, images), strict=True):
-            if image:  # two detections of one class are often of one object, so the best counts
-                support[image] = np.maximum(support.get(image, 0), one.score * one._cover(segments))
-        contour = np.zeros((len(segments), len(classes)))
-        for image, mass in support.items():
-            against = [name not in image for name in classes.names]
-            contour += np.outer(np.log1p(-mass.clip(0, 1 - 1e-6)), against)
-        return Consonant.from_log(classes.frame, contour)
+    def evidence(self, segments: Segments, classes: Classes) -> Separable:
+        """Return a mass function for each segment of one scene.
+
+        Parameters
+        ----------
+        segments, classes : Segments, Classes
+            As in `Source.evidence`.
+        """
+        found = _by_class(self.at(segments.original), segments, classes)
+        sets = np.array([np.isin(classes.names, [*image]) for image in found], bool)
+        # Two detections of one class are often of one object, so the best counts.
+        support = np.reshape(
+            [(scores * covers).max(axis=1) for scores, covers in found.values()],
+            (-1, len(segments)),
+        )
+        weights = -np.log1p(-support.T.clip(0, 1 - 1e-6))
+        return Separable(classes.frame, sets.reshape(-1, len(classes)), weights)
+
+    def links(self, segments: Segments, classes: Classes) -> Floats:
+        """Return for each edge the score of the detection that holds both of its ends.
+
+        Where two detections of one class hold an end each, it is the lower score, made negative.
+
+        Parameters
+        ----------
+        segments, classes : Segments, Classes
+            As in `Source.evidence`.
+        """
+        links = np.zeros((3, len(segments.edges)))  # the strongest for, against, and of one class
+        for scores, covers in _by_class(self.at(segments.original), segments, classes).values():
+            support = (scores * covers)[:, kept := _distinct(scores, covers > 0)]
+            owner = support.argmax(axis=1)
+            ends = np.where(support.any(axis=1), scores[kept][owner], 0)[segments.edges]
+            links[2] = ends.min(axis=1) * np.where(np.equal(*owner[segments.edges.T]), 1, -1)
+            links[:2] = links.max(axis=0), links.min(axis=0)
+        return np.where(links[0] > -links[1], links[0], links[1])
+
+    def regions(self, scene: Scene) -> Ints:
+        """Return the map of its masks, along whose borders the segments are cut.
+
+        Parameters
+        ----------
+        scene : Scene
+            The scene.
+        """
+        masked = [one for one in self.at(scene).found if one.mask is not None]
+        regions = np.zeros(scene.shrunk_shape(MAX_PIXELS) if masked else (1, 1), np.intp)
+        for n, one in enumerate(sorted(masked, key=lambda one: one.score), 1):
+            regions[resample(one.mask, regions.shape) > 0.5] = n
+        return regions
+
+    def _load(self, scene: Scene) -> list[Detection]:
+        if callable(self.found):
+            return _checked(self.found(scene.image))
+        return _read_detections(self.found / f"{scene.name}.json")
+
+
+@lru_cache(maxsize=1)  # for its evidence and its links
+def _by_class(
+    source: Detector, segments: Segments, classes: Classes
+) -> dict[frozenset[str], tuple[Floats, Floats]]:
+    """For each set of classes, its detections' scores, and their covers (segments, detections)."""
+    images = match_labels((one.label for one in source.found), source.meanings, classes, RIDERS)
+    groups: dict[frozenset[str], list[Detection]] = {}
+    for one, image in zip(source.found, map(frozenset, images), strict=True):
+        groups.setdefault(image, []).append(one)
+    return {
+        image: (
+            np.array([x.score for x in some]),
+            np.column_stack([x._cover(segments) for x in some]),
+        )
+        for image, some in groups.items()
+        if image
+    }
+
+
+def _distinct(scores: Floats, covered: NDArray[np.bool_]) -> list[int]:
+    """The detections that do not repeat one of a higher score."""
+    both = covered.T.astype(np.float32) @ covered.astype(np.float32)
+    either, kept = both.diagonal() + both.diagonal()[:, None] - both, list[int]()
+    for n in np.argsort(-scores, kind="stable"):
+        kept += [n] if (both[n, kept] <= SAME * either[n, kept]).all() else []
+    return kept
 
 
 def _checked(detections: Detections) -> list[Detection]:
@@ -321,13 +474,22 @@ def _read_detections(path: Path) -> list[Detection]:
         return _checked(rows)
 
 
-def match_labels(labels: Iterable[str], meanings: Meanings, classes: Classes) -> list[list[str]]:
-    """The classes of each label: by `meanings`, by its name, or by a synonym. It may have none."""
-    known, stated = {plain(name): name for name in classes.names}, {}
+def match_labels(
+    labels: Iterable[str], meanings: Meanings, classes: Classes, also: Meanings | None = None
+) -> list[list[str]]:
+    """The classes of each label: by `meanings`, by its name, or by a synonym. It may have none.
 
-    def look_up(name: str) -> list[str]:
-        names = [plain(name)] if plain(name) in known else SYNONYMS.get(plain(name), [])
-        return [known[name] for name in names if name in known]
+    A label that names a part stands for that part, and not for the rest of its whole.
+    """
+    known, stated = {plain(name): name for name in classes.names}, {}
+    inside, parts = (classes.inside, classes.parts) if isinstance(classes, Vocabulary) else ({}, ())
+
+    def look_up(label: str, more: Iterable[str] = ()) -> list[str]:
+        exact = known.get(name := plain(label))
+        synonyms = SYNONYMS.get(name, []) if exact is None or exact in parts else []
+        found = dict.fromkeys(known[x] for x in [name, *synonyms, *more] if x in known)
+        found = found or dict.fromkeys(x for x in classes.names if coarser(x) == coarser(label))
+        return [x for x in found if found.keys().isdisjoint(inside.get(x, ()))]
 
     for label, meaning in meanings.items():
         names = [meaning] if isinstance(meaning, str) else meaning
@@ -337,7 +499,23 @@ def match_labels(labels: Iterable[str], meanings: Meanings, classes: Classes) ->
                 f"classes: {', '.join(classes.names)}."
             )
         stated[plain(label)] = [found for name in names for found in look_up(name)]
-    return [stated.get(plain(label), look_up(label)) for label in labels]
+    return [[*stated.get(plain(x), look_up(x, (also or {}).get(plain(x), ())))] for x in labels]
+
+
+def own_classes(segmenters: Iterable[Segmenter]) -> Classes:
+    """The classes that some segmenters name: the meanings of their labels, or else the labels."""
+    names: dict[str, str] = {}
+    for source in segmenters:
+        meanings, earlier = {plain(label): x for label, x in source.meanings.items()}, {*names}
+        for label in source.labels.values():
+            meaning = meanings.get(plain(label), label)
+            for name in [meaning] if isinstance(meaning, str) else meaning:
+                same = {*SYNONYMS.get(key := plain(name), [])}
+                if not any(
+                    same & {x, *SYNONYMS.get(x, [])} or key in SYNONYMS.get(x, []) for x in earlier
+                ):
+                    names.setdefault(key, name)
+    return Classes.of(name for key, name in names.items() if key not in IGNORED)
 
 
 def read_labels(path: Path) -> tuple[list[str] | dict[int, str], dict[str, list[str]]]:

@@ -19,11 +19,11 @@ from evgram.maps.alignment import Alignment, Seen, align
 from evgram.maps.projection import REACH, SAMPLES, Plan, on_ground
 from evgram.networks import Perceptrons
 from evgram.scene import Camera, Classes, Pose, Segments, sum_by
-from evgram.sources.base import Fusion, Reading
+from evgram.sources.base import MAP, Fusion, Reading
 
-MAP = "map"  # its name as a source
 ALIGNING = "building", "road"  # the classes by which the map is aligned
 HALVING_SPREAD = 5.0  # metres of doubt about the position, at which the reliability is halved
+LEAST_FIT = 0.2, 0.4  # the shares of the buildings and of the road in view that must be mapped
 TRUSTED_DEPTH = 45.0  # metres: farther points do not help to align the map
 
 
@@ -128,6 +128,15 @@ class AlignedMap:
         moved = np.log1p(np.linalg.norm(self.fit.shifts[:, :2].mean(axis=0)))
         fit, blind = self.fit, 1 - self.view.known.mean()
         return np.array([1, 1 - fit.walls, 1 - fit.roads, 10 * fit.hidden, moved, blind])
+
+    def distances(self) -> Floats:
+        """Metres from each segment to a mapped building and to a mapped road: (segments, 2).
+
+        They are negative inside. They are NaN without depth, and for a layer that explains too
+        little of what is seen, since that layer is missing or misplaced.
+        """
+        found = self.plan.look_up(self.view.points, self.fit.shifts).mean(axis=0)
+        return np.where(np.greater([self.fit.walls, self.fit.roads], LEAST_FIT), found, np.nan)
 
     def disagreement(self) -> tuple[Floats, Floats]:
         """For each segment, from 0 to 1: a building that the map lacks, and one that is gone.

@@ -1,19 +1,23 @@
 """Training a model. Whatever is fitted on another stage's output sees out-of-fold output only."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from evgram._cache import digest
-from evgram._keys import readable
+from evgram._keys import readable, unique_key
 from evgram._parallel import Jobs, Workers
-from evgram.belief import Floats, Mass
+from evgram.belief import Floats, Frame, Mass
 from evgram.datasets import Dataset
 from evgram.grammar import Grammar, Rule
 from evgram.grammar.learning import Observations, learn
 from evgram.model import Model
 from evgram.sources import Discount, Source
+from evgram.sources.base import FREQUENCY, MAP
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import BACKBONE, DEEP, load_backbone
+from evgram.sources.ground import UNTRAINED
 from evgram.training.methods import fit_methods
 from evgram.training.readers import fit_context, fit_map
 from evgram.training.sources import UNSEEN_SHARE, fit_discount, fit_sources
@@ -22,9 +26,10 @@ MIN_FRAMES = 3  # one for each fold
 
 _GROUND, _TEXTURE = ("stereo", "lidar", "horizon"), ("lbp", "gabor", "sift")
 SOURCE_SETS = {
-    "paper": (*_GROUND, *_TEXTURE),
-    "default": (*_GROUND, *_TEXTURE, "position", "geometry"),
-    "deep": (*_GROUND, "lbp", "geometry", "deep"),  # beside DINOv2, the others add nothing
+    "paper": (*_GROUND, *_TEXTURE, CONTEXT),
+    "default": (*_GROUND, *_TEXTURE, "position", "geometry", CONTEXT, MAP),
+    # Beside DINOv2 the other sources add nothing, and the context network does harm.
+    "deep": (*_GROUND, "lbp", "geometry", DEEP, MAP),
 }
 
 
@@ -40,24 +45,26 @@ class Trained:
 
 def train(
     dataset: Dataset,
-    sources: str,
+    sources: str | Sequence[str | Source],
     jobs: Jobs,
     progress: bool,
     backbone: str | Path | None = None,
     baselines: bool = True,
 ) -> Trained:
     """See `Model.fit`. The map comes last, so the rest of a model does not depend on it."""
-    if sources not in SOURCE_SETS:
-        raise ValueError(f"Unknown set of sources {sources!r}. Choose from {list(SOURCE_SETS)}.")
-    if backbone and sources != DEEP:
+    chosen = _choose(sources)
+    if backbone and DEEP not in chosen:
         raise ValueError(f"A backbone is for the sources 'deep', not {sources!r}.")
-    weights = load_backbone(backbone or BACKBONE).fingerprint if sources == DEEP else None
+    weights = load_backbone(backbone or BACKBONE).fingerprint if DEEP in chosen else None
+    key = [
+        name if one is None or name in UNTRAINED else unique_key() for name, one in chosen.items()
+    ]
     dataset, frames = readable(dataset, jobs, progress)
-    workers = Workers(jobs, progress, digest(frames, sources, weights, baselines))
+    workers = Workers(jobs, progress, digest(frames, key, weights, baselines))
     unmapped = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
-    base = _train_parser(unmapped, sources, workers, backbone or BACKBONE)
+    base = _train_parser(unmapped, chosen, workers, backbone or BACKBONE)
     model = fit_methods(base.model, unmapped, base.held_out, base.shares, workers, baselines)
-    if sources != "paper":
+    if MAP in chosen:
         reader = fit_map(dataset, base.held_out, base.shares, workers)
         model = model.with_source(reader, reliability=1)
     return replace(base, model=model)
@@ -70,8 +77,25 @@ def add_source(model: Model, source: Source, dataset: Dataset, jobs: Jobs, progr
     return model.with_source(source, discount.reliability, discount.weight)
 
 
+def _choose(sources: str | Sequence[str | Source]) -> dict[str, Source | None]:
+    """Each source by its name: as it is if it needs no training, and else None."""
+    if isinstance(sources, str) and sources not in SOURCE_SETS:
+        raise ValueError(f"Unknown set of sources {sources!r}. Choose from {list(SOURCE_SETS)}.")
+    known, chosen = Frame(dict.fromkeys(chain(*SOURCE_SETS.values()))), dict[str, Source | None]()
+    for one in SOURCE_SETS[sources] if isinstance(sources, str) else sources:
+        if isinstance(one, str):
+            chosen[known.labels[known.index(one)]] = UNTRAINED.get(one)
+        elif not hasattr(one, "evidence") or one.name in {*known, *chosen, FREQUENCY}:
+            raise ValueError(f"{one!r} needs a method `evidence`, and a name that is not taken.")
+        else:
+            chosen[one.name] = one
+    if not chosen.keys() - {CONTEXT, MAP}:
+        raise ValueError("Give one or more sources that look at the segments.")
+    return chosen
+
+
 def _train_parser(
-    dataset: Dataset, sources: str, workers: Workers, backbone: str | Path
+    dataset: Dataset, sources: Mapping[str, Source | None], workers: Workers, backbone: str | Path
 ) -> Trained:
     """Fit the sources, the rules and the context network."""
     if (classes := dataset.classes) is None:
@@ -79,18 +103,21 @@ def _train_parser(
     if len(dataset) < MIN_FRAMES:
         raise ValueError(f"{dataset.name}: training needs {MIN_FRAMES} frames, not {len(dataset)}.")
     deep = None
-    if sources == DEEP:
+    if DEEP in sources:
         from evgram.training.deep import fit_deep  # needs torch
 
         deep = fit_deep(dataset, len(classes), backbone, workers)
-    fitted = fit_sources(dataset, classes, SOURCE_SETS[sources], workers, deep)
-    grammar = learn(classes, fitted.observations)
+    plain = {name: one for name, one in sources.items() if name not in (CONTEXT, MAP)}
+    fitted = fit_sources(dataset, classes, plain, workers, deep)
+    grammar = learn(Grammar(classes), fitted.observations)
     discounts = fitted.discounts | {CONTEXT: Discount(reliability=0.9999)}
     held_out = [Model(grammar, fold, discounts) for fold in fitted.sources[:-1]]
 
-    reads = () if deep else fitted.informative  # a context network only spoils DINOv2's evidence
+    reads = fitted.informative if CONTEXT in sources else ()
     proposed, networks = fit_context(dataset, held_out, fitted.shares, reads, workers)
-    grammar = _against_unseen(learn(classes, fitted.observations + proposed), fitted.shares)
+    grammar = _against_unseen(
+        learn(Grammar(classes), fitted.observations + proposed), fitted.shares
+    )
     *held_out, model = (
         Model(grammar, own, discounts, tuple(networks[k : k + 1]), dataset.name, dataset.licence)
         for k, own in enumerate(fitted.sources)
@@ -108,5 +135,5 @@ def _against_unseen(grammar: Grammar, shares: Floats) -> Grammar:
     seen = tuple(name for name, share in zip(frame, shares, strict=True) if share > UNSEEN_SHARE)
     if len(seen) == len(frame):
         return grammar
-    rule = Rule("scene", (), "class", Mass(frame, {seen: 1 - 1e-6, frame: 1e-6}))
+    rule = Rule("scene", (), "class", Mass(frame, {seen: 1 - 1e-6, frame: 1e-6}), once=True)
     return replace(grammar, learned=(*grammar.learned, rule))

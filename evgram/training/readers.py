@@ -9,7 +9,8 @@ from scipy.optimize import minimize
 from evgram._parallel import Workers
 from evgram.belief import Floats
 from evgram.datasets import Dataset
-from evgram.grammar.learning import Observations, observe
+from evgram.grammar.learning import PAPER, Example, Observations, observe
+from evgram.grammar.rules import Kind
 from evgram.maps import faults
 from evgram.model import Model
 from evgram.networks import fit_perceptrons
@@ -21,6 +22,7 @@ from evgram.training.sources import draw_samples, true_counts
 
 CONTEXT_SAMPLES, MAP_SAMPLES, MAX_SAMPLES_A_FRAME = 150_000, 300_000, 1500
 CONTEXT_UNITS, MAP_UNITS, STEPS = 128, 64, 2400
+OF_PROPOSALS: tuple[Kind, ...] = "relation", "shape"  # the rules that also count proposed objects
 ENSEMBLE = 3  # networks that see every fold
 LEAST_DISTRUST = -20, 1, 2, 1, 0, 0  # so that a map which fits worse is always trusted less
 
@@ -55,7 +57,9 @@ def fit_context(
         fusion = model.fuse(Segments.of(scene))
         counts = true_counts(fusion.segments, model.classes)
         problem, objects = propose_objects(fusion, model.grammar, model.source_names)
-        seen = observe(problem.graph.unpriced(), objects, counts, edges=False)
+        seen = observe(
+            Example(problem, objects, counts), {kind: PAPER[kind] for kind in OF_PROPOSALS}
+        )
         if not sources:
             return seen, np.zeros((0, 0)), np.zeros(0, int)
         parts, features = describe_parts(fusion, problem, objects, sources)

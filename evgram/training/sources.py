@@ -1,6 +1,6 @@
 """Training the plain sources and their discounts, on out-of-fold outputs and balanced classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,13 +14,11 @@ from evgram.belief import Floats
 from evgram.belief.calibration import calibrate
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.evaluation import Scored, Truth
-from evgram.grammar.graph import Graph
-from evgram.grammar.learning import Observations, majority, observe, true_objects
+from evgram.grammar.learning import Example, Observations, majority, no_evidence, observe
 from evgram.model import Model
 from evgram.scene import Classes, Ints, Scene, Segments
-from evgram.sources.base import FREQUENCY_WEIGHT, Discount, Frequency, Source
+from evgram.sources.base import FREQUENCY_WEIGHT, Discount, Frequency, Source, own_reliability
 from evgram.sources.deep import DEEP, Deep
-from evgram.sources.ground import UNTRAINED
 from evgram.sources.learned import SCORES, WORDS, Learned, describe, encode
 
 VOCABULARY_FRAMES = 40
@@ -60,17 +58,21 @@ def draw_samples(
 
 
 def fit_sources(
-    dataset: Dataset, classes: Classes, names: Sequence[str], workers: Workers, deep: Deep | None
+    dataset: Dataset,
+    classes: Classes,
+    names: Mapping[str, Source | None],
+    workers: Workers,
+    deep: Deep | None,
 ) -> Fitted:
-    """Fit the named sources. `deep` comes trained, with a decoder that leaves out each fold."""
-    folds, learned = dataset.folds(), [name for name in names if name not in (*UNTRAINED, DEEP)]
+    """Fit the sources that are None. `deep` comes trained, with a decoder that leaves out each fold."""
+    folds, learned = dataset.folds(), [x for x, one in names.items() if one is None and x != DEEP]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
     described = workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies")
     samples = [(name, [one[name] for one in described if name in one]) for name in learned]
     words = workers.map(lambda job: _vocabulary(*job), samples, "Words")
     vocabularies = dict(zip(learned, words, strict=True))
 
-    sources = {name: UNTRAINED[name] for name in names if name in UNTRAINED}
+    sources = {name: one for name, one in names.items() if one is not None}
     held_out = [dict(sources) for _ in range(folds.max() + 1)]
     if deep:
         sources[DEEP] = deep
@@ -158,8 +160,7 @@ def _sample(
         table[name] = encode(name, segments, vocabulary)[picked].astype(np.float16)
     for source in ready:
         table[source.name] = source.evidence(segments, classes).contour()[picked]
-    graph = Graph.of(segments)
-    return table, observe(graph, true_objects(segments, graph, label, classes), counts)
+    return table, observe(Example.true(no_evidence(classes, segments), counts))
 
 
 def _fit(
@@ -235,28 +236,34 @@ def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Worker
     scored = Scored.of(dataset.classes, model.classes)
     pools = scored.from_model[:, None] == np.arange(len(scored.names))
 
-    count, alone = MAX_DISCOUNT_SAMPLES // len(dataset) + 1, model.without(*model.source_names)
+    count = MAX_DISCOUNT_SAMPLES // len(dataset) + 1
 
     def sample(entry: Entry) -> tuple[Floats, Floats, Floats]:
-        segments = Segments.of(entry.read())
+        both = model.with_source(source).at(scene := entry.read())
+        segments = both.cut(scene)
         counts = Truth.of(segments, scored).counts[:, :-1]
         rows = np.random.default_rng(0).permutation(len(segments))[:count]
-        new = alone.with_source(source).fuse(segments).sources[source.name].contour()
-        return counts[rows], model.fuse(segments).masses.contour()[rows], new[rows]
+        new = both.without(*model.source_names).fuse(segments).sources[source.name].contour()
+        own = both.without(source.name).fuse(segments).masses.contour()
+        return counts[rows], own[rows], new[rows]
 
     samples = workers.map(sample, dataset.entries, "Discount")
     counts, own, new = map(np.vstack, zip(*samples, strict=True))
     if not counts.any():
         raise ValueError(f"{dataset.name} has no labelled pixel of the model's classes.")
     counts *= (counts.sum(axis=0) + 1) ** (FREQUENCY_WEIGHT - 1)  # as the model weighs classes
-    counts, own = counts / counts.sum(), np.log(own + 1e-30)
+    counts /= counts.sum()
 
     def discount(x: Floats) -> Discount:
         return Discount(1 - 10 ** float(x[0]), float(x[1]))
 
     def loss(x: Floats) -> float:
         # The model's own temperature is free, or the source would be used to correct it.
-        fused = np.exp(log_softmax(x[2] * (own + discount(x).log_contour(new)), axis=1))
+        logs = discount(x).log_contour(new)
+        trust = own_reliability(np.exp(logs))[:, None]
+        fused = np.exp(
+            log_softmax(x[2] * (np.log(trust * own + (1 - trust) + 1e-30) + logs), axis=1)
+        )
         return -float((counts * np.log(fused @ pools + 1e-30)).sum())
 
     best = minimize(loss, [-2, 1, 0.8], bounds=[(-4, -0.1), (0, 8), (0.05, 2)])

@@ -27,7 +27,7 @@ from evgram.model import Model, interpret
 from evgram.parse import Parse
 from evgram.priors import GAMMAS
 from evgram.probes import FocalLimit, Prior, PriorMix, explain
-from evgram.scene import Scene, Segments
+from evgram.scene import Scene
 from evgram.sheet import outline, tint
 from evgram.viz.beliefs import class_colours, draw_stacks, plot_stacks
 from evgram.viz.charts import BAD, BETWEEN, CHANGES, Picture, add_key, chart_axes, titled
@@ -131,7 +131,7 @@ class Inspector(Live):
         self.switches = {name: widgets.Checkbox(True, description=name, **look) for name in names}
         self._status = widgets.Label()
         super().__init__(list(self.switches.values()), [self._status])
-        fuse = fuser(Segments.of(scene))
+        fuse = fuser((model := model.at(scene)).cut(scene))
         self._parse = lru_cache(8)(lambda off: interpret(fuse(model.without(*off)), model.grammar))
         self._whole: Parse = self._parse(())
         self._pixel = pixel or _in_doubt(self._whole)
