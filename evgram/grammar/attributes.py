@@ -136,6 +136,7 @@ RELATION = (
     _signed("distance", [0.5, 2, 8], _DEPTH, 1, "m"),  # on average along the boundary
     _signed("topology", [0.25, 0.75], "around, partly around, adjacent, partly inside, inside", 2),
     _signed("side", [0.4], _SIDEWAYS, 3),
+    _signed("proportion", [1, 3], "much smaller, smaller, alike, larger, much larger", 4),  # log₂
 )
 SHAPE = (
     Attribute("scaled size", _AREAS, unit="px"),  # in the image as it is parsed
@@ -194,11 +195,12 @@ def shape(sums: Floats) -> tuple[Any, ...]:
 
 
 @register_jitable(error_model="numpy")
-def relation(sums: Floats, perimeter: Any, other_perimeter: Any) -> tuple[Any, Any, Any, Any]:
-    """The `RELATION` attributes of two regions, from their shared boundary."""
-    length = sums[LENGTH]
-    enclosure = length / perimeter - length / other_perimeter
-    return sums[ABOVE] / length, sums[GAP] / sums[KNOWN_LENGTH], enclosure, -sums[LEFT] / length
+def relation(sums: Floats, own: Floats, other: Floats) -> tuple[Any, ...]:
+    """The `RELATION` attributes of two regions, from their boundary's columns and their own."""
+    length, doublings = sums[LENGTH], np.log2(own[AREA]) - np.log2(other[AREA])
+    enclosure = length / own[PERIMETER] - length / other[PERIMETER]
+    gap = sums[GAP] / sums[KNOWN_LENGTH]
+    return sums[ABOVE] / length, gap, enclosure, -sums[LEFT] / length, doublings
 
 
 @register_jitable(error_model="numpy")
@@ -221,7 +223,7 @@ def of_pair(boundary: Floats, own: Floats, other: Floats, way: Ints) -> Any:
     if way[0] == DIFFERENCE:
         return of_region(own, way[2], way[1]) - of_region(other, way[2], way[1])
     if way[0] == FORMULA:
-        return relation(boundary, own[PERIMETER], other[PERIMETER])[way[1]]
+        return relation(boundary, own, other)[way[1]]
     return pooled(boundary, way[0], way[1])
 
 

@@ -163,7 +163,7 @@ def directed(terminals: Parsable, forth: NDArray, back: NDArray) -> NDArray:
 
 def measure_objects(graph: Graph) -> tuple[Floats, Floats]:
     """The first five of `SHAPE` for each node, and the first three of `RELATION` for each edge."""
-    own, other = (graph.region[end, PERIMETER] for end in (graph.source, graph.target))
+    own, other = (graph.region[end].T for end in (graph.source, graph.target))
     with np.errstate(divide="ignore", invalid="ignore"):
         measured = shape(graph.region.T)[:5], relation(graph.boundary.T, own, other)[:3]
     return np.column_stack(measured[0]), np.column_stack(measured[1])

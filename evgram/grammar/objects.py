@@ -135,14 +135,13 @@ class Objects:
         return cost * (1 if rule.once else region[..., COUNT])
 
     def relation_cost(self, rule: Rule, one: Tree, other: Tree) -> float:
-        """The cost of a `relation` rule for two nodes, if they have its names in this order."""
+        """What a `relation` rule costs once for two nodes, if they have its names in this order."""
         attribute, sides = (
             measured_by(self.problem.grammar, rule),
             [*map(self.region, (one, other))],
         )
         value = self.problem.layout.of_pairs(attribute, self.boundary(one, other), *sides)
-        cost = float(rule.costs[code(attribute.cuts, value)])
-        return cost * (1 if rule.once else min(side[COUNT] for side in sides))
+        return float(rule.costs[code(attribute.cuts, value)])
 
     def stray_cost(self, tree: Tree, path: Path) -> float:
         """What a node costs if it is in no whole."""
@@ -155,8 +154,8 @@ class Objects:
         grammar, whole = self.problem.grammar, reading[0][:-1]
         symbols, named = grammar.symbols, list(zip(parts, reading, strict=True))
         for rule, power in _rules_about(grammar, whole):
+            times = 1 if rule.once else self.region(parts)[COUNT]
             if rule.kind == "specification":
-                times = 1 if rule.once else self.region(parts)[COUNT]
                 yield (rule, ()), power * times * choice_costs(symbols, rule, [whole])[0]
             elif rule.kind == "shape":
                 yield (rule, ()), power * float(self.shape_cost(rule, self.region(parts)))
@@ -168,7 +167,7 @@ class Objects:
                         if symbols.is_a(rule.given[0], first)
                         and symbols.is_a(rule.given[1], second)
                     ]
-                    yield (rule, (pair[0][0], pair[1][0])), power * min(costs, default=0)
+                    yield (rule, (pair[0][0], pair[1][0])), power * times * min(costs, default=0)
 
     def whole_cost(self, parts: tuple[Tree, ...], reading: Sequence[Path]) -> float:
         """What forming a whole adds to the cost of its parts, apart from the edges between them."""

@@ -18,6 +18,7 @@ from evgram.grammar.attributes import LEAST, MEAN, METRES, MOST, Attribute
 from evgram.scene import Ints, Segments, components
 
 DISTANCE = "distance to "  # and the name of a class
+APART = 0.5  # the weight of evidence for two objects at which a patch ends
 FOOT = 1.0  # metres above the ground, up to which a thing counts as standing there
 FAR = 20.0  # metres along the ground, past which distances are not told apart
 KERB_RANGE = 25.0  # metres, past which stereo cannot see a kerb
@@ -95,7 +96,10 @@ def _slenderness(view: _View) -> Floats:
 def _patch_aspect(view: _View) -> Floats:
     """The whole patch's height over its width."""
     edges, area = view.segments.edges, view.segments.area
-    patches = components(len(area), edges[np.equal(*view.kinds[edges.T])])
+    joined = np.equal(*view.kinds[edges.T])
+    if view.problem.links is not None:  # such as two people that a detector tells apart
+        joined &= view.problem.links > -APART
+    patches = components(len(area), edges[joined])
 
     def spread(place: Floats) -> Floats:
         away = place - (np.bincount(patches, area * place) / np.bincount(patches, area))[patches]

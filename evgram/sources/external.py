@@ -432,16 +432,23 @@ def _by_class(
 ) -> dict[frozenset[str], tuple[Floats, Floats]]:
     """For each set of classes, its detections' scores, and their covers (segments, detections)."""
     images = match_labels((one.label for one in source.found), source.meanings, classes, RIDERS)
-    groups: dict[frozenset[str], list[Detection]] = {}
-    for one, image in zip(source.found, map(frozenset, images), strict=True):
-        groups.setdefault(image, []).append(one)
-    return {
-        image: (
-            np.array([x.score for x in some]),
-            np.column_stack([x._cover(segments) for x in some]),
-        )
-        for image, some in groups.items()
+    found = [
+        (x, frozenset(image), x._cover(segments))
+        for x, image in zip(source.found, images, strict=True)
         if image
+    ]
+    groups: dict[frozenset[str], list[tuple[float, Floats]]] = {}
+    taken: dict[frozenset[str], Floats] = {}  # the support of the smaller detections
+    for one, image, cover in sorted(found, key=lambda x: x[2] @ segments.area):
+        if one.mask is None:  # a box also holds what stands in front of its object
+            cover = cover * (
+                1 - np.max([0 * cover, *(x for key, x in taken.items() if key != image)], axis=0)
+            )
+        groups.setdefault(image, []).append((one.score, cover))
+        taken[image] = np.maximum(taken.get(image, 0), one.score * cover)
+    return {
+        image: (np.array([x for x, _ in some]), np.column_stack([x for _, x in some]))
+        for image, some in groups.items()
     }
 
 
