@@ -22,8 +22,14 @@ from evgram.startup import start_command
 INPUTS = "a folder, street, street:train, unizg:train, unizg:test or kitti2015"
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 BLANK = "blank"
+SOURCES = "paper", "default", "deep"
 SENSORS = "left", "right", "lidar", "gps"
-STUDIES = {"cross-validation": "cross_validate", "ablations": "ablate", "claims": "check_claims"}
+STUDIES = {
+    "cross-validation": "cross_validate",
+    "ablations": "ablate",
+    "claims": "check_claims",
+    "rules": "study_rules",
+}
 
 
 def parse(args: Namespace) -> None:
@@ -65,11 +71,14 @@ def experiment(args: Namespace) -> None:
     from evgram import studies
     from evgram.experiments.runs import default_folders
 
-    dataset, step = _dataset(args), {"step": args.step} if args.step else {}
+    if args.name == "rules" and args.sources:
+        raise ValueError("The experiment rules trains no source, so leave out --sources.")
+    dataset = _dataset(args)
+    given = {name: value for name in ("sources", "step") if (value := getattr(args, name))}
     out = args.out or next(path for path in default_folders() if not path.exists())
     _check_tables(out, args.overwrite)
     _announce_compiling()
-    report = getattr(studies, STUDIES[args.name])(dataset, args.sources, jobs=args.jobs, **step)
+    report = getattr(studies, STUDIES[args.name])(dataset, jobs=args.jobs, **given)
     print(report)
     _write_tables(report, out, args.overwrite)
 
@@ -416,8 +425,8 @@ def _parser() -> ArgumentParser:
     repeatable = "repeatable (default: local and evidential)"
     add([evaluate], "--method", repeatable, action="append", choices=METHODS)
     add([parse], "--seed", "of the search", type=int, default=0)
-    for run, default in (train, "default"), (experiment, "paper"):
-        add([run], "--sources", "to train", choices=["paper", "default", "deep"], default=default)
+    add([train], "--sources", "to train", choices=SOURCES, default="default")
+    add([experiment], "--sources", "to train (default: paper)", choices=SOURCES)
     add([experiment], "--step", "score every Nth frame", **count)
     add([*parsing, train, fetch], "--step", "take every Nth frame", default=1, **count)
     add(parsing, "--model", "blank, a shipped model or a file (default: one that suits the input)")

@@ -42,7 +42,7 @@ BLANK = Weights(composition=0.999)  # its sources are discounted already
 class Model:
     """Sources of evidence, their discounts, and a grammar.
 
-    Get one from `load`, `blank` or `fit`. A model never changes: a method that alters it returns a copy.
+    Get one from `load`, `blank` or `fit`. It never changes: methods that alter it return a copy.
 
     Examples
     --------
@@ -343,13 +343,10 @@ class Model:
         classes : Classes or iterable of str
             What it is to label. Names are read as `Classes.of` reads them.
         """
-        grammar = Grammar(
-            classes if isinstance(classes, Classes) else Classes.of(classes), weights=BLANK
-        )
-        discounts = dict.fromkeys(UNTRAINED, Discount()) | {
-            Unnamed.name: Discount(0.3),
-            MAP: Discount(1),
-        }
+        classes = classes if isinstance(classes, Classes) else Classes.of(classes)
+        grammar = Grammar(classes, weights=BLANK)
+        discounts = dict.fromkeys(UNTRAINED, Discount())
+        discounts |= {Unnamed.name: Discount(0.3), MAP: Discount(1)}
         return cls(grammar, (*UNTRAINED.values(),), discounts, (Unnamed(), MapSource()), "nothing")
 
     @classmethod
@@ -437,12 +434,9 @@ def ask(source: Source, segments: Segments, grammar: Grammar) -> Answer:
     if classes is not grammar.classes:
         finer, masses = masses, carry(masses, grammar.classes.frame, symbols.shown_as(masses.frame))
     links = np.asarray(source.links(segments, classes), float) if hasattr(source, "links") else None
-    if links is not None and not (
-        links.shape == (len(segments.edges),) and (abs(links) <= 1).all()
-    ):
-        raise ValueError(
-            f"The links of {source.name!r} must be one number from −1 to 1 for each edge."
-        )
+    edges = segments.edges.shape[:1]
+    if links is not None and not (links.shape == edges and np.all(abs(links) <= 1)):
+        raise ValueError(f"{source.name!r} must give each edge one link, from −1 to 1.")
     return Answer(source.name, masses, finer, links)
 
 

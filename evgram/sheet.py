@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from evgram.parse import Parse
-from evgram.scene import Ints, distinct_colour, resample
+from evgram.scene import VOID, Ints, distinct_colour, resample
 
 Pixels = NDArray[np.uint8]
 
@@ -70,12 +70,12 @@ def _views(parse: Parse, shape: tuple[int, int]) -> dict[str, NDArray[Any]]:
     things = parse.classes.things[parse.object_classes]
     hues = np.array([distinct_colour(n, 0.85, 255) for n in np.cumsum(things)], np.uint8)
     grey: Any = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    objects = parse.segment_objects[ids]
+    objects, parsed = parse.segment_objects[ids], parse.segment_objects >= 0
     found = tint(grey, hues.take(objects, axis=0))
-    np.copyto(found, grey - grey // 4, where=~things[objects][..., None])
+    np.copyto(found, grey - grey // 4, where=~(things[objects] & parsed[ids])[..., None])
     counts = f"{things.sum()} things in colour, {(~things).sum()} regions of stuff"
     local, final = (
-        tint(image, palette[labels].take(ids, axis=0))
+        tint(image, palette[np.where(parsed, labels, VOID)].take(ids, axis=0))
         for labels in (parse.fused.contour().argmax(axis=1), parse.segment_classes)
     )
     return {

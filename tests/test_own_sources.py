@@ -38,7 +38,7 @@ def test_every_cityscapes_label_has_a_class():
         "road,sidewalk,building,wall,fence,pole,traffic light,traffic_sign,vegetation,terrain,sky,"
         "person,rider,car,truck,bus,train,motorcycle,bicycle"
     )
-    images = Segmenter(SHARES, labels.split(","))._images(KITTI2015)
+    images = Segmenter(SHARES, labels.split(",")).images(KITTI2015)
     assert all(images)
     assert images[8:13] == [["tree"], ["grass"], ["sky"], ["pedestrian"], ["bicyclist"]]
 

@@ -13,10 +13,10 @@ from scipy.special import softmax
 
 from evgram import Mass, MassBatch, TotalConflictError
 from evgram.belief import Consonant
-from evgram.grammar import Annealing, Grammar, ParseGraph, Problem, Weights, parse_graph, search
+from evgram.grammar import Annealing, Grammar, ParseGraph, Problem, Weights, propagation, search
 from evgram.grammar.graph import first_of
+from evgram.grammar.learning import PAPER
 from evgram.grammar.moves import local_cost
-from evgram.grammar.rules import MEASURED
 from evgram.grammar.search import BONDS, SCHEDULES, Chain, ConflictChain
 from evgram.scene import Camera, Class, Classes, Scene, Segments
 
@@ -44,7 +44,7 @@ def random_problem(layout, seed, classes=CLASSES, strength=0.3):
         "boundary": list(itertools.combinations_with_replacement(frame, 2)),
         "relation": list(itertools.combinations_with_replacement(frame, 2)),
     }
-    for kind, attributes in MEASURED.items():
+    for kind, attributes in PAPER.items():
         for names, attribute in itertools.product(given[kind], attributes):
             contour = rng.uniform(1 - strength, 1, len(attribute.frame))
             grammar = grammar.with_rule(
@@ -97,7 +97,7 @@ def test_propagation_equals_brute_force(objects, seed):
 def test_pooled_messages_give_the_exact_contour_of_a_lone_object(monkeypatch):
     graph = ParseGraph(random_problem(LOOP, 0), [0, 0, 0, 0])
     exact = graph.propagate(f=None).objects.contour()
-    monkeypatch.setattr(parse_graph, "MAX_EXACT_SEGMENTS", 0)
+    monkeypatch.setattr(propagation, "MAX_EXACT_SEGMENTS", 0)
     pooled = graph.propagate(f=None)
     assert not pooled.exact
     assert pooled.objects.contour() == pytest.approx(exact / exact.max())
@@ -127,7 +127,8 @@ def test_each_move_visits_parse_graphs_with_boltzmann_frequencies(move, temperat
         affinity=problem.graph.affinity ** (30 if move == "merge" else 1)
     )
     chain = Chain(graph, CLASSES.things, problem.rules, np.zeros(4, int))
-    chain._slack = slack or chain._slack  # a small slack brings the first stage of acceptance in
+    if slack:  # a small slack brings the first stage of acceptance in
+        chain._slack = np.array([slack, 0])
     owners = Counter()
     for _ in range(100_000):
         chain.sweep(move, temperature)

@@ -169,8 +169,8 @@ def log_commonality(batch: Batch, items: Items, sets: Indicators) -> Floats:
         weights = batch.weights[items] @ _escapes(sets, batch.sets)
         return batch.costs[items].min(axis=1, keepdims=True) - weights
     if isinstance(batch, MassBatch):
-        masses = np.column_stack([column[items] for column in batch.focal.values()])
-        values = masses @ ~_escapes(sets, to_indicators(batch.focal, len(batch.frame)))
+        rows = np.column_stack([column[items] for column in batch.focal.values()])
+        values = rows @ ~_escapes(sets, to_indicators(batch.focal, len(batch.frame)))
     else:
         values = np.where(sets, batch.contour()[items, None], 1).min(axis=2)
     return _log_discounted(values, 1.0)
@@ -216,12 +216,10 @@ def _family(labels: int) -> tuple[Indicators, Floats]:
     return family, np.linalg.inv(~_escapes(family, family).T).round()
 
 
-def carry(
-    batch: Batch, frame: Frame, images: Indicators, spared: Indicators | bool = False
-) -> Batch:
+def carry(batch: Batch, frame: Frame, images: Indicators, spared: Any = False) -> Batch:
     """Move evidence to another frame, in which each old label stands for a set: (old, new).
 
-    The sets may overlap. The evidence says nothing against the new labels that are `spared`.
+    The sets may overlap. The evidence says nothing against the new labels in the mask `spared`.
     """
     if batch.frame == frame:
         return batch

@@ -22,13 +22,7 @@ from evgram.scene.images import read_frame
 __all__ = ["Dataset", "data_folder", "load"]
 
 NAMES = "street, street:train, unizg:train, unizg:test, kitti2015, raw:<drive>"
-_NOT_OPTIONS = (
-    "name",
-    "step",
-    "truth",
-    "held_out",
-    "mask",
-)  # the other arguments of `load` are options
+_NOT_OPTIONS = "name", "step", "truth", "held_out", "mask"  # among the arguments of `load`
 LABELLED = "A labelled folder holds images/, labels/ and classes.txt."
 
 
@@ -63,8 +57,8 @@ def load(
 ) -> Dataset:
     """Return the `Dataset` of a name, or of the path of an image, a video or a folder.
 
-    Of the keywords from `right` on, a named dataset takes only `map` and `mask`. A folder's own files stand
-    in for them: ``right/``, ``disparity/``, ``lidar/``, ``labels/``, ``instances/``,
+    Of the keywords from `right` on, a named dataset takes only `map` and `mask`. A folder's own
+    files stand in for them: ``right/``, ``disparity/``, ``lidar/``, ``labels/``, ``instances/``,
     ``camera.txt``, ``classes.txt``, ``map.osm``, ``track.gpx`` and ``times.txt``.
 
     Parameters

@@ -142,9 +142,8 @@ def fuser(segments: Segments) -> Callable[[Model], Fusion]:
     def fuse(model: Model) -> Fusion:
         grammar, sources = model.grammar, []
         for source in model.sources:
-            if (
-                key := (id(source), (*grammar.wholes.items(),) * isinstance(source, External))
-            ) not in answers:
+            key = id(source), (*grammar.wholes.items(),) * isinstance(source, External)
+            if key not in answers:
                 with one_thread():
                     answers[key] = ask(source, segments, grammar)
             sources.append(answers[key])
@@ -252,14 +251,11 @@ def _score(
     for (fault, count, _), names in groups.items():
         view, models = fault(scene) if fault else scene, {}
         for model in dict.fromkeys(variants[name].model for name in names):
-            for source in model.sources:
-                if (fault, id(source)) not in loaded:
-                    loaded[fault, id(source)] = (
-                        source.at(view) if isinstance(source, External) else source
-                    )
-            models[model] = replace(
-                model, sources=tuple(loaded[fault, id(x)] for x in model.sources)
-            )
+            for x in model.sources:
+                if (fault, id(x)) not in loaded:
+                    loaded[fault, id(x)] = x.at(view) if isinstance(x, External) else x
+            sources = tuple(loaded[fault, id(x)] for x in model.sources)
+            models[model] = replace(model, sources=sources)
         segments = models[model].cut(view, count=count)
         truth, fuse = Truth.of(segments, scored), fuser(segments)
         for name in names:

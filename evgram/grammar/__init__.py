@@ -20,5 +20,6 @@ __all__ = [
     "Problem",
     "Rule",
     "Terminals",
+    "Weights",
+    "search",
 ]
-__all__ += ["Weights", "search"]

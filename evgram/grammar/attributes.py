@@ -83,7 +83,7 @@ def _signed(
 
 
 def depth_step(terminals: Parsable) -> tuple[Floats, Floats]:
-    """For each edge, the 3D distance in metres and as a share of the depth. Positive: i is nearer."""
+    """Each edge's length in metres and as a share of the depth. It is positive if i is nearer."""
     (i, j), points = terminals.edges.T, terminals.points
     gap = np.linalg.norm(points[j] - points[i], axis=1) * np.sign(points[j, 2] - points[i, 2])
     return gap, gap / np.minimum(points[i, 2], points[j, 2])

@@ -27,7 +27,7 @@ ONCE, EACH = range(2)
 
 
 class ObjectCosts(NamedTuple):
-    """The rules about single objects and about those that touch. The last axis is `ONCE`, `EACH`."""
+    """The rules about objects and about pairs that touch. The last axis is `ONCE`, `EACH`."""
 
     parent: Ints  # (paths,) the role of each
     subclass: Floats  # (paths, 2)
@@ -132,9 +132,9 @@ class Table(NamedTuple):
 def tables_of(grammar: Grammar, kind: str, learned: bool) -> list[Table]:
     """The tables of the `throughout`, `inside` or `boundary` rules.
 
-    A learned rule costs the ratio of its plausibility to the mean of all rules of its kind, to which
-    it also hands its ignorance. Left vacuous, a class or a pair that was never seen would be the
-    most plausible everywhere.
+    A learned rule costs the ratio of its plausibility to the mean of all rules of its kind, to
+    which it also hands its ignorance. Left vacuous, a class or a pair that was never seen would be
+    the most plausible everywhere.
     """
     symbols, tables = grammar.symbols, []
     rules = [
@@ -171,8 +171,8 @@ def edge_costs(
 ) -> tuple[Floats, Floats]:
     """The cost of each kind of edge inside an object, and across two objects.
 
-    A kind has a code for each attribute of `edge_tables`, and a weight of evidence that its ends are
-    one object. The shapes are (kinds, role) and (kinds, role of the second end, role of the first).
+    A kind has a code for each attribute of `edge_tables`, and a weight of evidence for one object.
+    The shapes are (kinds, role) and (kinds, role of the second end, role of the first).
     """
     weights, things = grammar.weights, grammar.symbols.things
     blank = np.zeros((len(links), len(things), len(things)))
@@ -183,8 +183,7 @@ def edge_costs(
     # The sources have already judged each class's texture, so keep only what favours a boundary.
     own = np.diagonal(own, axis1=1, axis2=2)
     ratio = ratio - (own[:, :, None] + own[:, None, :]) / 2
-    contact = _contacts(grammar, learned=True)
-    unlike = weights.edge * ratio + weights.contact * np.minimum(contact, contact.T)
+    unlike = weights.edge * ratio + weights.contact * _learned_contacts(grammar)
     # An edge alone may tell two cars apart, but it takes evidence to bring in another class.
     unlike = np.maximum(unlike + weights.boundary_cost, weights.boundary_cost / 5)
     unlike = np.maximum(unlike + np.minimum(links, 0)[:, None, None], 0)
@@ -212,6 +211,16 @@ def _contacts(grammar: Grammar, learned: bool) -> Floats:
     return table
 
 
+def _learned_contacts(grammar: Grammar) -> Floats:
+    """How much less plausible each boundary is than the likeliest, from the side that expects it.
+
+    A pole's segments mostly touch other classes, so its boundaries cost little.
+    """
+    table, shown = _contacts(grammar, learned=True), grammar.symbols.shown
+    table = np.minimum(table, table.T)
+    return np.maximum(table - table[shown[:, None] != shown].min(), 0)
+
+
 def _used(grammar: Grammar, rules: Sequence[Rule]) -> list[Attribute]:
     """The attributes that these rules measure, each cut wherever any of its rules is."""
     found: dict[str, list[Attribute]] = {}
@@ -231,7 +240,7 @@ def _binned(grammar: Grammar, rule: Rule, attribute: Attribute, values: Floats) 
 
 
 def _add_both_ways(table: Floats, symbols: Symbols, rule: Rule, cost: Floats, signed: bool) -> None:
-    """Enter a rule about (c, d) in a table (values, role, role), and its mirror image about (d, c)."""
+    """Enter a rule about (c, d) in a table (values, role, role), and its mirror about (d, c)."""
     cells = np.outer(symbols.within(rule.given[0]), symbols.within(rule.given[-1]))
     mirrored, rows = cost[::-1] if signed else cost, table[: len(cost)]
     rows[:, cells & ~cells.T] += cost[:, None]

@@ -35,7 +35,7 @@ from evgram.scene import Ints, components, sum_by
 
 
 class Graph(NamedTuple):
-    """Terminals are segments or groups of them. Each edge is listed both ways, sorted by its source.
+    """Nodes are segments or groups of them. Each edge is listed both ways, sorted by its source.
 
     An edge between groups stands for all the contacts between their segments.
     """

@@ -21,9 +21,7 @@ EXAMPLES_A_SUBCLASS, MAX_SUBCLASSES = 60, 3
 STEPS, EXAMPLES_FOR_STEPS = 8, 20  # an attribute with no cuts gets so many values, by its quantiles
 
 Survey = Mapping[Kind, Sequence[Attribute]]  # the attributes that are counted, by the kind of rule
-Observations = dict[
-    Kind, Ints
-]  # rows of a class, another class, the attributes' codes, and a count
+Observations = dict[Kind, Ints]  # rows of two classes, the attributes' codes, and a count
 
 PAPER: Survey = {
     "inside": EDGE[:3],
@@ -88,7 +86,7 @@ def _measure(example: Example, survey: Survey) -> Iterator[tuple[Kind, Ints, Int
 
 def observe(example: Example, survey: Survey = PAPER) -> Observations:
     """Count the values of each attribute."""
-    seen = {}
+    seen: Observations = {}
     for kind, first, second, values in _measure(example, survey):
         codes = (code(one.cuts, x) for one, x in zip(survey[kind], values, strict=True))
         rows = np.column_stack([first, second, *codes])[(first >= 0) & (second >= 0)]
@@ -103,7 +101,7 @@ def learn(
     survey: Survey = PAPER,
     form: Estimator = "multinomial",
 ) -> Grammar:
-    """A grammar with its learned rules replaced. What was never seen gets no rule, nor stuff a shape.
+    """A grammar with new learned rules. What was never seen gets no rule, nor stuff a shape.
 
     Things get new subclasses, unless the written part of the grammar names the old ones.
     """
@@ -131,9 +129,8 @@ def learn(
     for c, member in enumerate(classes):
         own, given = {kind: table[table[:, 0] == c] for kind, table in rows.items()}, (member.name,)
         count("inside", given, own["inside"], copies=2)  # seen from both sides
-        rule(
-            "contact", given, "neighbour", classes.frame, _counts(own["boundary"], 1, len(classes))
-        )
+        beside = sum(_counts(own[kind], 1, len(classes)) for kind in ("inside", "boundary"))
+        rule("contact", given, "neighbour", classes.frame, np.asarray(beside))
         for d in range(c, len(classes)):
             for kind in ("boundary", "relation"):
                 count(
@@ -157,17 +154,12 @@ def learn(
 
 def survey_of(grammar: Grammar, attributes: Sequence[str] | None = None) -> Survey:
     """The paper's attributes, the grammar's own, and those for `throughout` rules."""
-    names = [*street.LEARNED, *(one.name for one in grammar.attributes)]
-    names = (
-        [attributes]
-        if isinstance(attributes, str)
-        else names
-        if attributes is None
-        else [*attributes]
-    )
+    if attributes is None:
+        attributes = [*street.LEARNED, *(one.name for one in grammar.attributes)]
+    names = [attributes] if isinstance(attributes, str) else attributes
     edges, pairs = (*EDGE, *grammar.relations), (*RELATION, *grammar.relations)
-    throughout = [grammar.attribute("throughout", name) for name in names]
-    if lacking := [x.name for x in throughout if not x.cuts and x not in grammar.attributes]:
+    each = [grammar.attribute("throughout", name) for name in names]
+    if lacking := [x.name for x in each if not x.cuts and x not in grammar.attributes]:
         raise ValueError(f"{lacking[0]!r} has no steps to count by. Only written rules can use it.")
     shapes = *PAPER["shape"], *grammar.attributes
     return {
@@ -175,7 +167,7 @@ def survey_of(grammar: Grammar, attributes: Sequence[str] | None = None) -> Surv
         "boundary": edges,
         "relation": pairs,
         "shape": shapes,
-        "throughout": throughout,
+        "throughout": each,
     }
 
 
@@ -195,22 +187,17 @@ def fit(grammar: Grammar, examples: Iterable[Any], attributes: Sequence[str] | N
 def _example(grammar: Grammar, given: Any) -> Example:
     classes = grammar.classes
     terminals, labels = (Segments.of(given), given.labels) if isinstance(given, Scene) else given
-    problem, terminals = (
-        (terminals, terminals.segments) if isinstance(terminals, Problem) else (None, terminals)
-    )
+    problem = terminals if isinstance(terminals, Problem) else None
+    terminals = problem.segments if problem else terminals
     if labels is None:
         raise ValueError(f"{terminals} has no labels to learn from.")
     if isinstance(terminals, Segments) and np.ndim(labels) == 2:
         counts = terminals.pixel_counts(resample(labels, terminals.ids.shape), len(classes))
     else:
         index = np.array([classes.frame.index(x) if isinstance(x, str) else x for x in labels])
-        if (
-            index.shape != (len(terminals),)
-            or not np.isin(index, [-1, *range(len(classes)), VOID]).all()
-        ):
-            raise ValueError(
-                f"Give each of the {len(terminals)} terminals a class, or −1 for none."
-            )
+        known = np.isin(index, [-1, *range(len(classes)), VOID])
+        if index.shape != (len(terminals),) or not known.all():
+            raise ValueError(f"Give each of the {len(terminals)} terminals a class, or −1.")
         counts = (index[:, None] == np.arange(len(classes))) * terminals.area[:, None]
     truth = Consonant(classes.frame, (counts == counts.max(axis=1, keepdims=True)) * 1.0)
     return Example.true(problem or Problem(grammar, terminals, truth), counts)
@@ -227,17 +214,13 @@ def _with_steps(grammar: Grammar, examples: Sequence[Example], survey: Survey) -
 
     def stepped(attribute: Attribute) -> Attribute:
         found = (np.concatenate(x) for (one, _), x in samples.items() if one == attribute)
-        ranked = [
-            np.quantile(x, np.linspace(0, 1, 101)) for x in found if len(x)
-        ]  # kinds count alike
+        ranked = [np.percentile(x, range(101)) for x in found if len(x)]  # kinds count alike
         if attribute.cuts or not ranked:
             return attribute
         cuts = np.quantile(ranked, np.linspace(0, 1, STEPS + 1)[1:-1])
         rounded = sorted({float(f"{cut:.3g}") for cut in cuts})
-        return replace(
-            attribute,
-            cuts=both_ways([x for x in rounded if x >= 0]) if attribute.signed else tuple(rounded),
-        )
+        steps = both_ways([x for x in rounded if x >= 0]) if attribute.signed else tuple(rounded)
+        return replace(attribute, cuts=steps)
 
     own = (tuple(map(stepped, some)) for some in (grammar.attributes, grammar.relations))
     return replace(grammar, attributes=next(own), relations=next(own))

@@ -96,12 +96,13 @@ class Objects:
     def pair_costs(self) -> Floats:
         """The same, with their relations. A relation counts for the smaller one's segments."""
         rules, costs = self.problem.rules, self.boundary_costs.copy()
-        sides = self.graph.boundary[self.forward].T, *self.graph.region[self.pairs.T].mT
+        shared = self.graph.boundary[self.forward].T
+        own, other = self.graph.region[self.pairs.T].mT
         smaller = self.counts[self.pairs].min(axis=1)[:, None, None]
         tables = zip(rules.relation, rules.relation_cuts, rules.relation_ways, strict=True)
         for table, cuts, way in tables:
             with np.errstate(divide="ignore", invalid="ignore"):
-                found = table[code(cuts, of_pair(*sides, way))]
+                found = table[code(cuts, of_pair(shared, own, other, way))]
             costs += found[..., ONCE] + smaller * found[..., EACH]
         return costs
 
@@ -136,10 +137,7 @@ class Objects:
 
     def relation_cost(self, rule: Rule, one: Tree, other: Tree) -> float:
         """What a `relation` rule costs once for two nodes, if they have its names in this order."""
-        attribute, sides = (
-            measured_by(self.problem.grammar, rule),
-            [*map(self.region, (one, other))],
-        )
+        attribute, sides = measured_by(self.problem.grammar, rule), map(self.region, (one, other))
         value = self.problem.layout.of_pairs(attribute, self.boundary(one, other), *sides)
         return float(rule.costs[code(attribute.cuts, value)])
 
@@ -150,7 +148,7 @@ class Objects:
     def whole_terms(
         self, parts: tuple[Tree, ...], reading: Sequence[Path]
     ) -> Iterator[tuple[tuple[Rule, tuple[Tree, ...]], float]]:
-        """Each rule about a whole whose parts have these paths, with its pair if any, and its cost."""
+        """Each rule about a whole of parts with these paths, its pair if any, and its cost."""
         grammar, whole = self.problem.grammar, reading[0][:-1]
         symbols, named = grammar.symbols, list(zip(parts, reading, strict=True))
         for rule, power in _rules_about(grammar, whole):

@@ -23,10 +23,8 @@ def attribute(
 def relation(
     name: str, function: Callable, signed: bool, cuts: Sequence[float], taken: Collection[str]
 ) -> Attribute:
-    steps, measure = (
-        _checked(name, function, cuts, taken),
-        partial(_at_edges, name, function, signed),
-    )
+    steps = _checked(name, function, cuts, taken)
+    measure = partial(_at_edges, name, function, signed)
     return Attribute(name, both_ways(steps) if signed else steps, (), "", signed, MEAN, measure)
 
 
@@ -60,6 +58,6 @@ def _at_edges(name: str, function: Callable, signed: bool, problem: Any) -> Floa
     if not np.allclose(forth, -back if signed else back, equal_nan=True):
         raise ValueError(
             f"Swapping i and j must {'only change the sign of' if signed else 'not change'} the "
-            f"relation {name!r}. Give signed={not signed} if that is meant. For a ratio, use its log."
+            f"relation {name!r}. Give signed={not signed} if that is meant, or use a ratio's log."
         )
     return forth

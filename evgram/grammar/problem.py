@@ -107,10 +107,9 @@ class Problem:
                 against[rule.given[0]] = against.get(rule.given[0], 0) + terminal_costs(self, rule)
         sets, weights = [~symbols.within(name) for name in against], [*against.values()]
         if tables := energy.tables_of(grammar, "throughout", learned=True):
-            total = sum(
-                np.diagonal(costs, axis1=1, axis2=2)[code(one.cuts, at_nodes(self, one))]
-                for one, costs in tables
-            )
+            total = np.zeros((rows, len(self.frame)))
+            for one, costs in tables:
+                total += np.diagonal(costs, axis1=1, axis2=2)[code(one.cuts, at_nodes(self, one))]
             sets += [*~np.eye(len(self.frame), dtype=bool)]
             weights += [*grammar.weights.throughout * (total.T - total.min(axis=1))]
         flags = np.array(sets, bool).reshape(-1, len(self.frame))

@@ -53,11 +53,8 @@ class Evidence:
     def __init__(self, priced: Objects, objects: Ints, wholes: Sequence[Tree]) -> None:
         self.priced, self.objects, self.wholes = priced, objects, wholes
         self.problem = problem = priced.problem
-        self.grammar, self.symbols, self.frame = (
-            problem.grammar,
-            problem.grammar.symbols,
-            problem.frame,
-        )
+        self.grammar, self.frame = problem.grammar, problem.frame
+        self.symbols = problem.grammar.symbols
         self.outer, count = priced.outer_pairs(wholes), len(priced.counts)
         self.edges = np.maximum(priced.graph.unary - sum_by(objects, problem.graph.unary, count), 0)
         self.edges[self.edges < 1e-6] = 0  # rounding errors
@@ -83,9 +80,8 @@ class Evidence:
         # A segment has its object's masses if the rule of composition holds, and else its own.
         contour, holds = self.problem.contour, self.problem.composition.reliability
         fit = holds * contour[range(len(contour)), stacked.contour().argmax(axis=1)[self.objects]]
-        own = carry(
-            Consonant(self.frame, contour / contour.max(axis=1, keepdims=True)), classes, shown
-        )
+        local = Consonant(self.frame, contour / contour.max(axis=1, keepdims=True))
+        own = carry(local, classes, shown)
         share = fit / (fit + 1 - holds) if holds < 1 else np.ones(len(fit))
         return Beliefs(objects, Mixture(objects, self.objects, own, share), False, stacked, wholes)
 
@@ -146,10 +142,8 @@ class Evidence:
             readings = list(self.symbols.readings([[*dict.fromkeys(values[x])] for x in parts]))
             if not readings:
                 raise TotalConflictError(f": no whole of the grammar has {len(parts)} such parts")
-            values[parts], frames[parts] = (
-                [x[0][:-1] for x in readings],
-                Frame(range(len(readings))),
-            )
+            values[parts] = [reading[0][:-1] for reading in readings]
+            frames[parts] = Frame(range(len(readings)))
             node = {_variable(parts): frames[parts]}
             for n, part in enumerate(parts):
                 agree = [[reading[n] == value for value in values[part]] for reading in readings]
@@ -208,10 +202,8 @@ class Evidence:
             cost = choice_costs(symbols, rule, symbols.roles)
             shapes = np.maximum(shapes - rule.once * power * cost, 0)
             costs += np.outer(times, cost)
-            prior = carry(
-                MassBatch.stack([rule.mass]), self.frame, choices(symbols, rule, symbols.roles)
-            )
-            priors.append((prior, times))
+            allowed = choices(symbols, rule, symbols.roles)
+            priors.append((carry(MassBatch.stack([rule.mass]), self.frame, allowed), times))
         costs += shapes
         if (stuck := costs.min(axis=1) >= CERTAIN / 2).any():
             raise TotalConflictError(f": certain rules leave object {stuck.argmax()} no class")

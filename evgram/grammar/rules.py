@@ -74,7 +74,8 @@ class Weights:
     contact, shape, relation : float
         The powers of those rules. `shape` is also that of `specification` and `scene` rules.
     boundary_cost, twin_cost : float
-        −log plausibility of any edge between two objects; and between two things of one class.
+        −log plausibility of an edge between the two classes that meet most readily; and of one
+        between two things of one class.
     composition : float
         The reliability of the rule that a segment has its object's class.
     throughout : float
@@ -171,7 +172,7 @@ class Grammar:
         name : str
             What rules call it.
         function : callable
-            It takes the `Segments` or the `Terminals`, and returns a number for each. NaN is unknown.
+            It takes the `Segments` or `Terminals`, and returns a number for each. NaN is unknown.
         pool : {"mean", "sum", "least", "most"}
             How an object's value follows from those of its segments. The mean is over its pixels.
         cuts : sequence of float, optional
@@ -197,7 +198,7 @@ class Grammar:
         name : str
             What rules call it.
         function : callable
-            It takes the `Segments` or the `Terminals`, and two arrays i and j of those that touch. It
+            It takes the `Segments` or `Terminals`, and two arrays i and j of those that touch. It
             returns a number for each pair, which says what i is to j.
         signed : bool
             Whether swapping i and j changes its sign, as for a difference. If not, swapping must
@@ -274,7 +275,8 @@ class Grammar:
             raise TypeError("Give the parts as a list of names, not as one string.")
         symbols = self.symbols
         known = [*symbols.names, name]
-        whole = Whole(*(tuple(among(x, known) for x in some) for some in (parts, optional)), mass)
+        needed, maybe = (tuple(among(x, known) for x in some) for some in (parts, optional))
+        whole = Whole(needed, maybe, mass)
         for member in (members := list(symbols.members(name))):
             if member in self.wholes:
                 raise ValueError(
@@ -338,9 +340,9 @@ class Grammar:
         Parameters
         ----------
         examples : iterable
-            Each is a labelled `Scene`, or a pair of `Terminals` or `Segments` and their labels. A label
-            is a class's name or index, or −1 if it is unknown. The mass functions of the terminals
-            may come third, for the attributes that read the evidence.
+            Each is a labelled `Scene`, or a pair of terminals and their labels. The terminals are
+            `Terminals`, `Segments`, or a `Problem`, whose evidence the attributes of streets then
+            read. A label is a class's name or index, or −1 if it is unknown.
         attributes : sequence of str, optional
             Those that get `throughout` rules. By default, your own and those of streets.
         """

@@ -186,7 +186,7 @@ class Chain:
         return Sweep(move, temperature, energy, self.state.label.copy(), objects)
 
     def anneal(self, annealing: Annealing, watch: Watch | None = None) -> list[float]:
-        """Run a schedule, and return the energies. The best state that was met is left in `best`."""
+        """Run a schedule, and return the energies. The best state on the way is left in `best`."""
         energies, lowest = [], np.inf
         for step in self.run(annealing):
             energies.append(self.energy())
@@ -220,10 +220,8 @@ class WholeChain(Chain):
     def compose(self, step: Callable[[Composer], None]) -> None:
         """Hand the present objects to a `Composer` for one step, and take its wholes back."""
         state, objects = self.state, self.graph.components(self.state.owner)
-        priced, roles = (
-            Objects(self.problem, self.graph.coarsen(objects)),
-            first_of(objects, state.label),
-        )
+        priced = Objects(self.problem, self.graph.coarsen(objects))
+        roles = first_of(objects, state.label)
         doubt = sum_by(objects, self._doubt, len(roles)) / priced.graph.region[:, [COUNT]]
         step(composer := Composer(priced, doubt, roles, renumbered(self.wholes, objects), self.rng))
         forest, numbers = composer.forest(), np.arange(len(roles))
@@ -283,9 +281,8 @@ def propose(problem: Problem, annealing: Annealing, watch: Watch | None = None) 
     """
     graph, stuff = lenient(problem, problem.graph), np.zeros(len(problem.frame), bool)
     if problem.links is not None:  # two things that touch are no reason for another class
-        apart = np.diagonal(graph.across, axis1=1, axis2=2) + np.where(
-            problem.grammar.symbols.things, 0, np.inf
-        )
+        twins = np.diagonal(graph.across, axis1=1, axis2=2)
+        apart = np.where(problem.grammar.symbols.things, twins, np.inf)
         graph = graph._replace(inside=np.minimum(graph.inside, apart))
     label = graph.unary.argmin(axis=1)
     chain = Chain(graph, stuff, problem.rules, label, annealing.seed, object_rules=False)
@@ -351,12 +348,9 @@ def search(
     label, brief = lenient(problem, graph).unary.argmin(axis=1), -(-annealing.sweeps // 4)
 
     def by_segment(sweep: Sweep) -> None:
+        labels = symbols.shown[sweep.labels[parts]]
         if watch:
-            watch(
-                sweep._replace(
-                    labels=symbols.shown[sweep.labels[parts]], objects=sweep.objects[parts]
-                )
-            )
+            watch(sweep._replace(labels=labels, objects=sweep.objects[parts]))
 
     if many := len(parts) > FEW_SEGMENTS:
         first = settle(problem, replace(annealing, sweeps=brief), watch and by_segment)

@@ -15,7 +15,7 @@ from scipy.ndimage import uniform_filter
 
 from evgram.belief import Floats
 from evgram.grammar.attributes import LEAST, MEAN, METRES, MOST, Attribute
-from evgram.scene import Ints, Segments, components
+from evgram.scene import Ints, Segments, components, sum_by
 
 DISTANCE = "distance to "  # and the name of a class
 APART = 0.5  # the weight of evidence for two objects at which a patch ends
@@ -103,9 +103,9 @@ def _patch_aspect(view: _View) -> Floats:
 
     def spread(place: Floats) -> Floats:
         away = place - (np.bincount(patches, area * place) / np.bincount(patches, area))[patches]
-        return np.bincount(patches, area * (away**2 + area / 12))  # a segment is taken as a square
+        return sum_by(patches, away**2 + area / 12, patches.max() + 1, area)  # each as a square
 
-    across, down = map(spread, view.segments.centre.T)
+    across, down = (spread(place) for place in view.segments.centre.T)
     return np.sqrt(down / across)[patches]
 
 

@@ -189,7 +189,7 @@ class Symbols:
 
     def within(self, name: str) -> NDArray[np.bool_]:
         """The roles that have this name or lie in a whole that has. A class must be their label."""
-        return self._within[[self.names.index(member) for member in self.members(name)]].any(axis=0)
+        return self._within[[*map(self.names.index, self.members(name))]].max(axis=0)
 
     @cached_property
     def _within(self) -> NDArray[np.bool_]:

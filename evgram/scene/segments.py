@@ -121,7 +121,7 @@ class Segments:
         with timed(seconds, "segments"):
             small = scene.shrunk(max(MAX_PIXELS, round((count or 0) * SEGMENT_PIXELS)))
             count = count or round(np.prod(small.shape) / SEGMENT_PIXELS)
-            ids = _slic(small.image, count).astype(np.intp)
+            ids: Ints = _slic(small.image, count).astype(np.intp)
             for regions in along:
                 ids = _cut(ids, resample(regions, small.shape))
             if small.mask is not None and not small.mask.all():  # what it leaves out is the last

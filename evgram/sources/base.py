@@ -121,13 +121,8 @@ class Fusion:
     def _pool(self, frame: Frame, move: Callable[[Batch, Batch | None], Batch]) -> Pooled:
         """Combine the model's own sources, then the added ones, and then those two."""
         replaced = {name for reading in self.readings.values() for name in reading.replaces}
-        counted, count = (
-            [name for name in self.log_contours if name not in replaced],
-            len(self.segments),
-        )
-        speaking = [
-            name for name in counted if name not in self.added and self.log_contours[name].any()
-        ]
+        counted, count = [x for x in self.log_contours if x not in replaced], len(self.segments)
+        speaking = [x for x in counted if x not in self.added and self.log_contours[x].any()]
         listing = [name for name in speaking if self._keeps_its_sets(name)]
         own = [Witness(self.sources[name], self.discounts[name].reliability) for name in listing]
         if others := [self.log_contours[name] for name in speaking if name not in listing]:
@@ -135,14 +130,9 @@ class Fusion:
         ours = Pooled(frame, count, tuple(Witness(move(masses, None), r) for masses, r in own))
         if not (added := [self._witness(name, move) for name in counted if name in self.added]):
             return ours
-        theirs = (
-            Pooled(frame, count, tuple(added))
-            if self.rule == "dempster"
-            else self._by_rule(added, frame)
-        )
-        return Pooled(
-            frame, count, (Witness(ours, own_reliability(theirs.contour())), Witness(theirs))
-        )
+        theirs = self._by_rule(added, frame)
+        both = Witness(ours, own_reliability(theirs.contour())), Witness(theirs)
+        return Pooled(frame, count, both)
 
     def _keeps_its_sets(self, name: str) -> bool:
         """A weight is a power of the contour, so a source that has one counts as consonant."""
@@ -156,29 +146,25 @@ class Fusion:
         return Witness(Consonant.from_log(masses.frame, discount.log_contour(masses.contour())))
 
     def _by_rule(self, added: list[Witness], frame: Frame) -> Batch:
+        if self.rule == "dempster":
+            return Pooled(frame, len(self.segments), tuple(added))
         batches = [listed(masses).discount(reliability=share) for masses, share in added]
         found = self.rule(*batches) if callable(self.rule) else combine(*batches, rule=self.rule)
-        if not isinstance(found, MassBatch) or (found.frame, len(found)) != (
-            frame,
-            len(batches[0]),
-        ):
+        if not isinstance(found, MassBatch) or found.contour().shape != batches[0].contour().shape:
             raise ValueError("A rule of fusion must return one MassBatch, like those it is given.")
         return found.normalise()
 
     def _links(self) -> Floats | None:
-        """The weight of the strongest evidence for one object, less that of the strongest for two."""
-        weights = [
-            np.sign(one.together)
-            * trust.weight
-            * weight_of(trust.reliability * np.abs(one.together))
-            for name, one in self.added.items()
-            if one.together is not None and (trust := self.discounts[name])
-        ]
-        return (
-            np.max(weights, axis=0, initial=0) + np.min(weights, axis=0, initial=0)
-            if weights
-            else None
-        )
+        """The strongest weight of evidence for one object, less the strongest for two."""
+        weights = []
+        for name, answer in self.added.items():
+            if (masses := answer.together) is not None:
+                trust = self.discounts[name]
+                strength = trust.weight * weight_of(trust.reliability * abs(masses))
+                weights.append(np.sign(masses) * strength)
+        if not weights:
+            return None
+        return np.max(weights, axis=0, initial=0) + np.min(weights, axis=0, initial=0)
 
     def add(self, name: str, evidence: Batch | Reading | Answer, discount: Discount) -> Self:
         """Return the fusion with one more source's evidence.

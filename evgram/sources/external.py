@@ -201,7 +201,7 @@ class Segmenter(External):
             return scores
 
     def _arranged(self, found: ArrayLike, scene: Scene) -> NDArray[Any]:
-        """Check scores, and give them as (rows, columns, labels), or as a map of labels' numbers."""
+        """Check scores, and give them as (rows, columns, labels), or as labels' numbers."""
         count, scores = len(self.labels), np.squeeze(found)
         axes = [axis for axis in (0, 2) if scores.ndim == 3 and scores.shape[axis] == count]
         if len(axes) == 1:
@@ -213,10 +213,8 @@ class Segmenter(External):
             )
         if scores.shape[:2] == scene.shape[::-1] != scene.shape:
             raise ValueError("The scores are turned: their rows are the image's columns.")
-        if (
-            scores.size > 8 * MAX_PIXELS
-            and len(scores) > (shape := scene.shrunk_shape(MAX_PIXELS))[0]
-        ):
+        shape = scene.shrunk_shape(MAX_PIXELS)
+        if scores.size > 8 * MAX_PIXELS and len(scores) > shape[0]:
             scores = resample(scores, shape)
         if scores.ndim == 3:
             if not np.isfinite(scores.max(axis=2)).all():
@@ -245,9 +243,8 @@ def _unnamed(images: list[list[str]], classes: Classes) -> list[str]:
     """The classes that no label stands for, either itself or by one of its parts."""
     named = {name for image in images for name in image}
     if isinstance(classes, Vocabulary):
-        named |= classes.parts | {
-            whole for whole, inside in classes.inside.items() if inside & named
-        }
+        named |= {whole for whole, inside in classes.inside.items() if inside & named}
+        named |= classes.parts
     return [name for name in classes.names if name not in named]
 
 
@@ -380,11 +377,8 @@ class Detector(External):
         found = _by_class(self.at(segments.original), segments, classes)
         sets = np.array([np.isin(classes.names, [*image]) for image in found], bool)
         # Two detections of one class are often of one object, so the best counts.
-        support = np.reshape(
-            [(scores * covers).max(axis=1) for scores, covers in found.values()],
-            (-1, len(segments)),
-        )
-        weights = -np.log1p(-support.T.clip(0, 1 - 1e-6))
+        support = [(scores * covers).max(axis=1) for scores, covers in found.values()]
+        weights = -np.log1p(-np.reshape(support, (-1, len(segments))).T.clip(0, 1 - 1e-6))
         return Separable(classes.frame, sets.reshape(-1, len(classes)), weights)
 
     def links(self, segments: Segments, classes: Classes) -> Floats:
@@ -432,24 +426,19 @@ def _by_class(
 ) -> dict[frozenset[str], tuple[Floats, Floats]]:
     """For each set of classes, its detections' scores, and their covers (segments, detections)."""
     images = match_labels((one.label for one in source.found), source.meanings, classes, RIDERS)
-    found = [
-        (x, frozenset(image), x._cover(segments))
-        for x, image in zip(source.found, images, strict=True)
-        if image
-    ]
-    groups: dict[frozenset[str], list[tuple[float, Floats]]] = {}
+    pairs = zip(source.found, map(frozenset, images), strict=True)
+    found = [(one, image, one._cover(segments)) for one, image in pairs if image]
+    scores: dict[frozenset[str], list[float]] = {}
+    covers: dict[frozenset[str], list[Floats]] = {}
     taken: dict[frozenset[str], Floats] = {}  # the support of the smaller detections
     for one, image, cover in sorted(found, key=lambda x: x[2] @ segments.area):
-        if one.mask is None:  # a box also holds what stands in front of its object
-            cover = cover * (
-                1 - np.max([0 * cover, *(x for key, x in taken.items() if key != image)], axis=0)
-            )
-        groups.setdefault(image, []).append((one.score, cover))
+        in_front = [support for other, support in taken.items() if other != image]
+        if one.mask is None and in_front:  # a box also holds what stands before its object
+            cover = cover * (1 - np.max(in_front, axis=0))
+        scores.setdefault(image, []).append(one.score)
+        covers.setdefault(image, []).append(cover)
         taken[image] = np.maximum(taken.get(image, 0), one.score * cover)
-    return {
-        image: (np.array([x for x, _ in some]), np.column_stack([x for _, x in some]))
-        for image, some in groups.items()
-    }
+    return {image: (np.array(scores[image]), np.column_stack(covers[image])) for image in scores}
 
 
 def _distinct(scores: Floats, covered: NDArray[np.bool_]) -> list[int]:
@@ -514,13 +503,12 @@ def own_classes(segmenters: Iterable[Segmenter]) -> Classes:
     names: dict[str, str] = {}
     for source in segmenters:
         meanings, earlier = {plain(label): x for label, x in source.meanings.items()}, {*names}
+        earlier.update(*(SYNONYMS.get(name, []) for name in names))
         for label in source.labels.values():
             meaning = meanings.get(plain(label), label)
             for name in [meaning] if isinstance(meaning, str) else meaning:
-                same = {*SYNONYMS.get(key := plain(name), [])}
-                if not any(
-                    same & {x, *SYNONYMS.get(x, [])} or key in SYNONYMS.get(x, []) for x in earlier
-                ):
+                same = SYNONYMS.get(key := plain(name), [])
+                if earlier.isdisjoint([key, *same]):
                     names.setdefault(key, name)
     return Classes.of(name for key, name in names.items() if key not in IGNORED)
 

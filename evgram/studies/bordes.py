@@ -37,6 +37,7 @@ CROP = 32  # pixels along the side of an image on which the two criteria are com
 
 SIZES = 5, 20, "all"  # frames that the rules are counted on
 ESTIMATES = "maximum likelihood", "add-one"
+WRITTEN = "common-sense"  # the grammar of written rules
 NOISE = 0.3  # a loss of mean IoU that another seed of the search could cause
 GENTLE = 0.2  # the share of the mean IoU that a failed sensor may cost
 LARGE_LIMIT = 100  # focal sets; with no limit, one frame of 14 classes can take over a minute
@@ -89,7 +90,7 @@ def cross_validate(
         "verdicts": verdicts,
         "frames": pd.DataFrame(frames, columns=["frame", "fold", "stretch"]),
     }
-    summary = [methods.rename_axis(columns="mean IoU"), table, _by_claim(verdicts)]
+    summary = [methods.rename_axis(columns="mean IoU"), table, by_claim(verdicts)]
     return Report(_title(dataset, found, sources), tables, summary)
 
 
@@ -233,7 +234,7 @@ def check_claims(
     table = pd.DataFrame(verdicts)
     shown = pd.concat([one.table().T[[*MEASURES, "milliseconds"]] for one in found])
     tables = {"scores": scores, "verdicts": table}
-    return Report(_title(dataset, found[0], sources), tables, [shown, _by_claim(table)])
+    return Report(_title(dataset, found[0], sources), tables, [shown, by_claim(table)])
 
 
 def _verdicts(found: Evaluation) -> Iterator[dict[str, Any]]:
@@ -257,34 +258,17 @@ def _claims(fold: Fold) -> dict[str, Variant]:
     for size in SIZES:
         frames = order[:size] if isinstance(size, int) else np.sort(order)
         seen = [one for i in frames for one in fold.trained.observations[i]]
-        grammar = replace(learn(alone.classes, seen), weights=alone.grammar.weights)
+        grammar = learn(Grammar(alone.classes, weights=alone.grammar.weights), seen)
         grammars = {
             OURS: grammar,
             **{name: grammar.stochastic(add_one=name == "add-one") for name in ESTIMATES},
-            **({"written rules": with_common_sense(grammar)} if size in SIZES[::2] else {}),
+            **({"written rules": Grammar.load(WRITTEN, grammar)} if size in SIZES[::2] else {}),
         }
         for name, one in grammars.items():
             variants[f"{name}, {size} frames"] = Variant(alone.with_grammar(one))
     variants |= {ALONE: Variant(alone), f"f = {LARGE_LIMIT}": Variant(alone, f=LARGE_LIMIT)}
     variants[OURS] = Variant(fold.model)
     return variants | {name: Variant(fold.model, fault=fault) for name, fault in FAULTS.items()}
-
-
-def with_common_sense(grammar: Grammar) -> Grammar:
-    """The sky does not touch the ground, and people and cars are of their usual sizes."""
-    classes = grammar.classes
-    for sky in classes.placed("sky"):
-        neighbours = tuple(classes.placed("upright", "either", "sky"))
-        grammar = grammar.with_rule("contact", sky, "neighbour", {neighbours: 0.9})
-    limits = {
-        "pedestrian": {"height": (0.5, 3), "width": (0, 2), "elevation": (0.25, 2)},
-        "car": {"height": (0.5, 5), "elevation": (0.25, 3)},
-    }
-    for name in sorted({*limits} & {*classes.names}):
-        for attribute, (low, high) in limits[name].items():
-            values = grammar.attribute("shape", attribute).between(low, high)
-            grammar = grammar.with_rule("shape", name, attribute, {values: 0.9999})
-    return grammar
 
 
 def _refinements(fold: Fold) -> dict[str, Variant]:
@@ -346,7 +330,7 @@ def judge(
     }
 
 
-def _by_claim(verdicts: pd.DataFrame) -> pd.DataFrame:
+def by_claim(verdicts: pd.DataFrame) -> pd.DataFrame:
     return verdicts.set_index(["claim", "method", "over"])
 
 

@@ -32,6 +32,16 @@ def remember(compute: Callable[[], T], *key: Any) -> T:
     return memoize("experiments", compute, *key, partition="experiments", store_if=_lacks_no_frame)
 
 
+def check_folds(dataset: Dataset) -> None:
+    if len(dataset) < MIN_FRAMES:
+        raise ValueError(f"{dataset.name} has {len(dataset)} frames; folds need {MIN_FRAMES}.")
+
+
+def check_step(step: int) -> None:
+    if step < 1:
+        raise ValueError(f"The step between frames must be 1 or more; got {step}.")
+
+
 @dataclass(frozen=True, eq=False)
 class Fold:
     trained: Trained  # on the other folds
@@ -55,8 +65,7 @@ class Folds:
     @classmethod
     def of(cls, dataset: Dataset, sources: str, jobs: Jobs, progress: bool) -> Self:
         dataset, frames = readable(dataset, jobs, progress)
-        if len(dataset) < MIN_FRAMES:
-            raise ValueError(f"{dataset.name} has {len(dataset)} frames; folds need {MIN_FRAMES}.")
+        check_folds(dataset)
         backbone = load_backbone(BACKBONE).fingerprint if sources == DEEP else None
         key = f"{frames} {sources} {backbone}"
         folds = [
@@ -72,8 +81,7 @@ class Folds:
         only: Callable[[Entry], bool] = lambda _: True,
     ) -> Evaluation:
         """Score each fold's variants on one in `step` of its frames. They are cached by name."""
-        if step < 1:
-            raise ValueError(f"The step between frames must be 1 or more; got {step}.")
+        check_step(step)
         parts, shipped = [], [path.read_bytes() for path in sorted(SHIPPED.glob("*.npz"))]
         for fold in self.folds:
             frames = [i for i, entry in enumerate(fold.test.entries) if only(entry)][::step]

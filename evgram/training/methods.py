@@ -23,9 +23,12 @@ from evgram.training.sources import draw_samples, true_counts
 TUNING_FRAMES = 120
 BRIEF = Annealing(sweeps=4)  # then graph cuts: annealing alone hides the harm of strong smoothing
 WEIGHTS = [  # from strong evidence, which needs little smoothing, to weak
-    Weights(edge=0.5, boundary_cost=0.1, contact=0.3),
-    *(Weights(edge=0.3, boundary_cost=cost) for cost in (0.3, 0.6, 1.2)),
-    *(Weights(edge=0.6, boundary_cost=cost) for cost in (1.2, 2.4)),
+    Weights(edge=0.5, contact=0.1, boundary_cost=0.1),
+    Weights(edge=0.3, contact=0.15, boundary_cost=0.3),
+    Weights(edge=0.5, contact=0.15, boundary_cost=0.3),
+    Weights(edge=0.5, contact=0.25, boundary_cost=0.4),
+    Weights(edge=0.6, contact=0.35, boundary_cost=0.6),
+    Weights(edge=0.8, contact=0.5, boundary_cost=1.2),
 ]
 GRIDS: dict[str, Sequence[Any]] = {  # every method gets as many tries
     "evidential": WEIGHTS,

@@ -64,7 +64,7 @@ def fit_sources(
     workers: Workers,
     deep: Deep | None,
 ) -> Fitted:
-    """Fit the sources that are None. `deep` comes trained, with a decoder that leaves out each fold."""
+    """Fit the sources that are None. `deep` comes with a decoder that leaves out each fold."""
     folds, learned = dataset.folds(), [x for x, one in names.items() if one is None and x != DEEP]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
     described = workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies")

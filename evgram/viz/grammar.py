@@ -1,85 +1,117 @@
 """Figures of a grammar, of the parse graph that it gave, and of the reasons for one label."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from evgram.grammar import Grammar
-from evgram.grammar.rules import subclasses_of
+from evgram.grammar import Grammar, Node, ParseGraph
+from evgram.grammar.graph import Graph
+from evgram.grammar.values import among
 from evgram.parse import Parse
 from evgram.probes import Explanation
-from evgram.scene.scene import resample
 from evgram.scene.segments import sum_by
 from evgram.sheet import outline, tint
 from evgram.viz.beliefs import class_colours, draw_intervals, draw_stacks
 from evgram.viz.charts import BAD, CENTRED, GOOD, Chart, Picture, add_key, chart_axes, titled
 from evgram.viz.scenes import panels, thin
 
-LEVELS = "scene (And)", "objects (Or)", "subclasses (And)", "segments"
 MAX_RULES = 9  # in an explanation
+PART, ALTERNATIVE, OPTIONAL = "-", "--", ":"  # the styles of lines
 
-Branch = tuple[str, str, list[tuple[str, str]]]  # a name, a colour, and subclasses with their parts
+
+class _Branch(NamedTuple):
+    name: str  # which gives it its colour
+    note: str = ""
+    line: str = PART  # from the node above
+    below: Sequence["_Branch"] = ()
+
+    @property
+    def width(self) -> int:
+        return sum(one.width for one in self.below) or 1
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((one.depth for one in self.below), default=0)
 
 
 def plot_and_or(grammar: Grammar, names: Sequence[str] | None = None) -> Figure:
-    """Return a figure of a grammar's And/Or graph. Dashed lines lead to alternatives.
+    """Return a figure of a grammar's And/Or graph, unfolded into a tree.
+
+    Solid lines lead to parts, dotted lines to optional parts, and dashed lines to alternatives.
 
     Parameters
     ----------
     grammar : Grammar
         The grammar, such as ``model.grammar``.
     names : sequence of str, optional
-        The classes whose branches are drawn. By default, all are.
+        The classes or wholes whose branches are drawn. By default, all are.
     """
-    colours = class_colours(grammar.classes)
-    branches = [
-        (name, colours[name], [(subclass, "segments") for subclass in subclasses_of(grammar, name)])
-        for name in names or grammar.classes.names
-    ]
-    return _tree(branches, "--")
+    symbols = grammar.symbols
+
+    def branch(name: str, line: str = PART) -> _Branch:
+        kinds = {**grammar.subclasses, **grammar.either}.get(name, ())
+        below = [branch(kind, ALTERNATIVE) for kind in kinds]
+        if whole := grammar.wholes.get(name):
+            below += [*map(branch, whole.parts), *(branch(x, OPTIONAL) for x in whole.optional)]
+        note = "(And)" if whole else "(Or)" if kinds else ""
+        return _Branch(name, note, line, below or [_Branch("segments")])
+
+    roots = names or dict.fromkeys(path[0][0] for path in symbols.paths)
+    return _tree(grammar, [branch(among(name, symbols.names)) for name in roots])
 
 
-def plot_parse_tree(parse: Parse, count: int = 8) -> Figure:
-    """Return a figure of the tree that a parse chose from the And/Or graph.
+def plot_parse_tree(parse: Parse | ParseGraph, count: int = 8) -> Figure:
+    """Return a figure of the tree that a parse chose, with the belief in each node's name.
 
     Parameters
     ----------
-    parse : Parse
-        A parse by the method "evidential".
+    parse : Parse or ParseGraph
+        A parse by the method "evidential", or the result of `search`.
     count : int
-        The most objects to draw. Half are the largest things, and half the largest stuff.
+        The most roots to draw. The largest wholes, things and stuff are taken in turn.
     """
-    sizes, colours = np.bincount(parse.require_graph().objects), class_colours(parse.classes)
-    largest = parse.table().sort_values("pixels").groupby("thing").tail(count // 2)[::-1]
-    branches = [
-        (f"{name}\nobject {n}", colours[name], [(subclass, f"{sizes[n - 1]}\nsegments")])
-        for n, name, subclass in largest[["class", "subclass"]].itertuples()
-    ]
-    return _tree(branches, "-")
+    graph = parse.require_graph() if isinstance(parse, Parse) else parse
+    roots = parse.tree if isinstance(parse, Parse) else graph.tree()
+    grammar, area = graph.problem.grammar, graph.problem.segments.area
+    groups: dict[bool | None, list[Node]] = {}
+    for root in sorted(roots, key=lambda node: -area[node.segments].sum()):
+        kind = None if root.parts else grammar.symbols.observable[root.name].thing
+        groups.setdefault(kind, []).append(root)
+    turns = sorted(
+        ((turn, root) for group in groups.values() for turn, root in enumerate(group)),
+        key=lambda ranked: (ranked[0], not ranked[1].parts),
+    )
+
+    def branch(node: Node) -> _Branch:
+        size = len(node.segments)
+        below = [*map(branch, node.parts)] or [_Branch(str(size), "segment" + "s" * (size > 1))]
+        return _Branch(node.name, f"Bel {node.mass.bel(node.name):.2f}", PART, below)
+
+    shown = sorted((root for _, root in turns[:count]), key=lambda root: root.segments[0])
+    return _tree(grammar, [*map(branch, shown)])
 
 
-def _tree(branches: list[Branch], subclass_line: str) -> Chart:
-    width = sum(len(leaves) for _, _, leaves in branches)
-    figure = Chart((min(1.6 + 1.15 * width, 16), 3.6), dpi=100, layout="constrained")
-    ax = figure.add_subplot(frameon=False, xticks=[], xlim=(-0.6, width - 0.4), ylim=(3.4, -0.3))
-    ax.set_yticks(range(len(LEVELS)), LEVELS, color="0.4")
-    ax.tick_params(left=False)
+def _tree(grammar: Grammar, branches: list[_Branch]) -> Chart:
+    scene, colours = _Branch("scene", below=branches), class_colours(grammar.classes)
+    size = min(0.6 + 1.05 * scene.width, 16), 0.9 * scene.depth
+    figure = Chart(size, dpi=100, layout="constrained")
+    ax = figure.add_subplot(frameon=False, xticks=[], yticks=[])
+    ax.set(xlim=(-0.1, scene.width + 0.1), ylim=(scene.depth - 0.6, -0.3))
 
-    def node(text: str, x: float, level: int, above: float, colour: str, line: str = "-") -> None:
-        ax.plot([above, x], [max(level - 1, 0), level], line, color="0.5", lw=1)
+    def draw(node: _Branch, left: int, level: int, above: float, colour: str) -> None:
+        x, colour = left + node.width / 2, colours.get(node.name, colour)
+        ax.plot([above, x], [max(level - 1, 0), level], node.line, color="0.5", lw=1)
         box = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": colour, "lw": 2}
-        ax.text(x, level, text, bbox=box, size=9, **CENTRED)
+        text = f"{node.name}\n{node.note}".strip()
+        ax.text(x, level, text, bbox=box, size=min(9, 140 / scene.width), **CENTRED)
+        for one in node.below:
+            draw(one, left, level + 1, x, colour)
+            left += one.width
 
-    root, x = (width - 1) / 2, 0
-    node("scene", root, 0, root, "0.2")
-    for name, colour, leaves in branches:
-        node(name, middle := x + (len(leaves) - 1) / 2, 1, root, colour)
-        for subclass, parts in leaves:
-            node(subclass, x, 2, middle, colour, subclass_line)
-            node(parts, x, 3, x, colour)
-            x += 1
+    draw(scene, 0, 0, scene.width / 2, "0.3")
     return figure
 
 
@@ -91,17 +123,20 @@ def plot_parse_graph(parse: Parse) -> Figure:
     parse : Parse
         A parse by the method "evidential".
     """
-    graph, segments = parse.require_graph(), parse.segments
-    title = f"{len(graph)} objects, and the {len(graph.pairs)} relations between those that touch"
+    segments, count = parse.require_graph().problem.segments, len(parse.object_classes)
+    objects = parse.segment_objects % (count + 1)  # a mask comes last, and touches nothing
+    coarse = Graph.of(segments).coarsen(objects)
+    pairs = np.column_stack([coarse.source, coarse.target])[coarse.source < coarse.target]
+    title = f"{count} objects, and the {len(pairs)} relations between those that touch"
     figure, (ax,) = panels([title], parse.scene.shape, parse.classes, columns=1)
-    image, colours = thin(parse.scene.image), parse.classes.palette[parse.object_classes]
-    objects = graph.objects[resample(segments.ids, image.shape[:2])]
-    ax.imshow(outline(tint(image, colours[objects]), objects) // 2 + 127)
-    centres = sum_by(graph.objects, segments.centre, len(graph), segments.area)
-    centres /= np.bincount(graph.objects, segments.area)[:, None]
-    centres *= image.shape[0] / segments.ids.shape[0]
-    ax.add_collection(LineCollection(list(centres[graph.pairs]), colors="0.2", lw=0.7))
-    ax.scatter(centres[:, 0], centres[:, 1], 70, colours / 255, edgecolors="black", zorder=3)
+    image, palette = thin(parse.scene.image), parse.classes.palette
+    ax.imshow(outline(tint(image, palette[thin(parse.labels)]), thin(parse.objects)) // 2 + 127)
+    centres = sum_by(objects, segments.centre, count + 1, segments.area)[:count]
+    centres /= np.bincount(objects, segments.area)[:count, None]
+    centres *= image.shape[0] / parse.segments.ids.shape[0]
+    ax.add_collection(LineCollection(list(centres[pairs]), colors="0.2", lw=0.7))
+    colours = palette[parse.object_classes] / 255
+    ax.scatter(centres[:, 0], centres[:, 1], 70, colours, edgecolors="black", zorder=3)
     return figure
 
 

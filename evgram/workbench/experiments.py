@@ -70,6 +70,10 @@ class Experiments(Noted):
         """Return the report of `evgram.studies.check_claims`."""
         return self._result("claims", partial(self._on_folds, studies.check_claims))
 
+    def rules(self) -> Report:
+        """Return the report of `evgram.studies.study_rules`."""
+        return self._result("rules", partial(self._on_folds, studies.study_rules))
+
     def maps(self) -> dict[str, Report]:
         """Return the map's reports on the "test" set and, unless quick, on the "folds"."""
         runs = {"test": self._maps_on_test}
