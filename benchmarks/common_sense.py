@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import Target, yardstick
+from measure import yardstick
 
 import evgram as eg
 from evgram.datasets import Dataset
@@ -80,11 +80,13 @@ def main(test: bool) -> None:
     camvid = eg.datasets.load(eg.datasets.data_folder() / "camvid", split="test" if test else "val")
     with tempfile.TemporaryDirectory() as scratch:
         ours, theirs = on_unizg(kitti, Path(scratch)), on_camvid(camvid)
-    mean, sidewalk, riders = ours.loc[MEAN], ours.loc["sidewalk"], theirs.loc[RIDER]
-    print(ours.round(1).to_string(), theirs.round(1).to_string(), sep="\n\n")
-    print(
-        f"A real segmenter over its commonest classes: {mean['real'] - mean['real, commonest']:+.1f}"
+    mean, sidewalk, riders = (
+        ours.loc[MEAN],
+        ours.loc["IoU of sidewalk"],
+        theirs.loc["IoU of bicyclist"],
     )
+    print(ours.round(1).to_string(), theirs.round(1).to_string(), sep="\n\n")
+    print(f"The rules, on a real segmenter: {mean['real'] - mean['real, commonest']:+.1f}")
     for name in "true", "real":
         print(f"The map, on sidewalk ({name}): {sidewalk[name] - sidewalk[f'{name}, no map']:+.1f}")
     print(f"The rules, on cyclists: {riders['rules'] - riders['no rules']:+.1f}")

@@ -21,14 +21,17 @@ from measure import Target, memory_yardstick, run, scratch, yardstick
 from PIL import Image
 
 import evgram as eg
+from evgram.belief import Consonant
 from evgram.datasets.classlist import parse_legend
 from evgram.experiments import evaluate
-from evgram.grammar import Grammar
+from evgram.grammar import Grammar, Problem, Terminals, search
 from evgram.maps import osm, project, read_osm, read_track
 from evgram.scene import Lens, Pose, Scene
+from evgram.scene.classes import UNIZG
 from evgram.scene.scans import read_scan
 from evgram.scene.scene import resample
 from evgram.sources import Detection, Detector, Segmenter
+from evgram.studies.sets import TrueSets
 
 Call = Callable[[], Any]
 PHOTOS = {"0.12 MP": (400, 300), "1.2 MP": (1264, 948), "12 MP": (4000, 3000)}
@@ -75,6 +78,27 @@ def own_detector(boxes: int) -> Call:
     corners = np.random.default_rng(0).uniform(0, [1100, 300], (boxes, 2))
     found = [Detection("car", 0.5, [*corner, *(corner + 60)]) for corner in corners]
     return parsing(inputs.frame(), eg.Model.load("unizg").with_source(Detector(found)))
+
+
+def from_sets(scene: Scene, classes: eg.scene.Classes, detections: Path | None = None) -> Call:
+    model = eg.Model.blank(classes).with_source(TrueSets(classes)).with_rules("common-sense")
+    return parsing(scene, model.with_source(Detector(detections)) if detections else model)
+
+
+def with_cyclists() -> Call:
+    data = eg.datasets.data_folder()
+    frames = eg.datasets.load(data / "camvid", split="val")
+    return from_sets(frames[60], frames.classes, data / "detections" / "camvid")
+
+
+def signal(samples: int) -> Call:
+    """Waves of 20 samples, each of which is a whole of a crest and a trough."""
+    grammar = Grammar(eg.scene.Classes.of(["crest", "trough"]))
+    grammar = grammar.with_whole("wave", ["crest", "trough"])
+    grammar = grammar.with_rule("relation", ("crest", "trough", "wave"), "side", {"left": 0.9})
+    level = np.sin(np.arange(samples) * np.pi / 10)
+    evidence = Consonant.from_log(grammar.classes.frame, np.outer(level, [2, -2]))
+    return lambda: search(Problem(grammar, Terminals.chain(level), evidence))[0].tree()
 
 
 def tracking(name: str, fixes: int) -> Call:
@@ -163,6 +187,10 @@ def _cases() -> dict[str, Callable[[], Call]]:
         cases[f"parse: {n} classes"] = lambda n=n: parsing(frame(), str(trained(n)))
     cases["parse: a segmenter of 150 labels"] = partial(own_segmenter, 150)
     cases["parse: 300 detections"] = partial(own_detector, 300)
+    cases["parse: blank with common-sense"] = lambda: from_sets(frame(), UNIZG)
+    cases["parse: the same with cyclists, on CamVid"] = with_cyclists
+    for n in 1_000, 10_000:
+        cases[f"parse: a signal of {n:,} samples"] = partial(signal, n)
     uses = {
         "display": lambda parse: parse._repr_jpeg_(),
         "plot": lambda parse: rendered(parse.plot()),
@@ -211,6 +239,7 @@ TENFOLD = {
         ("parse: 1,000 segments", "parse: 10,000 segments"),
         ("parse: 9,000 segments", "parse: 90,000 segments"),
     ],
+    "samples": [("parse: a signal of 1,000 samples", "parse: a signal of 10,000 samples")],
     "pixels": [("parse: 0.12 MP", "parse: 1.2 MP"), ("parse: 1.2 MP", "parse: 12 MP")],
     "map": [(f"{c}: 10,000 buildings", f"{c}: 100,000 buildings") for c in ("read_osm", "parse")],
     "track": [

@@ -125,8 +125,7 @@ class Model:
         scene, seconds, count : Scene, dict, int
             As in `Segments.of`.
         """
-        dense = [x for x in self.sources if x.name in self.added and hasattr(x, "regions")]
-        return Segments.of(scene, seconds, count, (source.regions(scene) for source in dense))
+        return Segments.of(scene, seconds, count, (one.regions(scene) for one in cutters(self)))
 
     def fuse(self, segments: Segments, seconds: dict[str, float] | None = None) -> Fusion:
         """Return the fused evidence of the sources, and then of those that read the fusion.
@@ -421,6 +420,13 @@ def interpret(
             beliefs = graph.propagate(f)
             objects, classes = graph.labelled(beliefs)
     return Parse(fusion, beliefs.segments, objects, classes, seconds, graph, energies, beliefs)
+
+
+def cutters(model: Model) -> list[Any]:
+    """The added sources that see borders, and that are trusted at all."""
+    trusted = {name for name, one in model.discounts.items() if one.reliability and one.weight}
+    added = (one for one in model.sources if one.name in model.added and one.name in trusted)
+    return [source for source in added if hasattr(source, "regions")]
 
 
 def ask(source: Source, segments: Segments, grammar: Grammar) -> Answer:

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from evgram.grammar import Annealing
 from evgram.scene import VOID, Class, Scene
 from evgram.scene.classes import STREET
 from evgram.sources import Reading, context
-from evgram.storage import SHIPPED
+from evgram.storage import FORMAT, SHIPPED
 
 DATA = Path(__file__).parent / "data"
 
@@ -183,7 +184,7 @@ def test_shipped_models_are_small_and_hold_only_arrays_and_text(name):
     path = SHIPPED / f"{name}.npz"
     assert path.stat().st_size < 3e6
     with np.load(path, allow_pickle=False) as archive:
-        assert json.loads(archive["model.json"])["format"] == 3
+        assert json.loads(archive["model.json"])["format"] <= FORMAT
         assert all(archive[key].dtype.kind == "f" for key in archive if key != "model.json")
     assert ("non-commercial" in eg.Model.load(name).licence) == (name != "street")
 
@@ -213,17 +214,32 @@ def test_stored_networks_read_the_features_that_they_always_read(street, name, m
     assert np.mean(labels == np.array(Image.open(DATA / f"{name}-{method}.png"))) > 0.97
 
 
-@pytest.mark.parametrize("name", ["format-3", "format-3-narrow", "format-3-deep"])
+def content(path):
+    def filled(item):
+        return archive[item["array"]].tolist() if item.keys() == {"array"} else item
+
+    with np.load(path) as archive:
+        return json.loads(archive["model.json"], object_hook=filled)["content"]
+
+
+def values_in(item):
+    if not isinstance(item, dict | list):
+        return Counter([item] if item is not None else [])
+    found = Counter()
+    for member in item.values() if isinstance(item, dict) else item:
+        found.update(values_in(member))
+    return found
+
+
+@pytest.mark.parametrize("name", ["format-3", "format-3-narrow", "format-3-deep", "format-4"])
 def test_a_stored_model_is_saved_again_with_nothing_lost(name, tmp_path):
-    def content(path):
-        def filled(item):
-            return archive[item["array"]].tolist() if item.keys() == {"array"} else item
-
-        with np.load(path) as archive:
-            return json.loads(archive["model.json"], object_hook=filled)
-
-    eg.Model.load(DATA / f"{name}.npz").save(tmp_path / "again.npz")
-    assert content(tmp_path / "again.npz") == content(DATA / f"{name}.npz")
+    eg.Model.load(DATA / f"{name}.npz").save(tmp_path / "new.npz")
+    eg.Model.load(tmp_path / "new.npz").save(tmp_path / "again.npz")
+    old, new, again = map(content, [DATA / f"{name}.npz", *sorted(tmp_path.iterdir())[::-1]])
+    assert new == again
+    if name == "format-4":
+        assert new == old
+    assert {*(values_in(old) - values_in(new))} <= {"size"}  # which is now "scaled size"
 
 
 def test_a_damaged_or_newer_model_is_named(tmp_path):
@@ -236,7 +252,7 @@ def test_a_damaged_or_newer_model_is_named(tmp_path):
         with pytest.raises(ValueError, match=f"model.npz: cannot be read.*{cause}"):
             eg.Model.load(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model.json", '{"format": 4}')
+        archive.writestr("model.json", json.dumps({"format": FORMAT + 1}))
     with pytest.raises(ValueError, match="newer evgram"):
         eg.Model.load(path)
 

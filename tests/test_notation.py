@@ -1,6 +1,7 @@
 """Grammars and mass tables as text."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,11 @@ def write(text):
 
 
 def assert_same(one, other):
-    assert (one.classes, one.subclasses, one.weights) == (
-        other.classes,
-        other.subclasses,
-        other.weights,
-    )
+    for field in "classes", "subclasses", "weights", "parts", "wholes", "either":
+        assert getattr(one, field) == getattr(other, field)
     assert len(one.written) == len(other.written)
     for a, b in zip(one.rules(), other.rules(), strict=True):
-        assert (a.kind, a.given, a.attribute) == (b.kind, b.given, b.attribute)
+        assert replace(a, mass=None) == replace(b, mass=None)
         assert dict(a.mass.focal) == pytest.approx(dict(b.mass.focal), rel=2e-14, abs=0)
 
 
@@ -63,6 +61,38 @@ def test_an_edited_export_replaces_the_grammar(model, street, parse, capsys):
 def test_a_stored_grammar_of_format_1_opens_whole():
     grammar = Grammar.load(DATA / "grammar-1.txt")
     assert_same(grammar, eg.Model.load(DATA / "grammar-1.npz").grammar)
+
+
+def test_a_stored_grammar_of_format_2_opens_whole():
+    grammar = Grammar.load(DATA / "grammar-2.txt")
+    assert_same(grammar, eg.Model.load(DATA / "format-4.npz").grammar)
+    assert notation.write(grammar) == (DATA / "grammar-2.txt").read_text("utf-8")
+    assert grammar.wholes["signpost"].slots == ("pole", "sign", "sign")
+
+
+def test_only_the_rules_of_format_1_count_once(model):
+    rule = "shape(car) size: under 400 = 0.9"
+    old, new = (model.with_rules(write(x)).grammar.written[0] for x in (f"format: 1\n{rule}", rule))
+    assert (old.once, old.attribute, new.once, new.attribute) == (
+        True,
+        "scaled size",
+        False,
+        "size",
+    )
+
+
+def test_only_optional_lines_are_passed_over(model):
+    text = """
+    optional whole(tram): cabin and car
+    optional shape(tram) height: under 4 = 0.9
+    shape(car) height: under 4 = 0.9
+    optional
+    either(animal): cow or pedestrian
+    shape(car) weight: under 4 = 0.9
+    """
+    grammar = model.with_rules(write(text)).grammar
+    assert [rule.given for rule in grammar.written] == [("car",)]
+    assert (grammar.wholes, grammar.either) == ({}, {"animal": ("pedestrian",)})
 
 
 @pytest.mark.parametrize(
@@ -108,8 +138,20 @@ def test_rules_as_people_write_them(text, model):
         ("relation(car, road) orientation: above = 90", "add up to 90"),
         ("scene: car = 0.1; Car = 0.2", "twice"),
         ("scene: car = 1/0", "not a number"),
-        ("shape(car) height: under 1.8 = 0.9", "0.25, 0.5, 1, 1.5, 2, 3, 5"),
-        ("shape(car) size: under 1,000 = 0.9", "75, 150"),
+        ("shape(car) height: under 180 cm = 0.9", "is in m, so"),
+        ("shape(car) height: 3 to 1 = 0.9", "must rise"),
+        ("shape(car) size: under 1,000 = 0.9", "thousands or decimals"),
+        ("\nshape(bus) height: under 4 = 0.9", "line 2.*'bus'"),
+        ("\nshape(car) weight: under 4 = 0.9", "line 2.*not 'weight'"),
+        ("optional relation(car, road) orientation: abov = 0.9", "Did you mean 'above'"),
+        ("\nwhole(car): wheel and body", "line 2.*'wheel'"),
+        ("\nwhole(car): car and road", "line 2: The grammar loops"),
+        ("whole(a): car and b\nwhole(b): road and a", r"line 2: the grammar loops.*\[1, 2\]"),
+        ("whole(car): sign and pole\nwhole(sign): car and pole", "line 2: The grammar loops"),
+        ("either(a): car or b\neither(b): a or road", "line 2: the grammar loops"),
+        ("whole(post): sign or pole", "line 1: write"),
+        ("part(a): thing\nwhole(b): a and a", "line 2.*could get no label"),
+        ("whole(post): sign and pole\nrelation(car, pole in post) side: left = 1", "no part of"),
         ("weights: edges = 1", "Did you mean 'edge'"),
         (f"format: {notation.FORMAT + 1}", "newer evgram"),
     ],

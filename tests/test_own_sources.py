@@ -113,12 +113,12 @@ def test_detections_support_their_classes_and_say_nothing_elsewhere():
     found = [
         Detection("Truck", 0.8, mask=HALVES.ids == 0),
         {"label": "car", "score": 0.5, "mask": 255 * (HALVES.ids[::2, ::2] == 0)},
-        {"label": "person", "score": 0.5, "box": {"xmin": 0, "ymin": 0, "xmax": 24, "ymax": 32}},
+        Detection("person", 0.5, mask=HALVES.ids == 0),
         Detection("kite", 1, (0, 0, 48, 32)),
     ]
     left, right = Detector(found).evidence(HALVES, KITTI2015)
     names = "car", "pedestrian", "bicyclist", "road"
-    assert [left.pl(name) for name in names] == pytest.approx([1, 0.4, 0.4, 0.2])
+    assert [left.pl(name) for name in names] == pytest.approx(np.array([5, 2, 2, 1]) / 6)
     assert right[KITTI2015.frame] == 1
     assert Detector([]).evidence(HALVES, STREET).contour().min() == 1
 

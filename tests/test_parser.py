@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from exact import assert_masses, brute_force, connected_partitions, random_masses
+from exact import as_sets, assert_masses, brute_force, connected_partitions, random_masses
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_flow
 from scipy.special import softmax
 
-from evgram import Mass, MassBatch, TotalConflictError
+from evgram import Mass, MassBatch, TotalConflictError, combine
 from evgram.belief import Consonant
 from evgram.grammar import Annealing, Grammar, ParseGraph, Problem, Weights, propagation, search
 from evgram.grammar.graph import first_of
@@ -94,13 +94,19 @@ def test_propagation_equals_brute_force(objects, seed):
             assert batch[i].unnormalise().conflict == pytest.approx(conflict)
 
 
-def test_pooled_messages_give_the_exact_contour_of_a_lone_object(monkeypatch):
-    graph = ParseGraph(random_problem(LOOP, 0), [0, 0, 0, 0])
-    exact = graph.propagate(f=None).objects.contour()
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_scene_carries_the_focal_sets_of_its_sources_and_rules(seed, monkeypatch):
+    grammar = Grammar(CLASSES, weights=Weights(composition=0.9))
+    grammar = grammar.with_rule("scene", (), "class", {"road": 0.1, ("car", "wall"): 0.2})
+    grammar = grammar.with_rule("shape", "car", "size", {"under 75": 0.3})
+    grammar = grammar.with_rule("throughout", "wall", "row", {"under 30": 0.4})
+    graph = ParseGraph(replace(random_problem(LOOP, seed), grammar=grammar), [0, 0, 0, 0])
+    exact = as_sets(graph.propagate(f=None).objects[0])
     monkeypatch.setattr(propagation, "MAX_EXACT_SEGMENTS", 0)
     pooled = graph.propagate(f=None)
     assert not pooled.exact
-    assert pooled.objects.contour() == pytest.approx(exact / exact.max())
+    assert len(exact) > len(CLASSES)  # more than a consonant mass function has
+    assert_masses(pooled.objects[0], exact)
 
 
 @pytest.mark.parametrize(("layout", "classes"), [(ROW, CLASSES), (LOOP, TWO)])
@@ -229,13 +235,16 @@ def test_a_written_relation_reads_from_its_first_class_to_its_second():
         assert graph.energy([0, 1]) - graph.energy([1, 0]) == pytest.approx(np.log(10))
 
 
-def test_written_rules_combine_by_dempsters_rule():
+@pytest.mark.parametrize("once", [True, False])
+def test_written_rules_combine_by_dempsters_rule_once_or_for_each_segment(once):
     problem = random_problem(ROW, 0)
     before = ParseGraph(problem, [0, 0, 0]).propagate(None).objects[0]
     written = Mass(CLASSES.frame, {("car", "wall"): 0.7, CLASSES.frame: 0.3})
-    problem = replace(problem, grammar=problem.grammar.with_rule("scene", (), "class", written))
+    problem = replace(
+        problem, grammar=problem.grammar.with_rule("scene", (), "class", written, once)
+    )
     after = ParseGraph(problem, [0, 0, 0]).propagate(None).objects[0].contour()
-    expected = (before & written).contour()
+    expected = combine(before, *[written] * (1 if once else 3)).contour()
     assert after / after.max() == pytest.approx(expected / expected.max())
 
 

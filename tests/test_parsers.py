@@ -16,7 +16,6 @@ import evgram as eg
 from evgram import text
 from evgram.datasets.classlist import IGNORED, parse_legend, read_legend
 from evgram.grammar import Grammar, notation
-from evgram.grammar.rules import frame_of
 from evgram.maps import read_osm
 from evgram.maps.trackfiles import degrees, read_fixes, read_times
 from evgram.scene import Class, Classes
@@ -177,7 +176,7 @@ def test_grammars(names, data):
         ("relation", names[:2], "distance"),
         ("shape", names[:1], "width"),
     ):
-        frame = frame_of(grammar, rule[0], tuple(rule[1]), rule[2])
+        frame = grammar.attribute(*rule[::2]).frame if rule[1] else grammar.classes.frame
         grammar = grammar.with_rule(*rule, data.draw(masses(frame)))
     again = notation.read(notation.write(grammar))
     assert again.classes == grammar.classes

@@ -197,6 +197,10 @@ def from_commonality(frame: Frame, contour: Floats, log_q: Callable[[Indicators]
     logs = log_q(sets) - best
     logs = np.where(ranked.sum(axis=1) == 1, np.maximum(logs, -FAINTEST), logs)
     masses = to_masses @ (q := np.exp(logs))
+    if (total := masses.clip(0).sum()) > (room := np.exp(min(-best, FAINTEST))) * (1 + 1e-9):
+        # The singletons count shared mass twice. Nested sets have the same contour with less mass.
+        nested = np.exp(np.where(sets, contour - best, 0).min(axis=1).clip(-FAINTEST))
+        masses = to_masses @ (q := nested + (q - nested) * max(room - 1, 0) / (total - 1))
     kept = masses > 1e-12 * q  # the rest is rounding error
     total = masses[kept].sum()
     focal = dict(zip(from_indicators(sets[kept]), (masses[kept] / total).tolist(), strict=True))

@@ -17,7 +17,7 @@ from evgram.datasets import LABELLED, Dataset, Entry
 from evgram.experiments.metrics import confusion, histograms, match_things
 from evgram.experiments.results import Evaluation
 from evgram.grammar import Annealing
-from evgram.model import Method, Model, ask
+from evgram.model import Method, Model, ask, cutters
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Scene, Segments, coarser, resample, sum_by
 from evgram.sources.base import MAP, Answer, Fusion
@@ -245,10 +245,9 @@ def _score(
     """Each variant's counts on one frame. Those that cut it alike share their sources' answers."""
     groups: dict[Any, list[str]] = {}
     for name, one in variants.items():
-        added = tuple(id(x) for x in one.model.sources if x.name in one.model.added)
-        groups.setdefault((one.fault, one.segments, added), []).append(name)
+        groups.setdefault((one.fault, one.segments, *map(id, cutters(one.model))), []).append(name)
     counts, loaded = {}, dict[Any, Any]()
-    for (fault, count, _), names in groups.items():
+    for (fault, count, *_), names in groups.items():
         view, models = fault(scene) if fault else scene, {}
         for model in dict.fromkeys(variants[name].model for name in names):
             for x in model.sources:

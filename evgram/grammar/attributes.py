@@ -41,9 +41,9 @@ class Attribute:
     unit: str = ""  #: "m", "px" or none
     signed: bool = False  #: whether it is of a pair, and changes sign when they are swapped
     read: int = FORMULA  #: how a region's value is read from its columns
-    measure: int | Callable[[Any], Floats] | Attribute = field(default=0, repr=False)
-    """Its place in `shape` or `relation`; or its value at each terminal or edge of a `Problem`; or
-    the attribute of which it is the difference."""
+    # Its place in `shape` or `relation`; or a function that gives its value at each terminal or
+    # edge of a `Problem`; or the attribute of which it is the difference.
+    measure: int | Callable[[Any], Floats] | Attribute = field(default=0, repr=False)  #: its origin
 
     @cached_property
     def frame(self) -> Frame:

@@ -60,15 +60,18 @@ class Evidence:
         self.edges[self.edges < 1e-6] = 0  # rounding errors
 
         # The rules about an object's segments, and the one against a part that is in no whole.
-        free = np.isin(np.arange(count), [x for tree in wholes for x in leaves(tree)], invert=True)
+        self.held = np.isin(np.arange(count), leaves(tuple(wholes)))
         alike = list(zip((role[:-1] for role in self.symbols.roles), problem.strays, strict=True))
         strays = dict.fromkeys(alike)
         sets = [[one != key for one in alike] for key in strays]
-        weights = np.outer(priced.counts * free, [weight for _, weight in strays])
+        weights = np.outer(priced.counts * ~self.held, [weight for _, weight in strays])
         weights = np.hstack([sum_by(objects, problem.throughout.weights, count), weights])
         self.simple = Separable(self.frame, np.vstack([problem.throughout.sets, *sets]), weights)
 
     def propagate(self, f: int | None) -> Beliefs:
+        waived = np.outer(self.priced.counts * self.held, self.problem.strays)
+        if (stuck := (self.priced.role_costs - waived).min(axis=1) >= CERTAIN / 2).any():
+            raise TotalConflictError(f": certain rules leave object {stuck.argmax()} no class")
         exact = len(self.objects) <= MAX_EXACT_SEGMENTS and self._largest_frame() <= MAX_EXACT_FRAME
         roles, wholes, segments = self._eliminate(f) if exact else self._pass_messages(f)
         classes, stacked = self.grammar.classes.frame, MassBatch.stack(roles)
@@ -205,8 +208,6 @@ class Evidence:
             allowed = choices(symbols, rule, symbols.roles)
             priors.append((carry(MassBatch.stack([rule.mass]), self.frame, allowed), times))
         costs += shapes
-        if (stuck := costs.min(axis=1) >= CERTAIN / 2).any():
-            raise TotalConflictError(f": certain rules leave object {stuck.argmax()} no class")
         members = np.split(np.argsort(self.objects), np.cumsum(counts[:-1]).astype(int))
 
         def pooled(o: int) -> Mass:

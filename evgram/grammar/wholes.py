@@ -79,7 +79,9 @@ class Composer:
         # The parts' roles are drawn as if they did not touch, which this ratio makes up for.
         log_sum = np.logaddexp.reduce
         ratio = log_sum(bound) - sum(map(log_sum, free)) + self._between(parts) / temperature
-        if not dissolving and ratio > -np.inf:
+        if not dissolving:
+            if ratio == -np.inf:
+                return
             self._place(parts, self._options(parts)[self._draw(bound)])
         self._plant(parts if dissolving else [parts])
         ratio = (-ratio if dissolving else ratio) + np.log(offers / len(self._offers(leaf)))

@@ -162,7 +162,7 @@ class Fusion:
                 trust = self.discounts[name]
                 strength = trust.weight * weight_of(trust.reliability * abs(masses))
                 weights.append(np.sign(masses) * strength)
-        if not weights:
+        if not np.any(weights):
             return None
         return np.max(weights, axis=0, initial=0) + np.min(weights, axis=0, initial=0)
 

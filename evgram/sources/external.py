@@ -324,7 +324,9 @@ class Detection:
         u, v = (
             ((segments.centre[:, i] + 0.5) * segments.zoom - middles[i]) / halves[i] for i in (0, 1)
         )
-        cover = np.maximum(1 - np.square(u * u) - np.square(v * v), 0)
+        cover = 1 - np.square(u * u) - np.square(v * v)
+        # The corners keep a trace, which tells whose they are if they do belong to an object.
+        cover = np.maximum(cover, 1e-6 * (2 + cover)) * (np.maximum(abs(u), abs(v)) <= 1)
         depth = segments.points[:, 2]
         if not len(middle := depth[(cover > 0.8) & np.isfinite(depth)]):
             return cover
