@@ -5,19 +5,22 @@ needs UniZG with its maps, and `camvid` and `detections/camvid` in the data fold
 """
 
 import sys
-import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import yardstick
+from measure import scratch, yardstick
 
 import evgram as eg
 from evgram.datasets import Dataset
 from evgram.experiments import Variant, compare
+from evgram.scene.classes import UNIZG
 from evgram.sources import Detector, Segmenter
 from evgram.sources.deep import DEEP, load_backbone
 from evgram.sources.dinov2 import Decoder
+from evgram.sources.external import Meanings
 from evgram.studies.sets import TrueSets, commonest, sets_of
 
 RULES, MEAN = "common-sense", "mean IoU"
@@ -30,10 +33,12 @@ class Perfect(TrueSets):
         Segmenter.__init__(self, np.asarray, classes.names)
 
 
-def write_deep_scores(frames: Dataset, folds: dict[str, int], folder: Path) -> None:
+def write_deep_scores(frames: Dataset, folder: Path) -> None:
     """The scores of `unizg-deep`, summed over each set, from decoders that never saw the frame."""
     deep = next(source for source in eg.Model.load("unizg-deep").sources if source.name == DEEP)
-    member = [np.isin(frames.classes.names, names) for names in sets_of(frames.classes).values()]
+    member = [np.isin(UNIZG.names, names) for names in sets_of(UNIZG).values()]
+    train = eg.datasets.load("unizg:train")
+    folds = dict(zip(train.names, train.folds(), strict=True))
     for scene in frames:
         tokens = load_backbone(deep.backbone).tokens(scene.image)
         unseen = [deep.decoders[folds[scene.name]]] if scene.name in folds else deep.decoders
@@ -41,19 +46,12 @@ def write_deep_scores(frames: Dataset, folds: dict[str, int], folder: Path) -> N
         np.save(folder / f"{scene.name}.npy", (scores @ np.transpose(member)).astype(np.float16))
 
 
-def on_unizg(frames: Dataset, folder: Path) -> pd.DataFrame:
-    train, classes = eg.datasets.load("unizg:train"), frames.classes
-    write_deep_scores(frames, dict(zip(train.names, train.folds(), strict=True)), folder)
-    sets, usual = sets_of(classes), commonest(train[::8], classes)
-    blank, variants = eg.Model.blank(classes), {}
-    for name, source, guess in [
-        ("true", TrueSets(classes), TrueSets(classes, usual)),
-        ("real", Segmenter(folder, [*sets], sets), Segmenter(folder, [*sets], usual)),
-    ]:
-        model = blank.with_source(source).with_rules(RULES)
-        variants[name] = Variant(model)
-        variants[f"{name}, no map"] = Variant(model.without("map"))
-        variants[f"{name}, commonest"] = Variant(blank.with_source(guess), "local")
+def on_unizg(frames: Dataset, source: Callable[[Meanings], Segmenter]) -> pd.DataFrame:
+    """`source` makes the segmenter from the classes that its labels stand for."""
+    blank, usual = eg.Model.blank(UNIZG), commonest(eg.datasets.load("unizg:train")[::8], UNIZG)
+    model = blank.with_source(source(sets_of(UNIZG))).with_rules(RULES)
+    variants = {"rules": Variant(model), "no map": Variant(model.without("map"))}
+    variants["commonest class"] = Variant(blank.with_source(source(usual)), "local")
     return compare(variants, frames).table()
 
 
@@ -78,19 +76,17 @@ def search_time(frames: Dataset) -> float:
 def main(test: bool) -> None:
     kitti = eg.datasets.load("unizg:test" if test else "unizg:train")
     camvid = eg.datasets.load(eg.datasets.data_folder() / "camvid", split="test" if test else "val")
-    with tempfile.TemporaryDirectory() as scratch:
-        ours, theirs = on_unizg(kitti, Path(scratch)), on_camvid(camvid)
-    mean, sidewalk, riders = (
-        ours.loc[MEAN],
-        ours.loc["IoU of sidewalk"],
-        theirs.loc["IoU of bicyclist"],
-    )
-    print(ours.round(1).to_string(), theirs.round(1).to_string(), sep="\n\n")
-    print(f"The rules, on a real segmenter: {mean['real'] - mean['real, commonest']:+.1f}")
-    for name in "true", "real":
-        print(f"The map, on sidewalk ({name}): {sidewalk[name] - sidewalk[f'{name}, no map']:+.1f}")
-    print(f"The rules, on cyclists: {riders['rules'] - riders['no rules']:+.1f}")
-    print(f"The search: {search_time(kitti[:: len(kitti) // 20]):.2f} Y")
+    some, labels = kitti if test else kitti[::4], [*sets_of(UNIZG)]
+    with scratch() as folder:
+        write_deep_scores(some, folder)
+        tables = {
+            "UniZG, from the true sets": on_unizg(kitti, partial(TrueSets, UNIZG)),
+            "UniZG, from a real segmenter": on_unizg(some, partial(Segmenter, folder, labels)),
+            "CamVid, from the true sets and a detector": on_camvid(camvid),
+        }
+    for title, table in tables.items():
+        print(f"\n{title}\n{table.filter(like='IoU', axis=0).round(1).to_string(na_rep='-')}")
+    print(f"\nThe search takes {search_time(kitti[:: len(kitti) // 20]):.2f} Y.")
 
 
 if __name__ == "__main__":

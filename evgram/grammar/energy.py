@@ -189,6 +189,8 @@ def edge_costs(
     unlike = np.maximum(unlike + np.minimum(links, 0)[:, None, None], 0)
     twins = weights.twin * np.diagonal(ratio, axis1=1, axis2=2) + weights.twin_cost + links[:, None]
     across = np.where(np.diag(things), np.maximum(twins, 0)[:, None], unlike)
+    # A whole explains the boundaries between its parts, even those that a source has seen.
+    across = np.maximum(across, weights.boundary_cost / 5 * grammar.symbols.related)
     # Where an edge speaks for two things, it costs to join them. It is no reason for their class.
     inside = np.maximum(-twins, 0) * things + np.diagonal(inside, axis1=1, axis2=2)
     contact = _contacts(grammar, learned=False)

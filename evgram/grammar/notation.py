@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, get_args
 from evgram.belief import Frame
 from evgram.belief.checks import ROUNDED
 from evgram.files import reading, staged
-from evgram.grammar.rules import GREY, NAMED, Grammar, Kind, Rule, Weights, from_format_1, make_rule
+from evgram.grammar.rules import NAMED, Grammar, Kind, Rule, Weights, from_format_1, make_rule
 from evgram.grammar.values import EVERYTHING, UnknownNameError, among
 from evgram.scene import Class, Classes
-from evgram.scene.classes import PLACES
+from evgram.scene.classes import PLACES, usual_class
 from evgram.text import NUMBER, number, on_line, plain, quote, read_text, split, unquote
 
 FORMAT = 2
@@ -120,7 +120,7 @@ def read(text: str, base: Grammar | None = None) -> Grammar:
             if statement.word == "format" and number(statement.body) > FORMAT:
                 raise ValueError(f"format {statement.body} is from a newer evgram. Upgrade evgram.")
             old |= statement.word == "format" and number(statement.body) < FORMAT
-            members += [_class(statement)] if statement.word == "class" else []
+            members += [_class(statement, len(members))] if statement.word == "class" else []
     if members:
         own = {"attributes": base.attributes, "relations": base.relations} if base else {}
         grammar = Grammar(Classes(tuple(members)), **own)  # type: ignore[arg-type]
@@ -168,9 +168,10 @@ def _statements(text: str, base: Grammar | None) -> Iterator[_Statement]:
         yield _Statement(line, marked | {*found[1].lower().split()}, word, given, found[4], body[0])
 
 
-def _class(statement: _Statement) -> Class:
+def _class(statement: _Statement, index: int) -> Class:
     words = re.sub(r"\d", "", plain(statement.body)).split()
-    colour: Any = tuple(map(int, re.findall(r"\d+", statement.body))) or GREY
+    colour: Any = tuple(map(int, re.findall(r"\d+", statement.body)))
+    colour = colour or usual_class("".join(statement.given), index).colour
     places = [word for word in words if word not in ("thing", "stuff")] or ["upright"]
     sound = len(words) - len(places) < 2 and len(places) == 1 and places[0] in PLACES
     if not (sound and len(statement.given) == 1 and len(colour) == 3 and max(colour) < 256):

@@ -32,7 +32,7 @@ class Problem:
         The terminals of the parse.
     evidence : batch of mass functions
         One for each terminal. The labels of its frame are any of the grammar's classes and parts.
-        It says nothing against the others.
+        It says nothing against the others, unless they are wholes whose parts it names.
     links : (edges,) ndarray, optional
         For each of ``segments.edges``, the weight of the evidence that its ends are one object. It
         is negative for evidence that they are two.
@@ -84,8 +84,10 @@ class Problem:
         """The `evidence`, on `frame`."""
         if self.evidence.frame == self.frame:
             return self.evidence
-        images = self.grammar.symbols.images(self.evidence.frame)
-        return carry(self.evidence, self.frame, images, spared=~images.any(axis=0))
+        symbols, named = self.grammar.symbols, self.evidence.frame
+        images = symbols.images(named)
+        unnamed = [symbols.below(symbols.name_of(role)).isdisjoint(named) for role in symbols.roles]
+        return carry(self.evidence, self.frame, images, spared=~images.any(axis=0) & unnamed)
 
     @cached_property
     def contour(self) -> Floats:

@@ -112,7 +112,7 @@ class Annealing:
 class Sweep(NamedTuple):
     """Where a chain stands after one sweep, or at its start."""
 
-    move: str  # a key of `BONDS`, "start" or "expand"
+    move: str  # a key of `BONDS`, "start", "expand" or "assemble"
     temperature: float
     energy: float
     labels: Ints  # (nodes,) classes, or within a `Chain`, roles
@@ -216,6 +216,11 @@ class WholeChain(Chain):
     def sweep(self, move: str, temperature: float) -> None:
         super().sweep(move, temperature)
         self.compose(lambda composer: composer.sweep(temperature))
+
+    def run(self, annealing: Annealing) -> Iterator[tuple[str, float]]:
+        yield from super().run(annealing)
+        self.compose(Composer.assemble)  # a cold sweep can still dissolve a faint whole
+        yield "assemble", 0.0
 
     def compose(self, step: Callable[[Composer], None]) -> None:
         """Hand the present objects to a `Composer` for one step, and take its wholes back."""
@@ -361,6 +366,8 @@ def search(
         parts, graph = graph.parts(label, rounds)[-1]
         label = first_of(parts, label)
         annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)
+    elif symbols.wholes:  # a whole holds its parts still, so they need good outlines first
+        label = settle(problem, replace(annealing, sweeps=brief)).state.label
     chain = Chain(lenient(problem, graph), symbols.things, problem.rules, label, annealing.seed)
     energies = chain.anneal(annealing, watch and by_segment)
     if symbols.wholes:

@@ -179,6 +179,16 @@ class Symbols:
     def things(self) -> NDArray[np.bool_]:
         return np.array([self.observable[self.name_of(role)].thing for role in self.roles])
 
+    @cached_property
+    def related(self) -> NDArray[np.bool_]:
+        """Whether objects in two roles could lie in one whole: (roles, roles)."""
+        names = [*map(self.name_of, self.roles)]
+        inside = np.zeros((len(self.whole_paths), len(names)), bool)
+        for row, whole in zip(inside, self.whole_paths, strict=True):
+            below = (role for role in self.roles if role[: len(whole)] == whole and role != whole)
+            row[:] = np.isin(names, [*map(self.name_of, below)])
+        return inside.T @ inside
+
     def is_a(self, name: str, path: Path) -> bool:
         """Whether a node itself has this name."""
         return any(member in path[-1] for member in self.members(name))

@@ -46,7 +46,7 @@ class Composer:
         return [tree for tree in dict.fromkeys(self.root) if isinstance(tree, tuple)]
 
     def assemble(self) -> None:
-        """Form each whole that lowers the energy, the best first."""
+        """Form each whole that lowers the energy, the best first. Then recast the stray parts."""
         while True:
             offers = {parts for leaf in self.active for parts in self._groups(self.root[leaf])}
             gains = sorted(((self._gain(parts), parts) for parts in offers), key=_by_gain)
@@ -58,7 +58,11 @@ class Composer:
                     self._plant([parts])
                     formed = True
             if not formed:
-                return
+                break
+        for leaf in self.active:
+            if self.root[leaf] == leaf and len(self.symbols.roles[self.roles[leaf]]) > 1:
+                costs = self._alone(leaf, (leaf,))
+                self._place((leaf,), [min(costs, key=costs.__getitem__)])
 
     def sweep(self, temperature: float) -> None:
         """Offer one jump from each object that could be a part."""
