@@ -129,6 +129,21 @@ def test_text_in_a_report_stays_text(tmp_path):
     assert "<i>" not in report._repr_html_()
 
 
+def test_the_study_of_rules_leaves_out_each_kind_and_repeats_each_schedule(monkeypatch, tmp_path):
+    scenes = [small(1, frame).shrunk(20_000) for frame in (0, 4, 8, 12, 16)]
+    monkeypatch.setattr(eg.datasets, "load", lambda name, **_: dataset_of(*scenes))
+    command = ["experiment", "rules", "mine", "--jobs", "1", "--out", str(tmp_path)]
+    assert (main([*command, "--sources", "deep"]), main(command)) == (1, 0)
+    gains = pd.read_csv(tmp_path / "gains.csv").query("measure == 'mean IoU'")
+    change = gains.set_index("method").value
+    assert change["the commonest class"] < -5
+    assert change["no throughout rules"] < -5
+    assert change["evidential, from 1"] != change["maximum likelihood, from 1"]
+    schedules = pd.read_csv(tmp_path / "schedules.csv")
+    assert schedules.groupby(["schedule", "graph cuts"]).seed.nunique().tolist() == [3] * 6
+    assert schedules["mean IoU"].nunique() > 1
+
+
 def test_the_experiments_share_their_folds_and_rerun_from_the_cache(hasty, monkeypatch, tmp_path):
     scenes = [small(1, frame).shrunk(20_000) for frame in (0, 4, 8, 12, 16)]
     monkeypatch.setattr(eg.datasets, "load", lambda name, **_: dataset_of(*scenes))

@@ -53,7 +53,7 @@ def test_real_data_is_used_when_it_is_there():
 
 def test_the_recorded_results_are_from_a_full_run_on_real_data(offline):
     experiments = Experiments()
-    results = [experiments.ablations(), experiments.claims()]
+    results = [experiments.ablations(), experiments.claims(), experiments.rules()]
     results += [*experiments.comparisons().values(), *experiments.maps().values()]
     assert len(results) == len([*RECORDED.iterdir()])
     for result in results:

@@ -90,7 +90,7 @@ class Weights:
     boundary_cost: float = 0.5
     twin_cost: float = 0.55
     composition: float = 0.95
-    throughout: float = 0.3
+    throughout: float = 0.2
 
     def __post_init__(self) -> None:
         if not all(0 <= value < math.inf for value in astuple(self)) or self.composition > 1:

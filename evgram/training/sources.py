@@ -261,9 +261,8 @@ def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Worker
         # The model's own temperature is free, or the source would be used to correct it.
         logs = discount(x).log_contour(new)
         trust = own_reliability(np.exp(logs))[:, None]
-        fused = np.exp(
-            log_softmax(x[2] * (np.log(trust * own + (1 - trust) + 1e-30) + logs), axis=1)
-        )
+        logs = logs + np.log(trust * own + (1 - trust) + 1e-30)
+        fused = np.exp(log_softmax(x[2] * logs, axis=1))
         return -float((counts * np.log(fused @ pools + 1e-30)).sum())
 
     best = minimize(loss, [-2, 1, 0.8], bounds=[(-4, -0.1), (0, 8), (0.05, 2)])

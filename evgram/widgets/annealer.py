@@ -161,7 +161,7 @@ class Annealer(Live):
         curves = zip(*(run.curves() for run in self.runs), strict=True)
         lengths = most // 4 + 2, most, most + most // 4 + 3
         for ax, length, drawn in zip(self._charts, lengths, curves, strict=True):
-            ax.set_xlim(0, length)
+            ax.set_xlim(0, max(length, *map(len, drawn)))  # wholes take a further round
             if values := [value for curve in drawn for value in curve]:
                 low, high = min(values), max(values)
                 wide = high > 10 * low > 0  # so that one hot run does not flatten the others

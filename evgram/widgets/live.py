@@ -268,7 +268,8 @@ class FocalSlider(Live):
         self.object = widgets.Dropdown(options=objects, description="object", **CONTROL)
         self.object.tooltip = "The most doubtful come first"
         super().__init__([self.f, self.object])
-        self._image, self._objects = thin(parse.scene.image, SIDE), thin(parse.objects, SIDE) - 1
+        self._image = thin(parse.scene.image, SIDE)
+        self._objects = thin(parse.paint(parse.require_graph().objects), SIDE)  # parts count too
         self._unlimited = f"f = {reference.f}" if reference.f else "no limit"
         with np.errstate(invalid="ignore"):  # an object may be too small to show
             centres = center_of_mass(np.ones(self._objects.shape), self._objects, range(len(names)))
