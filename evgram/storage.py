@@ -105,7 +105,7 @@ def _encode(model: Model) -> tuple[str, dict[str, NDArray[Any]]]:
     def name_of(item: Any) -> str:
         if type(item) not in names:
             raise TypeError(
-                f"A model file holds no code, so it cannot hold a {type(item).__name__}. "
+                f"A model file holds no code, so it cannot hold your {type(item).__name__}. "
                 "Save the model without it, and add it again after loading."
             )
         return names[type(item)]

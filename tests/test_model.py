@@ -71,7 +71,7 @@ def test_a_reader_of_ones_own_sees_all_the_evidence_before_it(model, parse, stre
     vetoed = model.with_source(Veto(), reliability=1)
     assert (vetoed.parse(street, "local").labels != parse.local_labels).all()
     assert (vetoed.parse(street, without="veto").labels == parse.labels).all()
-    with pytest.raises(TypeError, match="cannot hold a Veto"):
+    with pytest.raises(TypeError, match="cannot hold your Veto"):
         vetoed.save(tmp_path / "model.npz")
 
 
@@ -126,7 +126,7 @@ def test_a_source_of_ones_own_counts_by_its_reliability(model, street, parse, tm
     trusted = model.with_source(LeftIsFence(), reliability=1)
     assert (trusted.parse(street).labels[:, :180] == STREET.frame.index("fence")).all()
     assert (model.with_source(LeftIsFence(), 0).parse(street).labels == parse.labels).all()
-    with pytest.raises(TypeError, match="cannot hold a LeftIsFence"):
+    with pytest.raises(TypeError, match="cannot hold your LeftIsFence"):
         trusted.save(tmp_path / "model.npz")
     assert not list(tmp_path.iterdir())
 

@@ -166,7 +166,7 @@ def test_the_conflict_chain_visits_partitions_with_boltzmann_frequencies():
 def test_annealing_finds_the_lowest_energy(schedule, seed):
     problem = random_problem(CHAIN_AND_LOOP, seed, strength=0.7)
     exact = energies(problem)
-    graph, trace = search(problem, Annealing(sweeps=600, schedule=schedule, seed=seed))
+    graph, trace = search(problem, Annealing(600, hot=2, schedule=schedule, seed=seed))
     assert min(trace) == pytest.approx(min(exact.values()))
     assert tuple(graph.objects) == min(exact, key=exact.get)[0]
 

@@ -167,3 +167,18 @@ def test_wholes_nest_with_alternatives_and_optional_parts(copies):
     letters = "".join(letter * 4 for letter in "_ecw_efwv_") * copies
     trains = "train(e, coach(c, w)) train(e, freight(f, w), v)"
     assert spelled(TRAINS, letters) == " ".join([trains] * copies)
+
+
+def test_wholes_of_classes_nest_deeply_and_may_stop_at_any_level():
+    text = "class(_): stuff\nclass(a): stuff\nclass(b): stuff\nwhole(w1): a and b\n"
+    text += "".join(f"whole(w{n + 1}): w{n} and {'ba'[n % 2]}\n" for n in range(1, 5))
+    found = spelled(text, "ababab_ab").split(") w")
+    assert [found[0][:2], found[0].count("w"), found[1]] == ["w5", 5, "1(a, b)"]
+
+
+def test_a_grammar_that_is_too_deep_or_unfolds_too_far_is_refused():
+    for count, slots, message in (3000, "w{} and a", "up to 200"), (12, "w{0} and v{0}", "1,000"):
+        lines = ["class(a): thing", "class(b): thing", "whole(w0): a and b", "whole(v0): a and a"]
+        lines += [f"whole({x}{n + 1}): {slots.format(n)}" for n in range(count) for x in "wv"]
+        with pytest.raises(ValueError, match=rf"line \d+: .*{message}"):
+            notation.read("\n".join(lines))

@@ -18,7 +18,7 @@ from evgram.belief.checks import ROUNDED, SUM_TOLERANCE
 from evgram.belief.pooling import CERTAIN
 from evgram.grammar import own, street
 from evgram.grammar.attributes import DIFFERENCE, EDGE, RELATION, SHAPE, Attribute, Pool, cut_at
-from evgram.grammar.symbols import Symbols, Whole, check_no_loop
+from evgram.grammar.symbols import MAX_NESTING, Symbols, Whole, check_no_loop
 from evgram.grammar.values import UnknownNameError, among, measured_sets, named_set
 from evgram.scene import Class, Classes
 
@@ -123,6 +123,11 @@ class Grammar:
     either: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  #: Or-nodes of other names
     attributes: tuple[Attribute, ...] = ()  #: your own, of regions
     relations: tuple[Attribute, ...] = ()  #: your own, of pairs
+
+    def __post_init__(self) -> None:
+        levels = sum(name not in self.classes.frame for name in self.subclasses)
+        if len(self.wholes) + len(self.either) + levels > MAX_NESTING:
+            raise ValueError(f"A grammar has up to {MAX_NESTING} wholes and nested alternatives.")
 
     def __hash__(self) -> int:  # quick, so that tables of costs can be kept by their grammar
         return hash((len(self.learned), len(self.written), self.weights, self.learned[:1]))

@@ -24,6 +24,7 @@ Path = tuple[Level, ...]  # the wholes around a node, outermost first, and then 
 
 MAX_PARTS = 6  # of one whole: its readings grow with their factorial
 MAX_PATHS = 1000
+MAX_NESTING = 200  # wholes and Or-nodes in all, apart from the classes' own subclasses
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,23 @@ class Symbols:
                 leaves.setdefault(path, role or path)
 
         used = {x for whole in self.wholes.values() for s in whole.slots for x in self.members(s)}
-        known = {*self.observable, *self._parent, *used}
+        # A whole that is a part may also stand alone, if its own parts then have labels.
+        known = {*self.observable, *self._parent, *(x for x in used if not self._labelled(x))}
         for name in [*self.classes.names, *(name for name in self.wholes if name not in known)]:
             visit((), (name,))
         return leaves, list(wholes)
+
+    def _labelled(self, name: str) -> bool:
+        """Whether all that a name can be made of has a class, with no whole around it."""
+        found, waiting = set(), [name]
+        while waiting:
+            if (name := waiting.pop()) in found or self.lineage(name)[0] in self.classes.frame:
+                continue
+            if name not in self.wholes and name not in self.either:
+                return False
+            found.add(name)
+            waiting += self.wholes[name].slots if name in self.wholes else self.either[name]
+        return True
 
     @cached_property
     def roles(self) -> list[Path]:
@@ -236,9 +250,12 @@ class Symbols:
         self, options: Sequence[Sequence[Path]], complete: bool = True
     ) -> Iterator[tuple[Path, ...]]:
         """The ways to pick a path for each of some nodes, so that they are one whole's parts."""
-        for around in dict.fromkeys(path[:-1] for path in options[0] if len(path) > 1):
+        by_whole: dict[Path, list[list[Path]]] = {}
+        for n, paths in enumerate(options):
+            for path in (path for path in paths if len(path) > 1):
+                by_whole.setdefault(path[:-1], [[] for _ in options])[n].append(path)
+        for around, inside in by_whole.items():
             whole, seen = self.whole_of(around), set()
-            inside = [[path for path in paths if path[:-1] == around] for paths in options]
             for slots in permutations(range(len(whole.slots)), len(options)) if all(inside) else ():
                 if complete and not {*range(len(whole.parts))} <= {*slots}:
                     continue
