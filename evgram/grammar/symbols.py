@@ -8,6 +8,7 @@ first roles are the classes themselves, and with no wholes there are no others.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -250,13 +251,15 @@ class Symbols:
         self, options: Sequence[Sequence[Path]], complete: bool = True
     ) -> Iterator[tuple[Path, ...]]:
         """The ways to pick a path for each of some nodes, so that they are one whole's parts."""
-        by_whole: dict[Path, list[list[Path]]] = {}
+        by_whole: dict[Path, list[list[Path]]] = defaultdict(lambda: [[] for _ in options])
         for n, paths in enumerate(options):
-            for path in (path for path in paths if len(path) > 1):
-                by_whole.setdefault(path[:-1], [[] for _ in options])[n].append(path)
+            for path in paths:
+                by_whole[path[:-1]][n].append(path)
         for around, inside in by_whole.items():
+            if not (around and all(inside)):
+                continue
             whole, seen = self.whole_of(around), set()
-            for slots in permutations(range(len(whole.slots)), len(options)) if all(inside) else ():
+            for slots in permutations(range(len(whole.slots)), len(options)):
                 if complete and not {*range(len(whole.parts))} <= {*slots}:
                     continue
                 pairs = zip(inside, slots, strict=True)
