@@ -1,7 +1,8 @@
 """What `blank` and `common-sense` make of segmenters and detectors.
 
 It scores the frames that the rules were chosen on. With `--test`, it scores the test sets. It
-needs UniZG with its maps, and `camvid` and `detections/camvid` in the data folder.
+needs UniZG with its maps, CamVid, and a detector's boxes for that in `detections/camvid` in the
+data folder.
 """
 
 import sys
@@ -75,7 +76,7 @@ def search_time(frames: Dataset) -> float:
 
 def main(test: bool) -> None:
     kitti = eg.datasets.load("unizg:test" if test else "unizg:train")
-    camvid = eg.datasets.load(eg.datasets.data_folder() / "camvid", split="test" if test else "val")
+    camvid = eg.datasets.load("camvid:test" if test else "camvid:val")
     some, labels = kitti if test else kitti[::4], [*sets_of(UNIZG)]
     with scratch() as folder:
         write_deep_scores(some, folder)

@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import find_objects
 
 import evgram as eg
 from evgram.experiments import Variant, compare
@@ -20,16 +19,11 @@ from evgram.sources.dinov2 import Decoder
 
 
 def boxes(parse: Parse) -> list[dict]:
+    things = parse.table().query("thing")
+    corners = parse.boxes[things.index - 1].tolist()
     return [
-        {
-            "label": parse.classes.names[c],
-            "score": 1 - parse.ignorance[parse.objects == n + 1].mean(),
-            "box": [u.start, v.start, u.stop, v.stop],
-        }
-        for n, (c, (v, u)) in enumerate(
-            zip(parse.object_classes, find_objects(parse.objects), strict=True)
-        )
-        if parse.classes.things[c]
+        {"label": name, "score": 1 - parse.ignorance[parse.objects == n].mean(), "box": box}
+        for n, name, box in zip(things.index, things["class"], corners, strict=True)
     ]
 
 

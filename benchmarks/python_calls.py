@@ -24,6 +24,7 @@ import evgram as eg
 from evgram.belief import Consonant
 from evgram.datasets.classlist import parse_legend
 from evgram.experiments import evaluate
+from evgram.experiments.exports import EXPORTS
 from evgram.grammar import Grammar, Problem, Terminals, search
 from evgram.maps import osm, project, read_osm, read_track
 from evgram.scene import Lens, Pose, Scene
@@ -86,9 +87,8 @@ def from_sets(scene: Scene, classes: eg.scene.Classes, detections: Path | None =
 
 
 def with_cyclists() -> Call:
-    data = eg.datasets.data_folder()
-    frames = eg.datasets.load(data / "camvid", split="val")
-    return from_sets(frames[60], frames.classes, data / "detections" / "camvid")
+    frames = eg.datasets.load("camvid:val")
+    return from_sets(frames[60], frames.classes, eg.datasets.data_folder() / "detections/camvid")
 
 
 def signal(samples: int) -> Call:
@@ -197,6 +197,7 @@ def _cases() -> dict[str, Callable[[], Call]]:
         "plot_sources": lambda parse: rendered(parse.plot_sources()),
         "table": lambda parse: parse.table(),
         "belief": lambda parse: parse.belief(),
+        "exports": lambda parse: [one.encode(parse) for one in EXPORTS.values()],
         "sure_labels": lambda parse: parse.sure_labels(),
         "explain": lambda parse: eg.probes.explain(parse, 200, 600)._repr_jpeg_(),
     }

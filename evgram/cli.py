@@ -19,7 +19,7 @@ import evgram as eg
 from evgram.files import check_writable, staged
 from evgram.startup import start_command
 
-INPUTS = "a folder, street, street:train, unizg:train, unizg:test or kitti2015"
+INPUTS = "a folder, street, street:train, unizg:train, unizg:test, kitti2015 or camvid:val"
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 BLANK = "blank"
 SOURCES = "paper", "default", "deep"
@@ -39,7 +39,7 @@ def parse(args: Namespace) -> None:
 
     annealing = Annealing(seed=args.seed)
     dataset, model = _dataset_and_model(args)
-    run = Run(model, dataset, args.method, annealing, args.segments)
+    run = Run(model, dataset, args.method, annealing, args.segments, args.export or ())
     out, resumed, failed = run.write(args.out, args.jobs, args.overwrite)
     if resumed:
         print(f"Resumed: {resumed} of the frames were done already.")
@@ -424,6 +424,8 @@ def _parser() -> ArgumentParser:
     add([parse], "--method", "how to decide the labels", default="evidential", choices=METHODS)
     repeatable = "repeatable (default: local and evidential)"
     add([evaluate], "--method", repeatable, action="append", choices=METHODS)
+    exports = "also write COCO's panoptic format, Cityscapes' ids, or maps of doubt; repeatable"
+    add([parse], "--export", exports, action="append", choices=["coco", "cityscapes", "arrays"])
     add([parse], "--seed", "of the search", type=int, default=0)
     add([train], "--sources", "to train", choices=SOURCES, default="default")
     add([experiment], "--sources", "to train (default: paper)", choices=SOURCES)
@@ -457,7 +459,7 @@ def _parser() -> ArgumentParser:
 
     add([grammar], "model", "a shipped model, a model's file, or common-sense")
     add([grammar], "--out", "default: print it", **file)
-    add([fetch], "what", "unizg, kitti2015, raw:DRIVE, or map")
+    add([fetch], "what", "unizg, kitti2015, camvid, raw:DRIVE, or map")
     add([fetch], "drive", "for map: a track's file, its folder, raw:DRIVE or unizg", nargs="?")
     add([fetch], "--mirror", "another server, or a folder of archives", metavar="ADDRESS")
     add([fetch], "--only", "these sensors", choices=SENSORS, nargs="+", default=SENSORS)

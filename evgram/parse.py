@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import find_objects
 
 from evgram.belief import Batch, Consonant, Floats, MassBatch, Subset
 from evgram.belief.pooling import Mixture
@@ -18,6 +19,7 @@ from evgram.grammar.graph import Graph, first_of, measure_objects
 from evgram.grammar.propagation import Beliefs
 from evgram.scene import VOID, Classes, Ints, Scene, Segments, nearest, resample
 from evgram.sources.base import FREQUENCY, MAP, Fusion
+from evgram.sources.external import CORNERS
 from evgram.sources.map import AlignedMap
 
 if TYPE_CHECKING:
@@ -25,6 +27,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 __all__ = ["Parse"]
+
+
+def boxes_of(objects: Ints) -> Ints:
+    """The corners of each id from 1 in a map, or zeros if it is absent: (ids, 4)."""
+    spans = (span or (slice(0, 0),) * 2 for span in find_objects(objects))
+    return np.array([(u.start, v.start, u.stop, v.stop) for v, u in spans])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +111,18 @@ class Parse:
         return self.paint(self.segment_objects.astype(np.int32) + 1)
 
     @cached_property
+    def boxes(self) -> Ints:
+        """Each object's xmin, ymin, xmax and ymax in pixels. A maximum is one past the end."""
+        return boxes_of(self.objects)
+
+    @cached_property
+    def object_beliefs(self) -> Floats:
+        """The mean of `belief` over each object's pixels."""
+        ids, area = self.segment_objects + 1, self.segments.area
+        total = np.bincount(ids, area * self._of_labels(self.beliefs.bel))
+        return total[1:] / np.bincount(ids, area)[1:]
+
+    @cached_property
     def segment_ignorance(self) -> Floats:
         """The mass that each segment's fused evidence gives to no single class."""
         return np.sort(self.fused.contour(), axis=1)[:, -2]
@@ -169,10 +189,13 @@ class Parse:
         return self._measure(self.beliefs.pl, subset)
 
     def _measure(self, measure: Callable[[Subset], Any], subset: Subset) -> Floats:
-        if subset is not None:
-            return self.paint(measure(subset).clip(0, 1))
+        values = self._of_labels(measure) if subset is None else measure(subset).clip(0, 1)
+        return self.paint(values)
+
+    def _of_labels(self, measure: Callable[[Subset], Any]) -> Floats:
+        """A measure of each segment's own label."""
         by_class = np.array([measure(name) for name in self.classes.names])
-        return self.paint(by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1))
+        return by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1)
 
     def sure_labels(self, coverage: float = 0.8) -> NDArray[np.uint8]:
         """Return the labels of least ignorance, with 255 (void) on the other pixels.
@@ -268,9 +291,10 @@ class Parse:
         Returns
         -------
         DataFrame
-            A row for each id, with `class`, `thing` and `pixels`. A parse graph adds `subclass`,
-            `compactness`, and `height`, `width` and `elevation` in metres. A grammar with wholes
-            adds the `whole` that an object is or lies in, written with its parts.
+            A row for each id, with `class`, `thing`, `pixels`, `belief`, and the box from `xmin`
+            and `ymin` to `xmax` and `ymax`. A parse graph adds `subclass`, `compactness`, and
+            `height`, `width` and `elevation` in metres. A grammar with wholes adds the `whole`
+            that an object is or lies in, written with its parts.
 
             With `tree`, a row for each node, with its `name`, the row of its `whole`, its `object`
             id if it lies in just one, its `pixels`, and its `mass` function.
@@ -285,6 +309,8 @@ class Parse:
                 "class": np.array(self.classes.names)[self.object_classes],
                 "thing": self.classes.things[self.object_classes],
                 "pixels": np.bincount(self.objects.ravel(), minlength=count + 1)[1:],
+                "belief": self.object_beliefs,
+                **dict(zip(CORNERS, self.boxes.T, strict=True)),
             },
             index=pd.RangeIndex(1, count + 1, name="object"),
         )
@@ -310,14 +336,8 @@ class Parse:
         def add(node: Node, whole: int | None) -> None:
             first, *others = np.unique(self.segment_objects[node.segments]) + 1
             place = {"whole": whole, "object": None if others else first}
-            rows.append(
-                {
-                    "name": node.name,
-                    **place,
-                    "pixels": pixels[node.segments].sum(),
-                    "mass": node.mass,
-                }
-            )
+            size = pixels[node.segments].sum()
+            rows.append({"name": node.name, **place, "pixels": size, "mass": node.mass})
             row = len(rows) - 1
             for part in node.parts:
                 add(part, row)

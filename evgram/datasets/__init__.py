@@ -1,6 +1,6 @@
 """Scenes by name or by path.
 
-`kitti` and `street` give the named datasets, and `fetch` downloads KITTI with `archives`. `folder`
+`kitti` and `street` give the named datasets, and `fetch` downloads them with `archives`. `folder`
 reads a user's own files, with `classlist` for their labels and `poses` for their times and places.
 """
 
@@ -21,7 +21,7 @@ from evgram.scene.images import read_frame
 
 __all__ = ["Dataset", "data_folder", "load"]
 
-NAMES = "street, street:train, unizg:train, unizg:test, kitti2015, raw:<drive>"
+NAMES = "street, street:train, unizg:train, unizg:test, kitti2015, camvid:<split>, raw:<drive>"
 _NOT_OPTIONS = "name", "step", "truth", "held_out", "mask"  # among the arguments of `load`
 LABELLED = "A labelled folder holds images/, labels/ and classes.txt."
 
@@ -65,9 +65,9 @@ def load(
     ----------
     name : str or Path
         A path, or a name. ``street`` and ``street:train`` are synthetic and built in.
-        ``unizg:train``, ``unizg:test``, ``kitti2015`` and drives such as
-        ``raw:2011_09_26_drive_0002`` lie in the `data_folder`. Add ``:listed`` to the first three
-        of those for only the frames behind evgram's published tables.
+        ``unizg:train``, ``unizg:test``, ``kitti2015``, ``camvid:train``, ``camvid:val``,
+        ``camvid:test`` and drives such as ``raw:2011_09_26_drive_0002`` lie in the `data_folder`.
+        Add ``:listed`` to the first three of those for only the frames behind evgram's tables.
     step : int
         Take one frame in this many.
     truth : bool
@@ -160,6 +160,10 @@ def _named(name: str | Path) -> Dataset | None:
             return kitti.listed(load(str(name).rpartition(":")[0]))
         case ["kitti2015"]:
             return kitti.kitti2015(root)
+        case ["camvid", "train" | "val" | "test" as split]:
+            if not (home := root.with_name("camvid") / split).is_dir():
+                raise FileNotFoundError(f"{home}: no such folder. Run `evgram fetch camvid`.")
+            return replace(load(home.parent, split=split), name=f"camvid:{split}")
         case ["raw", title]:
             return kitti.raw_drive(kitti.drive_folder(root, title))
     path = Path(name).expanduser()

@@ -5,9 +5,9 @@ settings and frames, which marks their files as ours. A line follows for each fr
 are complete. SQLite would save no code here, since the journals of 0.6.0 must still be read.
 """
 
-import io
 import itertools
 import json
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -16,24 +16,28 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cv2
 import filelock
-import numpy as np
-from PIL import Image
 
 from evgram._cache import CODE_HASH, digest, timed
 from evgram._keys import folders_key, model_key, scene_key
 from evgram._parallel import Jobs, Workers
 from evgram.datasets import Dataset
+from evgram.experiments.exports import (
+    ALWAYS,
+    CITYSCAPES,
+    COCO,
+    EXPORTS,
+    FORMATS,
+    cityscapes_ids,
+    coco_categories,
+    coco_entries,
+)
 from evgram.files import reading, writing
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
-from evgram.parse import Parse
 from evgram.scene import Scene
-from evgram.sheet import sheet
 
-MAX_OBJECTS = 2**16 - 1  # in a file of 16 bits a pixel
-SUBFOLDERS = "labels", "objects", "pictures"
+COCO_FILE = f"{COCO}.json"  # COCO's tools look for its pictures in the folder of the same name
 JOURNAL = Path(".unfinished/journal")
 
 
@@ -60,6 +64,9 @@ class Run:
         The frames, which need no labels.
     method, annealing, segments : optional
         The settings of `Model.parse`, which are the same for every frame.
+    exports : str or iterable of {"coco", "cityscapes", "arrays"}
+        Further files to write, each kind in a folder of its name: COCO's panoptic format, the ids
+        of Cityscapes, and the maps of belief, ignorance and conflict as NumPy arrays.
     """
 
     def __init__(
@@ -69,7 +76,14 @@ class Run:
         method: Method = "evidential",
         annealing: Annealing | None = None,
         segments: int | None = None,
+        exports: str | Iterable[str] = (),
     ) -> None:
+        self.exports = sorted({exports} if isinstance(exports, str) else {*exports})
+        if unknown := [name for name in self.exports if name not in EXPORTS]:
+            raise ValueError(f"Unknown export {unknown[0]!r}. Choose from {', '.join(EXPORTS)}.")
+        ids = zip(model.classes.names, cityscapes_ids(model.classes), strict=True)
+        if CITYSCAPES in self.exports and (lacking := [name for name, n in ids if not n]):
+            warnings.warn(f"Cityscapes has no {', '.join(lacking)}. They get id 0.", stacklevel=2)
         self.model, self.dataset, annealing = model, dataset, annealing or Annealing()
         self._parse = partial(model.parse, method=method, annealing=annealing, segments=segments)
         self.settings = {  # two runs are the same if these are equal
@@ -79,6 +93,7 @@ class Run:
             "input": ", ".join([dataset.name, *dataset.notes]),
             "model": {"trained_on": model.trained_on, "fingerprint": model_key(model)},
             "sources": model.source_names,
+            "exports": self.exports,
         }
 
     def write(
@@ -110,6 +125,7 @@ class Run:
         """
         parse_scene, classes, entries = self._parse, self.model.classes.names, self.dataset.entries
         run_key = digest(CODE_HASH, self.settings, folders_key(self.model))
+        kinds = _kinds(self.settings)
 
         def parse_frame(task: _Task) -> tuple[dict[str, Any], list[bytes]] | None:
             """The frame's line for the journal and its files, or None if it is done already."""
@@ -121,9 +137,16 @@ class Run:
                     return None
                 parse = parse_scene(scene)
                 parse.labels  # noqa: B018 (the labels are lazy, and the total includes them)
-            objects = {str(n + 1): classes[c] for n, c in enumerate(parse.object_classes)}
-            record = {"seconds": {"search": 0.0, **parse.seconds, **seconds}, "objects": objects}
-            return {"frame": task.name, "key": key, "record": record}, _encode(parse)
+            record = {
+                "seconds": {"search": 0.0, **parse.seconds, **seconds},
+                "objects": dict(enumerate((classes[c] for c in parse.object_classes), 1)),
+                "boxes": dict(enumerate(parse.boxes.tolist(), 1)),
+                "beliefs": dict(enumerate(parse.object_beliefs.round(4).tolist(), 1)),
+            }
+            line = {"frame": task.name, "key": key, "record": record}
+            line |= coco_entries(parse) if COCO in kinds else {}
+            # Workers hand the files back, as they may be on other machines.
+            return line, [FORMATS[kind].encode(parse) for kind in kinds]
 
         resumed, failed = 0, dict[str, str]()
         with _open_folder(out, self.settings, self.dataset.names, overwrite) as folder:
@@ -133,21 +156,16 @@ class Run:
                     folder.add(*result)
                 else:
                     resumed += 1
+            if entries and COCO in kinds:
+                folder.write_coco(coco_categories(self.model.classes), failed)
             if entries:
                 folder.finish({"evgram": version("evgram"), "classes": classes}, failed)
         return Outcome(folder.out, resumed, failed)
 
 
-def _encode(parse: Parse) -> list[bytes]:
-    """A PNG for each subfolder. Workers hand them back, as they may be on other machines."""
-    if (count := len(parse.object_classes)) > MAX_OBJECTS:
-        raise ValueError(f"{parse.scene.name} has {count:,} objects; a file holds {MAX_OBJECTS:,}.")
-    labels = Image.fromarray(parse.labels)  # OpenCV is quicker, but cannot write a palette
-    labels.putpalette(parse.classes.palette.tobytes())
-    labels.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    objects = parse.paint(parse.segment_objects.astype(np.uint16) + 1)
-    picture = cv2.cvtColor(np.asarray(sheet(parse)), cv2.COLOR_RGB2BGR)
-    return [buffer.getvalue(), *(cv2.imencode(".png", x)[1].tobytes() for x in (objects, picture))]
+def _kinds(settings: Mapping[str, Any]) -> list[str]:
+    """The folders in which a run has a file for each frame."""
+    return [*ALWAYS, *(kind for kind in settings.get("exports") or () if kind in EXPORTS)]
 
 
 class _Folder:
@@ -171,56 +189,84 @@ class _Folder:
                 earlier_settings.append({key: record.get(key) for key in settings})
                 written.update(record["frames"])
         ours = {name for name in ours | written if Path(name).name == name}
+        own_files = {path for one in earlier_settings for path in self._files(one, *ours)}
 
         cure, self._stale = "Choose another --out", list[Path]()
         if not written <= set(frames) or any(one != settings for one in earlier_settings):
             if not overwrite:
                 raise FileExistsError(f"{out} holds another run. {cure}, or add --overwrite.")
-            self._stale = [*self._paths(*ours), out / "run.json", out / JOURNAL]
-        for path in (out / name for name in SUBFOLDERS):
+            self._stale = [*own_files, out / "run.json", out / JOURNAL]
+        for path in (out / name for name in _kinds(settings)):
             if path.exists() and not path.is_dir():
                 raise FileExistsError(f"{path} is a file, where a folder is needed. {cure}.")
-        for path in self._paths(*(name for name in frames if name not in ours)):
-            if path.exists():
+        for path in self._files(settings, *frames):
+            if path not in own_files and path.exists():
                 raise FileExistsError(f"{path} exists, and evgram did not write it. {cure}.")
 
     def done(self, frame: str) -> str | None:
         """The key of the frame's result, if it is in the journal and its files are there."""
         key = None if self._stale else self._keys.get(frame)
-        return key if key and all(path.exists() for path in self._paths(frame)) else None
+        return (
+            key
+            if key and all(path.exists() for path in self._paths(self.settings, frame))
+            else None
+        )
 
     def add(self, line: dict[str, Any], files: Sequence[bytes]) -> None:
         if not self._started:
             for path in self._stale:
                 path.unlink(missing_ok=True)
-            for name in SUBFOLDERS:
+            for name in _kinds(self.settings):
                 (self.out / name).mkdir(exist_ok=True)
             self._log({"settings": self.settings, "frames": self.frames})
             self._started = True
-        for path, content in zip(self._paths(line["frame"]), files, strict=True):
+        for path, content in zip(self._paths(self.settings, line["frame"]), files, strict=True):
             self._write(path, [content])
         self._log(line)
 
     def finish(self, about: dict[str, Any], failed: Mapping[str, str]) -> None:
         """Write `run.json`, a frame at a time. If any frames failed, the run stays unfinished."""
-        offsets = {line["frame"]: at for at, line in _read_journal(self.out) if "frame" in line}
         head = json.dumps({**about, **self.settings, "failed": failed, "frames": {}}, indent=1)
 
         def text() -> Iterator[bytes]:
             yield head.removesuffix("}\n}").encode()
-            with (self.out / JOURNAL).open("rb") as journal:
-                for n, name in enumerate(name for name in self.frames if name not in failed):
-                    journal.seek(offsets[name])
-                    record = json.dumps(json.loads(journal.readline())["record"])
-                    yield f"{',' * (n > 0)}\n  {json.dumps(name)}: {record}".encode()
+            for n, line in enumerate(self._lines(failed)):
+                name, record = json.dumps(line["frame"]), json.dumps(line["record"])
+                yield f"{',' * (n > 0)}\n  {name}: {record}".encode()
             yield b"\n }\n}\n"
 
         self._write(self.out / "run.json", text())
         if not failed:
             (self.out / JOURNAL).unlink()
 
-    def _paths(self, *frames: str) -> Iterator[Path]:
-        return (self.out / name / f"{frame}.png" for frame in frames for name in SUBFOLDERS)
+    def write_coco(self, categories: list[dict[str, Any]], failed: Mapping[str, str]) -> None:
+        def text() -> Iterator[bytes]:
+            yield f'{{"categories": {json.dumps(categories)}'.encode()
+            for key in "images", "annotations":
+                yield f',\n"{key}": ['.encode()
+                for n, line in enumerate(self._lines(failed)):
+                    yield f"{',' * (n > 0)}\n{json.dumps(line[key])}".encode()
+                yield b"\n]"
+            yield b"}\n"
+
+        self._write(self.out / COCO_FILE, text())
+
+    def _lines(self, failed: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+        """Each frame's last line in the journal, in the order of the frames."""
+        offsets = {line["frame"]: at for at, line in _read_journal(self.out) if "frame" in line}
+        with (self.out / JOURNAL).open("rb") as journal:
+            for name in (name for name in self.frames if name not in failed):
+                journal.seek(offsets[name])
+                yield json.loads(journal.readline())
+
+    def _paths(self, settings: Mapping[str, Any], *frames: str) -> Iterator[Path]:
+        kinds = _kinds(settings)
+        return (self.out / x / f"{frame}{FORMATS[x].suffix}" for frame in frames for x in kinds)
+
+    def _files(self, settings: Mapping[str, Any], *frames: str) -> list[Path]:
+        """All that a run writes, apart from `run.json`."""
+        index = [self.out / COCO_FILE] if COCO in _kinds(settings) else []
+        return [*self._paths(settings, *frames), *index]
 
     def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
         scratch = self.out / JOURNAL.with_name("part")
@@ -243,7 +289,7 @@ def _read_journal(out: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def _drop_frame_record(value: dict[str, Any]) -> dict[str, Any] | None:
     """Only the frames' names are needed, and a long run's records would fill the memory."""
-    return None if value.keys() == {"seconds", "objects"} else value
+    return None if value.keys() >= {"seconds", "objects"} else value
 
 
 def default_folders() -> Iterator[Path]:
