@@ -51,8 +51,8 @@ def test_the_learned_rules_improve_on_a_grammar_with_none(model):
 
 
 def test_the_context_network_improves_on_the_sources_that_it_reads(model, parse, street):
-    without = model.parse(street, without="objects")
-    assert np.mean(parse.labels != street.labels) < 0.8 * np.mean(without.labels != street.labels)
+    without = model.parse(street, "local", "objects").labels
+    assert np.mean(parse.local_labels != street.labels) < 0.8 * np.mean(without != street.labels)
     logs = parse.fusion.log_contours
     counted = logs["objects"] + logs["frequency"] + logs["map"]  # its sources do not count twice
     assert parse.fused.contour() == pytest.approx(np.exp(counted - counted.max(axis=1)[:, None]))

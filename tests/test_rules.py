@@ -161,6 +161,20 @@ def test_a_grammar_is_learned_from_labelled_signals_with_no_source():
     assert np.mean(found == truth) > np.mean(signal.data.round().clip(0, 2) == truth) + 0.1
 
 
+def test_learned_rules_about_ones_own_attributes_go_through_text(tmp_path):
+    classes, (signal, _) = Classes.of(["low", "middle", "high"]), waves(3)
+    own = Grammar(classes).with_attribute("level", lambda signal: signal.data)
+    own = own.with_relation("rise", lambda signal, i, j: signal.data[i] - signal.data[j])
+    (grammar := own.fit(map(waves, range(3)))).save(tmp_path / "a.txt")
+    before, after = (
+        labels_of(Problem(one, signal, MassBatch.vacuous(classes.frame, len(signal))))
+        for one in (grammar, Grammar.load(tmp_path / "a.txt", onto=own))
+    )
+    assert (before == after).all()
+    with pytest.raises(ValueError, match=r"line \d+: .*not 'rise'"):
+        Grammar.load(tmp_path / "a.txt")
+
+
 def test_learned_rules_keep_a_thin_thing_and_remove_a_speck_of_a_broad_one():
     classes, segments = Classes.of(["wall", "tree", "pole"]), grid(20, 30)
     truth = np.zeros((20, 30), int)

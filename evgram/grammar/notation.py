@@ -114,7 +114,7 @@ def read(text: str, base: Grammar | None = None) -> Grammar:
     statements = list(_statements(text, base))
     if not statements:
         raise ValueError(f"it holds no rule, such as `{EXAMPLE}`.")
-    members, old = [], False
+    members, old = list[Class](), False
     for statement in statements:
         with on_line(statement.line):
             if statement.word == "format" and number(statement.body) > FORMAT:

@@ -87,7 +87,8 @@ class Problem:
         symbols, named = self.grammar.symbols, self.evidence.frame
         images = symbols.images(named)
         unnamed = [symbols.below(symbols.name_of(role)).isdisjoint(named) for role in symbols.roles]
-        return carry(self.evidence, self.frame, images, spared=~images.any(axis=0) & unnamed)
+        spared = np.array(unnamed) & ~images.any(axis=0)
+        return carry(self.evidence, self.frame, images, spared)
 
     @cached_property
     def contour(self) -> Floats:

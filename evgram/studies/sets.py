@@ -62,7 +62,8 @@ class TrueSets(Segmenter):
 
 def commonest(dataset: Dataset, classes: Classes) -> dict[str, list[str]]:
     """For each set, the class that has the most pixels in these frames."""
-    counts = np.sum([np.bincount(np.ravel(x.labels), minlength=VOID + 1) for x in dataset], axis=0)
+    labels = (scene.labels for scene in dataset if scene.labels is not None)
+    counts = np.sum([np.bincount(x.ravel(), minlength=VOID + 1) for x in labels], axis=0)
     pixels = dict(zip(classes.names, counts, strict=False))
     return {
         label: [max(names, key=pixels.__getitem__)] for label, names in sets_of(classes).items()
