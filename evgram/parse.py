@@ -142,9 +142,13 @@ class Parse:
         logs, others = self.fusion.log_contours, (FREQUENCY, *self.fusion.readings)
         plain = [x for name, x in logs.items() if name not in others and x.any()]
         weight, rows = np.zeros(len(self.segments)), np.arange(len(self.segments))
+        labels = [self.segment_classes]
+        if self.graph and self.propagated:  # evidence of a pedestrian suits a cyclist's pedestrian
+            roles = self.propagated.roles.contour().argmax(axis=1)[self.graph.objects]
+            labels.append(self.graph.problem.grammar.symbols.own_class[roles])
         for source in plain:
             source = source + logs.get(FREQUENCY, 0) / len(plain)
-            weight += (source.max(axis=1) - source[rows, self.segment_classes]) / len(plain)
+            weight += (source.max(axis=1) - source[rows, labels].max(axis=0)) / len(plain)
         return -np.expm1(-weight)
 
     @cached_property

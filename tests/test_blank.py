@@ -61,6 +61,7 @@ def test_a_person_above_a_bicycle_is_a_cyclist_and_one_beneath_it_is_not():
 
     names = np.array(parse.classes.names)[parse.labels[[40, 90, 50, 90], [55, 55, 175, 295]]]
     assert names.tolist() == ["cyclist", "cyclist", "pedestrian", "pedestrian"]
+    assert parse.conflict[40, 55] < 0.01  # a "person" is no evidence against a rider
     rider = parse.objects[40, 55]
     assert parse.objects[90, 55] == rider
     assert parse.table().whole[lambda x: x != ""].to_dict() == {rider: "cyclist(pedestrian, bike)"}

@@ -191,6 +191,13 @@ class Symbols:
         return next(name for name in path[-1] if name in self.observable)
 
     @cached_property
+    def own_class(self) -> Ints:
+        """The class that each role is by itself, or else the one that it is labelled as."""
+        index = {name: n for n, name in enumerate(self.classes.names)}
+        pairs = zip(self.roles, self.shown, strict=True)
+        return np.array([index.get(self.name_of(role), shown) for role, shown in pairs])
+
+    @cached_property
     def things(self) -> NDArray[np.bool_]:
         return np.array([self.observable[self.name_of(role)].thing for role in self.roles])
 
