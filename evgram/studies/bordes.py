@@ -1,7 +1,7 @@
 """The experiments of Bordes et al. (5.3), by three-fold cross-validation over whole drives."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -157,17 +157,20 @@ def _ablations(fold: Fold) -> dict[str, Variant]:
         OURS: Variant(model),
         **{f"without {name}": Variant(model.without(name)) for name in model.source_names},
         ALONE: Variant(alone),
-        **{f"no {name} rules": Variant(_drop(alone, kinds)) for name, kinds in RULES.items()},
-        "no rules": Variant(_drop(alone, sum(RULES.values(), ()))),
+        **{f"no {name} rules": Variant(drop_rules(alone, kinds)) for name, kinds in RULES.items()},
+        "no rules": Variant(drop_rules(alone, sum(RULES.values(), ()))),
         **{f"f = {f}": Variant(alone, f=f) for f in LIMITS},
         **{name: Variant(alone, annealing=search) for name, search in searches.items()},
         "another seed": Variant(alone, annealing=Annealing(seed=1)),
     }
 
 
-def _drop(model: Model, kinds: tuple[str, ...]) -> Model:
-    kept = tuple(rule for rule in model.grammar.learned if rule.kind not in kinds)
-    return model.with_grammar(replace(model.grammar, learned=kept))
+def drop_rules(model: Model, kinds: tuple[str, ...]) -> Model:
+    learned, written = (
+        tuple(rule for rule in rules if rule.kind not in kinds)
+        for rules in (model.grammar.learned, model.grammar.written)
+    )
+    return model.with_grammar(replace(model.grammar, learned=learned, written=written))
 
 
 def _compare_criteria(model: Model, scene: Scene) -> dict[str, Any]:
@@ -237,12 +240,23 @@ def check_claims(
     return Report(_title(dataset, found[0], sources), tables, [shown, by_claim(table)])
 
 
-def _verdicts(found: Evaluation) -> Iterator[dict[str, Any]]:
-    for size in SIZES:
+def estimates(grammar: Grammar) -> dict[str, Grammar]:
+    """A grammar as it is, and with its learned rules as each kind of probability."""
+    others = {name: grammar.stochastic(add_one=name == "add-one") for name in ESTIMATES}
+    return {OURS: grammar, **others}
+
+
+def judge_rules(found: Evaluation, sizes: Iterable[str], usual: str) -> Iterator[dict[str, Any]]:
+    """Judge the `estimates`, named "<estimate>, <size>", and the focal limit of method `usual`."""
+    for size in sizes:
         for estimate in ESTIMATES:
-            methods = f"{OURS}, {size} frames", f"{estimate}, {size} frames"
+            methods = f"{OURS}, {size}", f"{estimate}, {size}"
             yield judge(found, "Evidential rules beat probabilities", *methods)
-    yield judge(found, "f = 15 loses nothing", ALONE, f"f = {LARGE_LIMIT}", margin=-NOISE)
+    yield judge(found, "f = 15 loses nothing", usual, f"f = {LARGE_LIMIT}", margin=-NOISE)
+
+
+def _verdicts(found: Evaluation) -> Iterator[dict[str, Any]]:
+    yield from judge_rules(found, (f"{size} frames" for size in SIZES), ALONE)
     margin = -GENTLE * found.table()[OURS]["mean IoU"]
     for fault in FAULTS:
         yield judge(found, "A failed sensor degrades gently", fault, OURS, margin=margin)
@@ -259,11 +273,9 @@ def _claims(fold: Fold) -> dict[str, Variant]:
         frames = order[:size] if isinstance(size, int) else np.sort(order)
         seen = [one for i in frames for one in fold.trained.observations[i]]
         grammar = learn(Grammar(alone.classes, weights=alone.grammar.weights), seen)
-        grammars = {
-            OURS: grammar,
-            **{name: grammar.stochastic(add_one=name == "add-one") for name in ESTIMATES},
-            **({"written rules": Grammar.load(WRITTEN, grammar)} if size in SIZES[::2] else {}),
-        }
+        grammars = estimates(grammar)
+        if size in SIZES[::2]:
+            grammars["written rules"] = Grammar.load(WRITTEN, grammar)
         for name, one in grammars.items():
             variants[f"{name}, {size} frames"] = Variant(alone.with_grammar(one))
     variants |= {ALONE: Variant(alone), f"f = {LARGE_LIMIT}": Variant(alone, f=LARGE_LIMIT)}

@@ -5,7 +5,6 @@ tells the classes of a set apart is the grammar's.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,15 @@ from evgram.grammar.search import SCHEDULES
 from evgram.model import Model
 from evgram.scene import VOID, Classes, Scene
 from evgram.sources import Segmenter
-from evgram.studies.bordes import ESTIMATES, LARGE_LIMIT, NOISE, OURS, WRITTEN, by_claim, judge
+from evgram.studies.bordes import (
+    LARGE_LIMIT,
+    WRITTEN,
+    by_claim,
+    drop_rules,
+    estimates,
+    judge,
+    judge_rules,
+)
 from evgram.studies.folds import check_folds, check_step, remember
 
 SETS = (
@@ -136,10 +143,8 @@ def _written(blank: Model, frames: Dataset) -> dict[str, Variant]:
         "no map": Variant(model.without("map")),
         "no depth": Variant(model, fault=Scene.without_depth),
     }
-    grammar = model.grammar
-    for kind in dict.fromkeys(rule.kind for rule in grammar.written):
-        rest = replace(grammar, written=tuple(x for x in grammar.written if x.kind != kind))
-        variants[f"no {kind} rules"] = Variant(model.with_grammar(rest))
+    for kind in dict.fromkeys(rule.kind for rule in model.grammar.written):
+        variants[f"no {kind} rules"] = Variant(drop_rules(model, (kind,)))
     variants |= {f"f = {f}": Variant(model, f=f) for f in LIMITS}
     return variants | {name: Variant(model, annealing=one) for name, one in _searches().items()}
 
@@ -164,15 +169,10 @@ def _learned(
         return blank.with_fitted_grammar(frames.subset(order[:size])).grammar
 
     for size, grammar in zip(SIZES, workers.map(fit, SIZES, "Rules"), strict=True):
-        grammars = {name: grammar.stochastic(add_one=name == "add-one") for name in ESTIMATES}
-        for name, one in {OURS: grammar, **grammars}.items():
+        for name, one in estimates(grammar).items():
             yield f"{name}, from {size}", Variant(blank.with_grammar(one))
 
 
 def _verdicts(found: Evaluation) -> Iterator[dict[str, Any]]:
-    for size in SIZES:
-        for estimate in ESTIMATES:
-            methods = f"{OURS}, from {size}", f"{estimate}, from {size}"
-            yield judge(found, "Evidential rules beat probabilities", *methods)
-    yield judge(found, "f = 15 loses nothing", WRITTEN, f"f = {LARGE_LIMIT}", margin=-NOISE)
+    yield from judge_rules(found, (f"from {size}" for size in SIZES), WRITTEN)
     yield judge(found, "Written rules help with no training", WRITTEN, COMMONEST)
