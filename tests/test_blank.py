@@ -97,6 +97,8 @@ def test_the_cautious_rule_counts_shared_evidence_once():
     assert odds(twice.with_fusion(lambda first, second: first)) == pytest.approx(odds(once))
     with pytest.raises(ValueError, match="must return one MassBatch"):
         odds(twice.with_fusion(lambda first, second: first[0]))
+    with pytest.raises(ValueError, match="must return one MassBatch"):
+        odds(twice.with_fusion(lambda a, b: eg.MassBatch.vacuous(eg.Frame([*"xy"]), len(a))))
 
 
 def test_a_mask_leaves_out_a_bonnet(model, street):

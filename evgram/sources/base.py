@@ -150,7 +150,8 @@ class Fusion:
             return Pooled(frame, len(self.segments), tuple(added))
         batches = [listed(masses).discount(reliability=share) for masses, share in added]
         found = self.rule(*batches) if callable(self.rule) else combine(*batches, rule=self.rule)
-        if not isinstance(found, MassBatch) or found.contour().shape != batches[0].contour().shape:
+        shape = frame, len(self.segments)
+        if not isinstance(found, MassBatch) or (found.frame, len(found)) != shape:
             raise ValueError("A rule of fusion must return one MassBatch, like those it is given.")
         return found.normalise()
 
