@@ -7,6 +7,7 @@ dependencies:
   - cloudpickle>=3.0
   - filelock>=3.16
   - folium>=0.17
+  - huggingface_hub>=2.0
   - hypothesis>=6.100
   - ipyevents>=2.0.2
   - ipywidgets>=8.1
@@ -20,6 +21,7 @@ dependencies:
   - numba>=0.61.2
   - numpy>=2.2
   - numpydoc>=1.8
+  - onnxruntime>=1.24
   - osmnx>=2.0
   - pandas>=2.2.2
   - papermill>=2.6
@@ -30,6 +32,7 @@ dependencies:
   - psutil>=5.9
   - pytest>=8.0
   - pyyaml>=6.0
+  - safetensors>=0.4
   - scikit-image>=0.24
   - scikit-learn>=1.7
   - scipy>=1.13

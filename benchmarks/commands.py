@@ -4,7 +4,6 @@ import compileall
 import json
 import statistics
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import inputs
@@ -13,6 +12,7 @@ from measure import EVGRAM, Ran, Target, memory_yardstick, run, scratch, yardsti
 
 import evgram as eg
 
+CLASSICAL = "--model", "kitti2015"
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], 1)
 
 
@@ -51,10 +51,7 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
             assert "Compiling" in ran.output
         found.add("parse: the street", "parse")
         found.add("parse: 4 raw frames", "parse", inputs.RAW)
-        if find_spec("torch"):
-            found.add(
-                "parse: photo, deep", "parse", folder / "1242.jpg", "--model", "kitti2015-deep"
-            )
+        found.add("parse: photo, classical", "parse", folder / "1242.jpg", *CLASSICAL, repeat=5)
 
         y, out = yardstick(), folder / "out"
         found.add("parse: unizg:test, 1 job", "parse", "unizg:test", "--jobs", 1, "--out", out)
@@ -66,14 +63,22 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
         pairs = []
         for _ in range(3):  # in turns, as machines drift
             one, two = (
-                found.add(f"parse: 50 frames, {n} jobs", "parse", fifty, "--jobs", n, **ONE_THREAD)
+                found.add(
+                    f"parse: 50 frames, {n} jobs",
+                    "parse",
+                    fifty,
+                    *CLASSICAL,
+                    "--jobs",
+                    n,
+                    **ONE_THREAD,
+                )
                 for n in (1, 2)
             )
             pairs.append(one.seconds / two.seconds)
         sizes = (50, 500, 5000) if full else (50, 500)
         for count in sizes:
             drive = inputs.drive(folder / str(count), count, 408, 123)
-            found.add(f"parse: {count} small frames", "parse", drive, "--jobs", 2)
+            found.add(f"parse: {count} small frames", "parse", drive, *CLASSICAL, "--jobs", 2)
         for name in "cold", "cached":
             found.add(
                 f"evaluate: unizg:test, {name}",
@@ -88,8 +93,9 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
     time, drives = table["time (Y)"], [f"parse: {count} small frames" for count in sizes]
     return table.drop(columns="seconds"), [
         Target("A frame of unizg:test, from run.json (Y)", stages["total"], 2.5),
-        Target("evgram parse photo.jpg (Y)", time["parse: photo"], 8),
-        Target("The same at 12 MP (Y)", time["parse: 12 MP"], 8),
+        Target("evgram parse photo.jpg (Y)", time["parse: photo"], 10),
+        Target("The same at 12 MP (Y)", time["parse: 12 MP"], 10),
+        Target("The same with kitti2015 (Y)", time["parse: photo, classical"], 8),
         Target("The first run (Y)", time["first run: photo"], 60),
         Target("evgram --help (Y)", time["--help"], 0.5),
         Target("Ten times the frames: time", found.ratio(drives[-1], drives[-2]), 12),

@@ -19,8 +19,7 @@ from evgram.datasets import Dataset
 from evgram.experiments import Variant, compare
 from evgram.scene.classes import UNIZG
 from evgram.sources import Detector, Segmenter
-from evgram.sources.deep import DEEP, load_backbone
-from evgram.sources.dinov2 import Decoder
+from evgram.sources.deep import DEEP
 from evgram.sources.external import Meanings
 from evgram.studies.sets import TrueSets, commonest, sets_of
 
@@ -41,9 +40,7 @@ def write_deep_scores(frames: Dataset, folder: Path) -> None:
     train = eg.datasets.load("unizg:train")
     folds = dict(zip(train.names, train.folds(), strict=True))
     for scene in frames:
-        tokens = load_backbone(deep.backbone).tokens(scene.image)
-        unseen = [deep.decoders[folds[scene.name]]] if scene.name in folds else deep.decoders
-        scores = np.mean([Decoder.of(x).probabilities(tokens, scene.image) for x in unseen], axis=0)
+        scores = (deep.only(folds[scene.name]) if scene.name in folds else deep).at(scene).cells
         np.save(folder / f"{scene.name}.npy", (scores @ np.transpose(member)).astype(np.float16))
 
 

@@ -14,8 +14,7 @@ import evgram as eg
 from evgram.experiments import Variant, compare
 from evgram.parse import Parse
 from evgram.sources import Detector, Segmenter
-from evgram.sources.deep import DEEP, load_backbone
-from evgram.sources.dinov2 import Decoder
+from evgram.sources.deep import DEEP
 
 
 def boxes(parse: Parse) -> list[dict]:
@@ -34,11 +33,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for scene in [*known, *test]:
-            tokens = load_backbone(deep.backbone).tokens(scene.image)
-            np.save(
-                folder / f"{scene.name}.npy",
-                Decoder.of(deep.decoders[0]).probabilities(tokens, scene.image),
-            )
+            np.save(folder / f"{scene.name}.npy", deep.only(0).at(scene).cells)
             (folder / f"{scene.name}.json").write_text(json.dumps(boxes(other.parse(scene))))
         variants = {"neither": Variant(model)}
         for source in Segmenter(folder, other.classes.names), Detector(folder):

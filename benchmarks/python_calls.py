@@ -10,7 +10,6 @@ import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -172,8 +171,8 @@ def _cases() -> dict[str, Callable[[], Call]]:
     cases: dict[str, Callable[[], Call]] = {"parse: stereo pair, LiDAR and map": whole_frame}
     for method in "evidential", "stochastic", "crf", "stacked", "local":
         cases[f"parse: {method}"] = lambda m=method: parsing(frame(), method=m)
-    if find_spec("torch"):
-        cases["parse: deep"] = lambda: parsing(frame(), "unizg-deep")
+    cases["parse: general"] = lambda: parsing(frame(), "general")
+    cases["parse: general, 2048 × 1024"] = lambda: parsing(photo(2048, 1024), "general")
     for name, size in (PHOTOS | {"2048 × 1024": (2048, 1024)}).items():
         cases[f"parse: {name}"] = lambda size=size: parsing(photo(*size), "kitti2015")
     for n in 1_000, 9_000, 10_000, 90_000:  # each of 49 pixels, which SLIC's grid gives exactly
@@ -197,7 +196,8 @@ def _cases() -> dict[str, Callable[[], Call]]:
         "plot_sources": lambda parse: rendered(parse.plot_sources()),
         "table": lambda parse: parse.table(),
         "belief": lambda parse: parse.belief(),
-        "exports": lambda parse: [one.encode(parse) for one in EXPORTS.values()],
+        "exports": lambda parse: [x.encode(parse) for k, x in EXPORTS.items() if k != "parses"],
+        "save": lambda parse: parse.save("parse.npz"),
         "sure_labels": lambda parse: parse.sure_labels(),
         "explain": lambda parse: eg.probes.explain(parse, 200, 600)._repr_jpeg_(),
     }
@@ -278,6 +278,7 @@ def measure(pattern: str = "") -> tuple[pd.DataFrame, list[Target]]:
     if pattern:
         return table, []
     targets = [Target("A whole frame (Y)", table["warm (Y)"].iloc[0], 2.5)]
+    targets.append(Target("A frame with general (Y)", table["warm (Y)"]["parse: general"], 6.5))
     for name, pairs in TENFOLD.items():
         worst = pd.DataFrame([table.loc[b] / table.loc[a] for a, b in pairs]).max()
         targets.append(Target(f"Ten times the {name}: time", worst["warm (Y)"], 12))

@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from evgram.belief import *
     from evgram.belief.classifier import EvidentialClassifier
     from evgram.model import Model
+    from evgram.parse import Parse
 
 _MODULES = "datasets", "probes", "viz", "widgets", "workbench"
 _BELIEF = """Coarsening FocalLimitError Frame Mass MassBatch Network ProductFrame Refinement
 TotalConflictError combine estimate fit_reliability generalised_bayes"""
-_HOMES = {"Model": "model", "EvidentialClassifier": "belief.classifier"}
+_HOMES = {"Model": "model", "Parse": "parse", "EvidentialClassifier": "belief.classifier"}
 _HOMES |= dict.fromkeys(_BELIEF.split(), "belief")
 __all__ = [*_HOMES, *_MODULES]
 

@@ -31,7 +31,9 @@ T = TypeVar("T")
 # Each partition has a share of the size limit, so that frames never evict experiments' results.
 PARTITIONS = {"stages": 0.8, "experiments": 0.2}
 FRONT_ENDS = {"probes", "viz", "widgets", "workbench", "cli"}  # no result depends on their code
-LIBRARIES = "numba numpy pyproj scikit-image scikit-learn scipy shapely torch transformers"
+LIBRARIES = (
+    "numba numpy onnxruntime pyproj scikit-image scikit-learn scipy shapely torch transformers"
+)
 _ENTRIES, _MAPS = f"*/{'[0-9a-f]' * 40}.*", f"maps/{'[0-9a-f]' * 24}.osm"
 
 

@@ -33,7 +33,7 @@ _Pool = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]  # gives results 
 
 MAX_SAME_FAILURES = 10  # a run stops if this many of its first frames fail with the same message
 SCHEDULER_TIMEOUT, WORKER_TIMEOUT = 10, 60  # seconds
-_in_task = ContextVar("in a task", default=False)
+_cores = ContextVar("the cores that this task has to itself, or 0 outside tasks", default=0)
 _thread_pools = lru_cache(ThreadpoolController)
 
 
@@ -102,17 +102,27 @@ class Workers:
         elif (count := min(joblib.effective_n_jobs(self.jobs), len(items))) > 1:
             results = _on_pool(function, items, nullcontext(partial(_processes, count)))
         else:
-            results = ((i, _call_on_one_thread(function, item)) for i, item in enumerate(items))
-        if self.progress and len(items) > 1:
+            call = partial(_call_on_one_thread, function, own=joblib.effective_n_jobs(self.jobs))
+            results = enumerate(map(call, items))
+        return self.shown(results, title, len(items))
+
+    def shown(self, results: Iterable[T], title: str, count: int) -> Iterable[T]:
+        """The results, with a progress bar if that is wanted."""
+        if self.progress and count > 1:
             from tqdm.auto import tqdm
 
-            return tqdm(results, title, len(items), leave=False, disable=None)
+            return tqdm(results, title, count, leave=False, disable=None)
         return results
+
+
+def cores() -> int:
+    """How many threads a library may use here, if its results do not depend on their number."""
+    return _cores.get() or joblib.cpu_count()
 
 
 def task_threads() -> AbstractContextManager[Any]:
     """Within a task, limit every library to one thread. Enter it again after loading a library."""
-    return threadpool_limits(1 if _in_task.get() else None)
+    return threadpool_limits(1 if _cores.get() else None)
 
 
 def one_thread() -> AbstractContextManager[Any]:
@@ -129,13 +139,13 @@ def _catch_errors(function: Callable[[Any], T], item: Any) -> T | _Failure:
         return _Failure(f"{type(error).__name__}: {error}")
 
 
-def _call_on_one_thread(function: Callable[[Any], T], item: Any) -> T:
-    before = _in_task.set(True)
+def _call_on_one_thread(function: Callable[[Any], T], item: Any, own: int = 1) -> T:
+    before = _cores.set(own)
     try:
         with task_threads():
             return function(item)
     finally:
-        _in_task.reset(before)
+        _cores.reset(before)
 
 
 @lru_cache(maxsize=1)

@@ -19,25 +19,12 @@ from evgram.grammar.graph import Graph, first_of
 from evgram.model import Method, Model, interpret
 from evgram.networks import Perceptrons
 from evgram.parse import Parse
-from evgram.scene import Ints, Scene, Segments
+from evgram.scene import Ints, Segments
 from evgram.sources.base import FREQUENCY, Discount, Fusion
 from evgram.sources.context import SEPARATE, own_features, pool, surroundings
 
 MAX_COST = 1000.0  # of a class in the CRF
 LEVELS = 4  # of the stacked machine, with regions of about 130, 40, 13 and 4 segments
-
-
-def parse(
-    model: Model,
-    scene: Scene,
-    method: Method,
-    annealing: Annealing | None,
-    f: int | None,
-    segments: int | None,
-) -> Parse:
-    """`Model.parse`, with another method in place of the evidential grammar."""
-    label, seconds = choose(model, method, annealing, f), dict[str, float]()
-    return label(model.fuse(model.cut(scene, seconds, segments), seconds))
 
 
 def choose(

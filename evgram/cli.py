@@ -23,6 +23,7 @@ INPUTS = "a folder, street, street:train, unizg:train, unizg:test, kitti2015 or 
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 BLANK = "blank"
 SOURCES = "paper", "default", "deep"
+EXPORTS = "coco", "cityscapes", "arrays", "parses"
 SENSORS = "left", "right", "lidar", "gps"
 STUDIES = {
     "cross-validation": "cross_validate",
@@ -58,7 +59,7 @@ def evaluate(args: Namespace) -> None:
     dataset, model = _dataset_and_model(args)
     methods = list(dict.fromkeys(args.method or ["local", "evidential"]))
     print(scores := evaluate(model, dataset, methods, args.jobs, segments=args.segments))
-    if model.trained_on == dataset.name:
+    if dataset.name in model.trained_on.split(" + "):
         print("The model was trained on these frames, so it will do worse on new ones.")
     if args.out:
         _write_tables(Report(dataset.name, scores.tables(), []), args.out, args.overwrite)
@@ -73,7 +74,7 @@ def experiment(args: Namespace) -> None:
 
     if args.name == "rules" and args.sources:
         raise ValueError("The experiment rules trains no source, so leave out --sources.")
-    dataset = _dataset(args)
+    dataset = _dataset(args, args.input)
     given = {name: value for name in ("sources", "step") if (value := getattr(args, name))}
     out = args.out or next(path for path in default_folders() if not path.exists())
     _check_tables(out, args.overwrite)
@@ -86,9 +87,11 @@ def experiment(args: Namespace) -> None:
 def train(args: Namespace) -> None:
     """Train a model on labelled scenes."""
     from evgram.grammar import Grammar
+    from evgram.training.joint import Joint, describe
 
     _check_file(args.out, args.overwrite)
-    dataset = _dataset(args, step=args.step)
+    datasets = [_dataset(args, name, step=args.step) for name in args.input]
+    dataset = Joint.of(datasets).dataset
     if classes := dataset.classes:
         written = Grammar(classes)
         for path in args.grammar or ():
@@ -96,8 +99,10 @@ def train(args: Namespace) -> None:
                 raise ValueError(f"{path} is a whole grammar, and would undo the training.")
         names = (f"{one.name}{' (thing)' * one.thing}" for one in classes)
         print(f"Training on {len(dataset)} frames of {dataset.name}: {', '.join(names)}.")
+        for one in datasets if len(datasets) > 1 else ():
+            print(describe(one, classes))
         _announce_compiling()
-    model = eg.Model.fit(dataset, args.sources, args.jobs, backbone=args.backbone)
+    model = eg.Model.fit(datasets, args.sources, args.jobs, backbone=args.backbone)
     for path in args.grammar or ():
         model = model.with_rules(path)
     _check_file(args.out, args.overwrite)  # another run may have written it meanwhile
@@ -239,10 +244,10 @@ def _announce_compiling() -> None:
         print("Compiling the parser, which takes about ten seconds. Later runs skip this.")
 
 
-def _dataset(args: Namespace, **settings: Any) -> eg.datasets.Dataset:
+def _dataset(args: Namespace, name: str, **settings: Any) -> eg.datasets.Dataset:
     files = {name: getattr(args, name) for name in args.file_options}
     held_out = args.run in (parse, evaluate)
-    dataset = eg.datasets.load(args.input, held_out=held_out, **settings, **files)
+    dataset = eg.datasets.load(name, held_out=held_out, **settings, **files)
     if dataset.notes:
         print(f"With {'; '.join(dataset.notes)}.")
     if (args.track or args.gps) and not any(note.startswith("map:") for note in dataset.notes):
@@ -251,12 +256,14 @@ def _dataset(args: Namespace, **settings: Any) -> eg.datasets.Dataset:
 
 
 def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
+    from evgram.sources.deep import fetch_weights
+
     own_classes = args.classes if str(args.model).lower() == BLANK else None
     if args.run is parse and args.classes and not own_classes:
         raise ValueError("--classes is for --model blank. Any other model has its own.")
     if own_classes and (args.run is parse or eg.datasets.is_named(args.input)):
         args.classes = None  # they are the model's, and not those of the frames' labels
-    dataset = _dataset(args, step=args.step, truth=args.run is evaluate)
+    dataset = _dataset(args, args.input, step=args.step, truth=args.run is evaluate)
     sources, name = _own_sources(args, dataset), args.model or dataset.model
     model = (
         _blank(args, own_classes, dataset, sources)
@@ -271,10 +278,11 @@ def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
     reads_map = any("mapped" in rule.attribute for rule in model.grammar.rules())
     if args.map and (model.map is None or not (model.map.networks or reads_map)):
         raise ValueError(
-            "--map needs a model that was trained with maps, such as --model unizg, or rules "
+            "--map needs a model that was trained with maps, such as --model general, or rules "
             "that read it, such as --grammar common-sense."
         )
     model = model.without(*args.without or ()).with_fusion(args.fusion or model.rule)
+    fetch_weights(model.sources)
     print(f"{dataset.name}: {len(dataset)} frame{'s' * (len(dataset) > 1)}, with the model {name}.")
     _announce_compiling()
     for source, reliability in zip(sources, _reliabilities(args, len(sources)), strict=True):
@@ -420,12 +428,13 @@ def _parser() -> ArgumentParser:
 
     add([parse], "input", f"an image, a video, raw:DRIVE, {INPUTS}", nargs="?", default="street")
     add([experiment], "name", "which experiment", choices=STUDIES)
-    add([train, evaluate, experiment], "input", f"labelled frames: {INPUTS}")
+    add([evaluate, experiment], "input", f"labelled frames: {INPUTS}")
+    add([train], "input", f"one or more sets of labelled frames: {INPUTS}", nargs="+")
     add([parse], "--method", "how to decide the labels", default="evidential", choices=METHODS)
     repeatable = "repeatable (default: local and evidential)"
     add([evaluate], "--method", repeatable, action="append", choices=METHODS)
-    exports = "also write COCO's panoptic format, Cityscapes' ids, or maps of doubt; repeatable"
-    add([parse], "--export", exports, action="append", choices=["coco", "cityscapes", "arrays"])
+    exports = "also write COCO's format, Cityscapes' ids, maps of doubt or whole parses; repeatable"
+    add([parse], "--export", exports, action="append", choices=EXPORTS)
     add([parse], "--seed", "of the search", type=int, default=0)
     add([train], "--sources", "to train", choices=SOURCES, default="default")
     add([experiment], "--sources", "to train (default: paper)", choices=SOURCES)

@@ -24,8 +24,9 @@ from evgram.scene import Class, Classes, Scene, Segments
 from evgram.sources import Discount, Fusion, FusionReader, Source
 from evgram.sources.base import MAP, Answer, Combination, Unnamed
 from evgram.sources.context import CONTEXT
-from evgram.sources.deep import Deep, locate
-from evgram.sources.external import External
+from evgram.sources.deep import DEEP, Decoded, Deep
+from evgram.sources.dinov2 import locate
+from evgram.sources.external import Detector, External, lend
 from evgram.sources.ground import UNTRAINED, Places
 from evgram.sources.map import MapSource
 
@@ -61,6 +62,7 @@ class Model:
     baselines: Mapping[str, Any] = field(default_factory=dict)  #: what the other methods learned
     added: tuple[str, ...] = ()  #: the names of the sources that `with_source` added
     rule: Combination = "dempster"  #: by which those are combined with each other
+    balanced: bool = False  #: whether it undoes an image's white balance and exposure
 
     def parse(
         self,
@@ -94,38 +96,41 @@ class Model:
         if not isinstance(scene, Scene):
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
         check_limit(f)
-        model = self.without(*([without] if isinstance(without, str) else without)).at(scene)
+        model = self.without(*([without] if isinstance(without, str) else without))
         if method != "evidential":
             from evgram import baselines
 
-            return baselines.parse(model, scene, method, annealing, f, segments)
-
-        seconds: dict[str, float] = {}
-        fusion = model.fuse(model.cut(scene, seconds, segments), seconds)
-        return interpret(fusion, model.grammar, annealing, f)
+            return baselines.choose(model, method, annealing, f)(fuse(model, scene, segments))
+        return interpret(fuse(model, scene, segments), model.grammar, annealing, f)
 
     def at(self, scene: Scene) -> Model:
-        """Return the model for one scene, with its segmenters and detectors run or read, once.
+        """Return the model for one scene, with its networks run and its files read, once.
 
         Parameters
         ----------
         scene : Scene
             The only scene that the new model is good for.
         """
-        loaded = (x.at(scene) if isinstance(x, External) else x for x in self.sources)
-        return replace(self, sources=tuple(loaded))
+        sources = {source.name: run_on(source, scene) for source in self.sources}
+        if isinstance(seen := sources.get(DEEP), Decoded) and seen.deep.things:
+            # A box is a poor outline, so the cells, which know their own boxes, choose among them.
+            for name in (one.name for one in cutters(self) if isinstance(one, Detector)):
+                sources[name], boxes = lend(sources[name], scene, self.classes)  # type: ignore[arg-type]
+                sources[DEEP] = seen = replace(seen, detected=(*seen.detected, *boxes))
+        return replace(self, sources=tuple(sources.values()))
 
     def cut(
         self, scene: Scene, seconds: dict[str, float] | None = None, count: int | None = None
     ) -> Segments:
-        """Return a scene's superpixels, cut along the borders that added sources see.
+        """Return a scene's superpixels, cut along the borders that its sources see.
 
         Parameters
         ----------
         scene, seconds, count : Scene, dict, int
             As in `Segments.of`.
         """
-        return Segments.of(scene, seconds, count, (one.regions(scene) for one in cutters(self)))
+        borders = (source.regions(scene) for source in cutters(self))
+        return Segments.of(scene, seconds, count, borders, self.balanced)
 
     def fuse(self, segments: Segments, seconds: dict[str, float] | None = None) -> Fusion:
         """Return the fused evidence of the sources, and then of those that read the fusion.
@@ -142,8 +147,8 @@ class Model:
             for source in self.sources:
                 with timed(fusion.seconds, "sources"):
                     answer = ask(source, segments, self.grammar)
-                    evidence = answer if source.name in self.added else answer.masses
-                    fusion = fusion.add(source.name, evidence, self.discounts[source.name])
+                    answer = replace(answer, own=source.name not in self.added)
+                    fusion = fusion.add(source.name, answer, self.discounts[source.name])
             for reader in self.readers:
                 with timed(fusion.seconds, reader.name):
                     reading = reader.read_fusion(fusion, self.grammar)
@@ -289,8 +294,7 @@ class Model:
             raise ValueError(f"{dataset.name} must be labelled with {self.classes.names}.")
 
         def example(scene: Scene) -> tuple[Problem, Any]:
-            model = self.at(scene)
-            return model.fuse(model.cut(scene)).problem(self.grammar), scene.labels
+            return fuse(self, scene).problem(self.grammar), scene.labels
 
         return replace(self, grammar=self.grammar.fit(map(example, dataset), attributes))
 
@@ -303,7 +307,7 @@ class Model:
             A folder, or a name on the Hugging Face Hub, with the weights that it was trained on.
         """
         if not any(isinstance(source, Deep) for source in self.sources):
-            raise ValueError("A backbone needs a model with the source 'deep', such as unizg-deep.")
+            raise ValueError("A backbone needs a model with the source 'deep', such as general.")
         place = locate(backbone)
         moved = (replace(s, backbone=place) if isinstance(s, Deep) else s for s in self.sources)
         return replace(self, sources=tuple(moved))
@@ -328,7 +332,8 @@ class Model:
         sources = Inherited(self, parents), Places(parents)
         discounts = {sources[0].name: Discount(1), sources[1].name: Discount()}
         crf = {method: x for method, x in self.baselines.items() if method == "crf"}
-        return Model(grammar, sources, discounts, (), self.trained_on, self.licence, crf)
+        origin = self.trained_on, self.licence
+        return Model(grammar, sources, discounts, (), *origin, crf, balanced=self.balanced)
 
     @classmethod
     def blank(cls, classes: Classes | Iterable[str]) -> Model:
@@ -351,7 +356,7 @@ class Model:
     @classmethod
     def fit(
         cls,
-        dataset: Dataset,
+        dataset: Dataset | Sequence[Dataset],
         sources: str | Sequence[str | Source] = "default",
         jobs: Jobs = -1,
         progress: bool = True,
@@ -361,8 +366,9 @@ class Model:
 
         Parameters
         ----------
-        dataset : Dataset
-            Three or more labelled frames.
+        dataset : Dataset or sequence of Dataset
+            Three or more labelled frames. Several datasets may have different classes. The model
+            then has the finest of them, and a coarser label stands for a set.
         sources : {"default", "paper", "deep"} or sequence
             A set of sources, as the manual's docs/improving.md lists them. Or a list of the names
             of evgram's sources, and of your own as objects, whose weights are then fitted too.
@@ -385,8 +391,8 @@ class Model:
         Parameters
         ----------
         name : str or Path
-            A file, or a shipped model: ``street``, ``unizg``, ``kitti2015``, ``unizg-deep`` or
-            ``kitti2015-deep``. For a model with no training, see `blank`.
+            A file, or a shipped model: ``general``, ``street``, ``unizg``, ``kitti2015``,
+            ``unizg-deep`` or ``kitti2015-deep``. For a model with no training, see `blank`.
         """
         from evgram import storage
 
@@ -408,6 +414,13 @@ class Model:
         return f"Model({', '.join(self.source_names)}; {self.grammar}; from {self.trained_on})"
 
 
+def fuse(model: Model, scene: Scene, count: int | None = None) -> Fusion:
+    """Cut a scene into about so many segments, and fuse the evidence about them."""
+    with timed(seconds := dict[str, float](), "sources"):
+        model = model.at(scene)
+    return model.fuse(model.cut(scene, seconds, count), seconds)
+
+
 def interpret(
     fusion: Fusion, grammar: Grammar, annealing: Annealing | None = None, f: int | None = 15
 ) -> Parse:
@@ -418,15 +431,19 @@ def interpret(
             graph, energies = search(fusion.problem(grammar), annealing, f)
         with timed(seconds, "propagation"):
             beliefs = graph.propagate(f)
-            objects, classes = graph.labelled(beliefs)
+            objects, classes = graph.labelled(beliefs, fusion.groups)
     return Parse(fusion, beliefs.segments, objects, classes, seconds, graph, energies, beliefs)
 
 
 def cutters(model: Model) -> list[Any]:
-    """The added sources that see borders, and that are trusted at all."""
+    """The sources that see borders, and that are trusted at all."""
     trusted = {name for name, one in model.discounts.items() if one.reliability and one.weight}
-    added = (one for one in model.sources if one.name in model.added and one.name in trusted)
-    return [source for source in added if hasattr(source, "regions")]
+    return [one for one in model.sources if one.name in trusted and hasattr(one, "regions")]
+
+
+def run_on(source: Source, scene: Scene) -> Source:
+    """The source for one scene, with its slow work done."""
+    return source.at(scene) if isinstance(source, External | Deep) else source
 
 
 def ask(source: Source, segments: Segments, grammar: Grammar) -> Answer:
@@ -434,8 +451,8 @@ def ask(source: Source, segments: Segments, grammar: Grammar) -> Answer:
     if isinstance(source, Answer):
         return source
     classes, symbols, finer = grammar.classes, grammar.symbols, None
-    if isinstance(source, External):
-        source, classes = source.at(segments.original), symbols.vocabulary
+    if isinstance(source := run_on(source, segments.original), External):
+        classes = symbols.vocabulary
     masses = source.evidence(segments, classes)
     if classes is not grammar.classes:
         finer, masses = masses, carry(masses, grammar.classes.frame, symbols.shown_as(masses.frame))
@@ -443,7 +460,8 @@ def ask(source: Source, segments: Segments, grammar: Grammar) -> Answer:
     edges = segments.edges.shape[:1]
     if links is not None and not (links.shape == edges and np.all(abs(links) <= 1)):
         raise ValueError(f"{source.name!r} must give each edge one link, from −1 to 1.")
-    return Answer(source.name, masses, finer, links)
+    groups = source.groups(segments) if isinstance(source, Decoded) else None
+    return Answer(source.name, masses, finer, links, groups)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy.ndimage import find_objects
 
 from evgram.belief import Batch, Consonant, Floats, MassBatch, Subset
 from evgram.belief.pooling import Mixture
+from evgram.files import staged
 from evgram.grammar import Node, ParseGraph
 from evgram.grammar.attributes import SHAPE
 from evgram.grammar.graph import Graph, first_of, measure_objects
@@ -349,6 +351,32 @@ class Parse:
         for root in self.tree:
             add(root, None)
         return rows
+
+    def save(self, path: str | Path) -> None:
+        """Write the parse as one file, with its scene and all of its evidence, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, which is replaced if it exists.
+        """
+        from evgram.saved_parses import PARSE
+
+        with staged(Path(path).expanduser()) as scratch, scratch.open("w+b") as file:
+            PARSE.write(self, file)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Parse:
+        """Return a saved parse. It needs neither the model nor the data, and runs no code.
+
+        Parameters
+        ----------
+        path : str or Path
+            A file that `save` or ``evgram parse --export parses`` wrote.
+        """
+        from evgram.saved_parses import PARSE
+
+        return PARSE.read(Path(path).expanduser())
 
     def plot(self) -> Figure:
         """Return a figure of the image, objects, fusion, labels, ignorance and conflict."""

@@ -20,7 +20,7 @@ from evgram.belief import Floats
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.metrics import confusion, iou, mean
 from evgram.maps.prior import MaxEntropy, Solver, features
-from evgram.model import Model
+from evgram.model import Model, fuse
 from evgram.scene import Classes, Ints, Scene, Segments, coarser, resample
 from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
 from evgram.storage import SHIPPED
@@ -122,8 +122,8 @@ class PriorMix:
             By default, a shipped one.
         """
         scene.located()
-        segments, classes = Segments.of(scene), model.classes
-        parser = _log_shares(replace(model, readers=()).fuse(segments))
+        fusion, classes = fuse(replace(model, readers=()), scene), model.classes
+        segments, parser = fusion.segments, _log_shares(fusion)
         counts = None if scene.labels is None else true_counts(segments, classes)
         return cls(scene, segments, classes, parser, prior or Prior._shipped(model), counts)
 
@@ -248,7 +248,7 @@ def fit_integrations(
 
     def sample(i: int) -> dict[str, Any]:
         """Segments `drawn` for the reweighters, and `even` ones for the prior and the product."""
-        fusion, rng = held_out[folds[i]].fuse(Segments.of(dataset[i])), np.random.default_rng(i)
+        fusion, rng = fuse(held_out[folds[i]], dataset[i]), np.random.default_rng(i)
         counts = true_counts(fusion.segments, fusion.classes)
         drawn, y = draw_samples(counts, shares, count, rng)
         even = rng.permutation(np.flatnonzero(counts.any(axis=1)))[: TUNING_SAMPLES // len(dataset)]

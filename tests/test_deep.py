@@ -9,8 +9,9 @@ from scenes import dataset_of, small
 import evgram as eg
 from evgram.cli import main
 from evgram.experiments import evaluate
-from evgram.scene import VOID, Scene
+from evgram.scene import VOID, Classes, Scene
 from evgram.scene.classes import STREET
+from evgram.sources.dinov2 import BACKBONE, TILE, _tiles, cell_pixels, decode, load_backbone
 
 
 def tiny_dinov2(folder, seed):
@@ -24,17 +25,49 @@ def tiny_dinov2(folder, seed):
 
 def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    for command in "parse --model unizg-deep", "train street --sources deep":
+    for command in "parse --model general --backbone a/other", "train street --sources deep":
         assert main([*command.split(), "--jobs", "1", "--out", str(tmp_path / "out")]) == 1
         assert ".[deep]" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.deep
+@pytest.mark.dinov2
+def test_the_shipped_graphs_compute_what_torch_does(street, monkeypatch):
+    import torch
+
+    from evgram.sources.modules import Decoder
+
+    image = street.image[100:300, :600]  # two tiles
+    tokens = load_backbone(BACKBONE).tokens(image)
+    monkeypatch.setenv("EVGRAM_DEVICE", "cpu")
+    exact = load_backbone(BACKBONE).tokens(image)
+    assert 0 < np.std(exact * 1.0 - tokens) < 0.2 * exact.std()  # its weights are rounded
+    torch.manual_seed(0)
+    decoder, pixels = Decoder(tokens.shape[2], 7, 5, 3).eval(), cell_pixels(image, tokens)
+    decoder.spread[:] = 40
+    expected = decoder(torch.tensor(tokens[None]), torch.tensor(pixels[None]))[0].detach()
+    assert decode(decoder.layers(), tokens, pixels) == pytest.approx(expected.numpy(), abs=0.01)
+
+
+@pytest.mark.deep
+def test_the_loss_of_a_set_has_the_gradient_of_its_log_probability(monkeypatch):
+    import torch
+
+    from evgram.training.deep import _class_loss
+
+    monkeypatch.setattr("evgram.training.deep.DICE", 0)
+    scores = torch.tensor([[0.3, -1, 2], [1, 0.5, -2], [4, 0, 0]], requires_grad=True)
+    allowed = torch.tensor([[1.0, 1, 0], [0, 0, 1], [0, 0, 0]])
+    exact = -(scores.softmax(1) * allowed).sum(1)[:2].log().mean()
+    ours, expected = (
+        torch.autograd.grad(x, scores)[0] for x in (_class_loss(scores, allowed)[0], exact)
+    )
+    assert ours.numpy() == pytest.approx(expected.numpy(), abs=1e-3)
+
+
 @pytest.mark.parametrize("length", [2, 36, 37, 89, 500])
 def test_tiles_cover_every_patch_once_in_all(length):
-    from evgram.sources.dinov2 import TILE, _tiles
-
     total = np.zeros(length)
     for start, weights in _tiles(length):
         assert len(weights) <= TILE
@@ -68,19 +101,40 @@ def test_a_model_trains_on_a_backbone_in_a_folder_and_knows_it_again(tmp_path, m
 
 
 @pytest.mark.deep
+def test_decoders_learn_a_class_that_one_dataset_knows_only_in_a_set(tmp_path, monkeypatch, hasty):
+    """Only the coarse frames show sky. They call it "other", which is all that they do not name."""
+    monkeypatch.setattr("evgram.training.deep.STEPS", 60)
+    tiny_dinov2(tmp_path, 0)
+
+    def labelled(names, table, *numbers):
+        scenes = (small(1, n, map=None).without_depth() for n in numbers)
+        table = np.array([table.get(name, VOID) for name in STREET.names], np.uint8)
+        scenes = (replace(scene, labels=table[scene.labels]) for scene in scenes)
+        return dataset_of(*scenes, classes=Classes.of(names.split()))
+
+    fine = labelled("road building sky", {"road": 0, "building": 1}, 0, 8, 16)
+    coarse = labelled("road building other", {"road": 0, "building": 1, "sky": 2}, 4, 12, 20)
+    model = eg.Model.fit([fine, coarse], ["deep"], jobs=1, backbone=tmp_path)
+    scene = small(1, 24)
+    assert np.mean(model.parse(scene).labels[scene.labels == STREET.names.index("sky")] == 2) > 0.7
+
+
+@pytest.mark.dinov2
+@pytest.mark.parametrize("name", ["general", "kitti2015-deep"])
 @pytest.mark.parametrize("shape", [(32, 32), (900, 120)])
-def test_the_shipped_decoders_take_any_size(shape):
-    parse = eg.Model.load("kitti2015-deep").parse(Scene("grey", np.full((*shape, 3), 90, np.uint8)))
+def test_the_shipped_decoders_take_any_size(name, shape):
+    parse = eg.Model.load(name).parse(Scene("grey", np.full((*shape, 3), 90, np.uint8)))
     assert parse.labels.shape == shape
     assert np.isfinite(parse.ignorance).all()
 
 
-@pytest.mark.deep
+@pytest.mark.dinov2
 @pytest.mark.real_data
-def test_deep_is_far_more_accurate_on_the_unizg_test_set():
-    frames = eg.datasets.load("unizg:test")[::4]
-    deep, default = (
-        evaluate(eg.Model.load(name), frames, ["evidential"]).table().evidential["mean IoU"]
-        for name in ("unizg-deep", "unizg")
-    )
-    assert deep > default + 10
+@pytest.mark.parametrize(
+    ("name", "data", "step", "least"),
+    [("unizg-deep", "unizg:test", 6, 70), ("general", "camvid:val", 20, 70)],
+)
+def test_deep_models_are_accurate_on_frames_that_they_never_saw(name, data, step, least):
+    frames = eg.datasets.load(data)[::step]
+    scores = evaluate(eg.Model.load(name), frames, ["evidential"], jobs=1).table()
+    assert scores.evidential["mean IoU"] > least

@@ -15,8 +15,9 @@ from evgram.experiments import Variant, compare, evaluate
 from evgram.grammar import Annealing
 from evgram.scene import VOID, Class, Scene
 from evgram.scene.classes import STREET
+from evgram.scene.light import grey
 from evgram.sources import Reading, context
-from evgram.storage import FORMAT, SHIPPED
+from evgram.storage import MODEL, SHIPPED
 
 DATA = Path(__file__).parent / "data"
 
@@ -179,12 +180,12 @@ def test_blank_images_of_any_size_give_sound_maps(model, shape, grey):
         assert np.isfinite(picture).all()
 
 
-@pytest.mark.parametrize("name", ["street", "unizg", "kitti2015", "unizg-deep", "kitti2015-deep"])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(SHIPPED.glob("*.npz"))])
 def test_shipped_models_are_small_and_hold_only_arrays_and_text(name):
     path = SHIPPED / f"{name}.npz"
-    assert path.stat().st_size < 3e6
+    assert path.stat().st_size < 8e6
     with np.load(path, allow_pickle=False) as archive:
-        assert json.loads(archive["model.json"])["format"] <= FORMAT
+        assert json.loads(archive["model.json"])["format"] <= MODEL.version
         assert all(archive[key].dtype.kind == "f" for key in archive if key != "model.json")
     assert ("non-commercial" in eg.Model.load(name).licence) == (name != "street")
 
@@ -202,7 +203,7 @@ def test_a_stored_model_gives_the_labels_that_it_always_gave(street):
         ("format-3-narrow", "stacked"),
         ("format-3", "stacked"),
         ("format-3", "evidential"),
-        pytest.param("format-3-deep", "local", marks=pytest.mark.deep),
+        pytest.param("format-3-deep", "local", marks=pytest.mark.dinov2),
     ],
 )
 def test_stored_networks_read_the_features_that_they_always_read(street, name, method):
@@ -212,6 +213,18 @@ def test_stored_networks_read_the_features_that_they_always_read(street, name, m
     else:
         labels = model.parse(street, method).local_labels
     assert np.mean(labels == np.array(Image.open(DATA / f"{name}-{method}.png"))) > 0.97
+
+
+@pytest.mark.dinov2
+def test_a_stored_model_of_format_5_sees_the_same_things_and_the_same_grey(street):
+    """It has one decoder of `general`, and the source `gabor` of `kitti2015`."""
+    model, stored = eg.Model.load(DATA / "format-5.npz"), Image.open(DATA / "format-5.png")
+    parse = model.parse(street)
+    faded = model.parse(replace(street, image=grey(street.image)), "local", "deep")
+    things = parse.paint(parse.fusion.groups > 0)
+    found = np.dstack([parse.local_labels, faded.labels, things])
+    assert np.mean(found == np.array(stored), axis=(0, 1)).min() > 0.95
+    assert np.mean(things[np.array(stored)[..., 2] > 0]) > 0.8
 
 
 def content(path):
@@ -231,13 +244,15 @@ def values_in(item):
     return found
 
 
-@pytest.mark.parametrize("name", ["format-3", "format-3-narrow", "format-3-deep", "format-4"])
+@pytest.mark.parametrize(
+    "name", ["format-3", "format-3-narrow", "format-3-deep", "format-4", "format-5"]
+)
 def test_a_stored_model_is_saved_again_with_nothing_lost(name, tmp_path):
     eg.Model.load(DATA / f"{name}.npz").save(tmp_path / "new.npz")
     eg.Model.load(tmp_path / "new.npz").save(tmp_path / "again.npz")
     old, new, again = map(content, [DATA / f"{name}.npz", *sorted(tmp_path.iterdir())[::-1]])
     assert new == again
-    if name == "format-4":
+    if name == "format-5":
         assert new == old
     assert {*(values_in(old) - values_in(new))} <= {"size"}  # which is now "scaled size"
 
@@ -252,7 +267,7 @@ def test_a_damaged_or_newer_model_is_named(tmp_path):
         with pytest.raises(ValueError, match=f"model.npz: cannot be read.*{cause}"):
             eg.Model.load(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model.json", json.dumps({"format": FORMAT + 1}))
+        archive.writestr("model.json", json.dumps({"format": MODEL.version + 1}))
     with pytest.raises(ValueError, match="newer evgram"):
         eg.Model.load(path)
 

@@ -179,5 +179,4 @@ def _with_map(dataset: Dataset, path: Path, needs_pose: bool) -> Dataset:
         return replace(scene, map=read_osm(file, partial=True))
 
     read_osm(file := path.expanduser().resolve())  # fail now if it is bad; workers reread it
-    model = "unizg" if dataset.model == "kitti2015" else dataset.model  # kitti2015 cannot use maps
-    return replace(dataset.changed(add_map), model=model, notes=(*dataset.notes, f"map: {path}"))
+    return replace(dataset.changed(add_map), notes=(*dataset.notes, f"map: {path}"))

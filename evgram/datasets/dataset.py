@@ -20,6 +20,7 @@ class Entry:
     group: str = ""  # its drive, whose frames are near duplicates and so share a fold
     stereo: bool = False  # whether it has a stereo pair, in a dataset where only some frames do
     stretch: str = ""  # of road: confidence intervals resample these, or else the groups
+    fold: int | None = None  # if it is fixed, as when datasets are joined for training
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +33,7 @@ class Dataset:
     name: str  #: its name in reports
     entries: tuple[Entry, ...]  #: its frames, each with a `name` and the `group` of its drive
     classes: Classes | None = None  #: the classes of the true labels, if it has any
-    model: str = "kitti2015"  #: the shipped model that suits these scenes
+    model: str = "general"  #: the shipped model that suits these scenes
     licence: str = ""  #: the notice that a model trained on it carries
     notes: tuple[str, ...] = ()  #: the files and settings that came with the images
 
@@ -67,6 +68,8 @@ class Dataset:
         count : int
             The number of folds. With fewer drives, the folds are runs of consecutive frames.
         """
+        if self.entries and self.entries[0].fold is not None:
+            return np.array([entry.fold for entry in self.entries])
         groups = Counter(entry.group for entry in self.entries)
         if len(groups) < count:
             return np.arange(len(self)) * count // len(self)

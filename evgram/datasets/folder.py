@@ -60,7 +60,7 @@ NEEDS = [(name, "camera", _CAMERA) for name in (*DEPTH, "map")]
 NEEDS += [("track", "map", "needs a map, which `evgram fetch map` gets")]
 
 CITYSCAPES_LICENCE = "Trained on Cityscapes (Cordts et al.), whose terms allow no commercial use."
-CAMVID_LICENCE = "Trained on CamVid (Brostow, Fauqueur and Cipolla). See its terms."
+CAMVID_LICENCE = "Trained on CamVid (Brostow, Fauqueur and Cipolla). CC BY-NC 4.0: non-commercial."
 CAMVID_FRAME = re.compile("0001TP|0006R0|0016E5|Seq05VD")  # its four drives
 
 

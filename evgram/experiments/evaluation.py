@@ -17,7 +17,7 @@ from evgram.datasets import LABELLED, Dataset, Entry
 from evgram.experiments.metrics import confusion, histograms, match_things
 from evgram.experiments.results import Evaluation
 from evgram.grammar import Annealing
-from evgram.model import Method, Model, ask, cutters
+from evgram.model import Method, Model, ask, cutters, run_on
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Scene, Segments, coarser, resample, sum_by
 from evgram.sources.base import MAP, Answer, Fusion
@@ -166,8 +166,12 @@ class Scored:
         theirs = {name.casefold() for name in predicted.names}
         both = {name.casefold(): name for name in true.names if name.casefold() in theirs}
 
+        kinds = [*map(coarser, true.names)]
+        # Where the truth does not divide a kind, its class is all of it: CamVid's tree has grass.
+        whole = {coarser(x): x for x in both.values() if kinds.count(coarser(x)) == 1}
+
         def shared(name: str) -> str:
-            return both.get(name.casefold()) or both.get(coarser(name), coarser(name))
+            return both.get(name.casefold()) or (both | whole).get(coarser(name), coarser(name))
 
         truths, guesses = ([*map(shared, classes.names)] for classes in (true, predicted))
         if true == predicted:  # which may differ in case alone
@@ -245,16 +249,17 @@ def _score(
     """Each variant's counts on one frame. Those that cut it alike share their sources' answers."""
     groups: dict[Any, list[str]] = {}
     for name, one in variants.items():
-        groups.setdefault((one.fault, one.segments, *map(id, cutters(one.model))), []).append(name)
+        cut = one.segments, one.model.balanced, *map(id, cutters(one.model))
+        groups.setdefault((one.fault, *cut), []).append(name)
     counts, loaded = {}, dict[Any, Any]()
     for (fault, count, *_), names in groups.items():
         view, models = fault(scene) if fault else scene, {}
         for model in dict.fromkeys(variants[name].model for name in names):
             for x in model.sources:
                 if (fault, id(x)) not in loaded:
-                    loaded[fault, id(x)] = x.at(view) if isinstance(x, External) else x
+                    loaded[fault, id(x)] = run_on(x, view)
             sources = tuple(loaded[fault, id(x)] for x in model.sources)
-            models[model] = replace(model, sources=sources)
+            models[model] = replace(model, sources=sources).at(view)
         segments = models[model].cut(view, count=count)
         truth, fuse = Truth.of(segments, scored), fuser(segments)
         for name in names:

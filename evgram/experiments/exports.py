@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from evgram.parse import Parse, boxes_of
+from evgram.saved_parses import PARSE
 from evgram.scene import VOID, Classes, Ints
 from evgram.scene.classes import known_class
 from evgram.sheet import sheet
@@ -102,6 +103,11 @@ def _arrays(parse: Parse) -> bytes:
     return buffer.getvalue()
 
 
+def _parse(parse: Parse) -> bytes:
+    PARSE.write(parse, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
 class Format(NamedTuple):
     suffix: str
     encode: Callable[[Parse], bytes]
@@ -117,5 +123,6 @@ EXPORTS = {
     COCO: Format(".png", _coco),
     CITYSCAPES: Format(".png", _cityscapes),
     "arrays": Format(".npz", _arrays),
+    "parses": Format(".npz", _parse),
 }
 FORMATS = ALWAYS | EXPORTS

@@ -64,9 +64,10 @@ class Run:
         The frames, which need no labels.
     method, annealing, segments : optional
         The settings of `Model.parse`, which are the same for every frame.
-    exports : str or iterable of {"coco", "cityscapes", "arrays"}
+    exports : str or iterable of {"coco", "cityscapes", "arrays", "parses"}
         Further files to write, each kind in a folder of its name: COCO's panoptic format, the ids
-        of Cityscapes, and the maps of belief, ignorance and conflict as NumPy arrays.
+        of Cityscapes, the maps of belief, ignorance and conflict as NumPy arrays, and the files of
+        `Parse.save`.
     """
 
     def __init__(

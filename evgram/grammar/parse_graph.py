@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from evgram.belief import Floats, Frame, Mass, Network
 from evgram.belief.pooling import carry
-from evgram.grammar.graph import Graph, measure_objects
+from evgram.grammar.graph import Graph, first_of, measure_objects
 from evgram.grammar.objects import Objects, Tree, leaves
 from evgram.grammar.problem import Problem
 from evgram.grammar.propagation import Beliefs, Evidence
@@ -154,7 +155,7 @@ class ParseGraph:
         """
         return Evidence(self.priced, self.objects, self.wholes).propagate(f)
 
-    def labelled(self, beliefs: Beliefs) -> tuple[Ints, Ints]:
+    def labelled(self, beliefs: Beliefs, groups: Ints | None = None) -> tuple[Ints, Ints]:
         """Return each segment's object in the result, and each of those objects' class.
 
         The parts of a whole that is a class become one object, if they have its label.
@@ -163,13 +164,22 @@ class ParseGraph:
         ----------
         beliefs : tuple
             What `propagate` returned.
+        groups : (segments,) array of int, optional
+            The thing that a source sees each segment in, or 0. Things of one class that lie mostly
+            in one group also become one object, as the two ends of a car behind a pole do.
         """
         classes, symbols = beliefs.objects.contour().argmax(axis=1), self.problem.grammar.symbols
         first, names = np.arange(len(self)), symbols.classes.names
+        if groups is not None and groups.any():
+            area = self.problem.segments.area
+            shares = coo_array((area, (self.objects, groups))).toarray()
+            group = shares.argmax(axis=1) * symbols.classes.things[classes]
+            keys = np.where(group, group * len(names) + classes, -1 - first)
+            first[:] = first_of(keys := np.unique(keys, return_inverse=True)[1], first)[keys]
         for whole, mass in beliefs.wholes.items():  # those inside others come first
             own = symbols.lineage(mass.frame.labels[mass.contour().argmax()])
             if joined := [o for o in leaves(whole) if names[classes[o]] in own]:
-                first[joined] = min(joined)
+                first[np.isin(first, first[joined])] = first[joined].min()
         kept, number = np.unique(first, return_inverse=True)
         return number[self.objects], classes[kept]
 

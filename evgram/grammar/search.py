@@ -22,7 +22,7 @@ from evgram.grammar.parse_graph import ParseGraph
 from evgram.grammar.problem import Problem
 from evgram.grammar.propagation import MAX_EXACT_SEGMENTS
 from evgram.grammar.wholes import Composer
-from evgram.scene import Ints, sum_by
+from evgram.scene import Ints, components, sum_by
 
 FEW_SEGMENTS = 200  # up to this many, every rule is evaluated at every move of a segment
 MAX_PARTS = 1200  # the time to evaluate the object rules grows with the square of their number
@@ -123,9 +123,10 @@ Watch = Callable[[Sweep], None]  # it may raise an exception to stop the search
 
 
 class Chain:
-    """A Markov chain on the parse graphs of `graph`. It starts from these labels, with no joins.
+    """A Markov chain on the parse graphs of `graph`. It starts from these labels.
 
-    Adjacent stuff of one class is one object. With `object_rules` off, only nodes and edges cost.
+    Adjacent stuff of one class is one object, and things start apart unless `joined` gives them one
+    number. With `object_rules` off, only nodes and edges cost.
     """
 
     def __init__(
@@ -136,9 +137,11 @@ class Chain:
         label: Ints,
         seed: int = 0,
         object_rules: bool = True,
+        joined: Ints | None = None,
     ) -> None:
         self.graph, self.things, self.rules = graph, things, rules
-        owner = np.where(things[label], len(things) + np.arange(len(label)), label)
+        joined = np.arange(len(label)) if joined is None else joined
+        owner = np.where(things[label], len(things) + joined, label)
         self.state = moves.new_state(graph, rules, label, owner)
         self.rng = np.random.default_rng(seed)
         self.best: tuple[Ints, Ints, list[Tree]] = label, owner, []  # roles, owners and wholes
@@ -314,6 +317,16 @@ def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -
     return chain
 
 
+def _proposed(problem: Problem, label: Ints) -> Ints:
+    """Number the runs of one label that the sources' links hold together. The rest get −1."""
+    if problem.links is None:
+        return np.full(len(label), -1)
+    edges = problem.segments.edges
+    held = edges[np.equal(*label[edges.T]) & (problem.links > 0)]
+    linked = np.bincount(held.ravel(), minlength=len(label)) > 0
+    return np.where(linked, components(len(label), held), -1)
+
+
 def search(
     problem: Problem,
     annealing: Annealing | None = None,
@@ -357,18 +370,22 @@ def search(
         if watch:
             watch(sweep._replace(labels=labels, objects=sweep.objects[parts]))
 
+    joined = None
     if many := len(parts) > FEW_SEGMENTS:
         first = settle(problem, replace(annealing, sweeps=brief), watch and by_segment)
         label = first.state.label
         if not (symbols.things.any() or problem.rules.most.any() or symbols.wholes):
             return ParseGraph(problem, graph.components(label)), [first.energy()]
         rounds = max(2, math.ceil(math.log(len(parts) / MAX_PARTS, SEGMENTS_A_ROUND)))
-        parts, graph = graph.parts(label, rounds)[-1]
-        label = first_of(parts, label)
+        proposed = _proposed(problem, label)
+        parts, graph = graph.parts(np.where(proposed < 0, -1 - label, proposed), rounds)[-1]
+        label, proposed = first_of(parts, label), first_of(parts, proposed)
+        joined = graph.components(np.where(proposed < 0, -1 - np.arange(len(label)), proposed))
         annealing = replace(annealing, hot=(annealing.hot + annealing.cold) / 2)
     elif symbols.wholes:  # a whole holds its parts still, so they need good outlines first
         label = settle(problem, replace(annealing, sweeps=brief)).state.label
-    chain = Chain(lenient(problem, graph), symbols.things, problem.rules, label, annealing.seed)
+    start = lenient(problem, graph), symbols.things, problem.rules, label
+    chain = Chain(*start, annealing.seed, joined=joined)
     energies = chain.anneal(annealing, watch and by_segment)
     if symbols.wholes:
         chain = WholeChain(problem, parts, graph, *chain.best[:2], annealing.seed)

@@ -17,6 +17,7 @@ from evgram.belief import Floats
 from evgram.scene.camera import unproject
 from evgram.scene.classes import VOID
 from evgram.scene.depth import find_disparity, fit_ground, fit_surface, height_above, pixel_moments
+from evgram.scene.light import grey, neutral
 from evgram.scene.scene import Scene, resample
 
 Ints = NDArray[np.integer[Any]]
@@ -25,6 +26,7 @@ SEGMENT_PIXELS = 1242 * 375 / 9000  # so that a KITTI frame has 9000 segments
 MAX_PIXELS = 750_000  # a larger image is scaled down to this, unless more segments are asked for
 MAX_SEGMENTS = 250_000
 MAX_PIECES = 2  # into which a map of regions cuts a segment, on average
+COLOURLESS = 0.5  # the mean size of a* and b* below which an image is grey
 FARTHEST = 150.0  # metres: stereo cannot tell larger depths apart
 
 
@@ -84,12 +86,15 @@ class Segments:
         Disparity in pixels, with NaN for unknown.
     unscaled : Scene, optional
         The scene before it was scaled down.
+    balanced : bool
+        Whether colours are measured with the white balance and the exposure undone.
     """
 
     scene: Scene
     ids: Ints
     disparity: Floats | None = None
     unscaled: Scene | None = None
+    balanced: bool = False
 
     @classmethod
     def of(
@@ -98,6 +103,7 @@ class Segments:
         seconds: dict[str, float] | None = None,
         count: int | None = None,
         along: Iterable[Ints] = (),
+        balanced: bool = False,
     ) -> Self:
         """Return the segments that SLIC cuts, with the disparity of the stereo pair if any.
 
@@ -113,6 +119,8 @@ class Segments:
         along : iterable of (rows, columns) ndarray of int
             Maps of regions that span the image, at any resolution. The segments are also cut along
             their borders.
+        balanced : bool
+            Whether to undo the white balance and the exposure, as trained models do.
         """
         seconds = {} if seconds is None else seconds
         most = min(MAX_SEGMENTS, int(np.prod(scene.shape)) // 4)
@@ -121,7 +129,8 @@ class Segments:
         with timed(seconds, "segments"):
             small = scene.shrunk(max(MAX_PIXELS, round((count or 0) * SEGMENT_PIXELS)))
             count = count or round(np.prod(small.shape) / SEGMENT_PIXELS)
-            ids: Ints = _slic(small.image, count).astype(np.intp)
+            image = neutral(small.image) if balanced else small.image
+            ids: Ints = _slic(image, count).astype(np.intp)
             for regions in along:
                 ids = _cut(ids, resample(regions, small.shape))
             if small.mask is not None and not small.mask.all():  # what it leaves out is the last
@@ -130,7 +139,12 @@ class Segments:
             disparity = find_disparity(small)
             if disparity is not None and small.mask is not None:
                 disparity[~small.mask] = np.nan
-            return cls(small, ids, disparity, scene)
+        vars(segments := cls(small, ids, disparity, scene, balanced))["image"] = image
+        return segments
+
+    def without_colour(self) -> Self:
+        """Return the same segments of the scene's image in grey."""
+        return replace(self, scene=replace(self.scene, image=grey(self.scene.image)))
 
     def with_map_of(self, other: Scene) -> Self:
         """Return the same segments with another map and pose. Nothing is cut or measured again.
@@ -199,9 +213,19 @@ class Segments:
         return np.column_stack([self._total(u), self._total(v)]) / self.area[:, None]
 
     @cached_property
+    def image(self) -> NDArray[np.uint8]:
+        """The scene's RGB image, in neutral light if the segments are `balanced`."""
+        return neutral(self.scene.image) if self.balanced else self.scene.image
+
+    @cached_property
     def lab(self) -> Floats:
-        """The image in CIELAB: (rows, columns, 3)."""
-        return _to_lab(self.scene.image)
+        """The `image` in CIELAB: (rows, columns, 3)."""
+        return _to_lab(self.image)
+
+    @cached_property
+    def colourless(self) -> bool:
+        """Whether the `image` is grey."""
+        return bool(np.abs(self.lab[::8, ::8, 1:]).mean() < COLOURLESS)
 
     @cached_property
     def colour(self) -> Floats:

@@ -16,7 +16,7 @@ from evgram.belief import Batch, Consonant, Discount, Floats, Frame, MassBatch, 
 from evgram.belief.pooling import Pooled, Separable, Witness, carry, listed
 from evgram.grammar import Grammar, Problem
 from evgram.grammar.problem import weight_of
-from evgram.scene import Classes, Segments
+from evgram.scene import Classes, Ints, Segments
 
 FREQUENCY = "frequency"  # the name of the source of class frequencies
 FREQUENCY_WEIGHT = 0.7  # 1 would favour pixel accuracy, and 0 the accuracy of rare classes
@@ -63,6 +63,8 @@ class Answer:
     masses: Batch  # on the classes
     finer: Batch | None = None  # on the classes and the grammar's parts, if it can name those
     together: Floats | None = None  # its `links`
+    groups: Ints | None = None  # each segment's thing, or 0, even where something hides its middle
+    own: bool = False  # whether the source is the model's own, and not one that a user added
 
     def evidence(self, segments: Segments, classes: Classes) -> Batch:
         return self.masses
@@ -89,6 +91,8 @@ class Fusion:
     discounts: Mapping[str, Discount] = field(default_factory=dict)  #: of each source
     added: Mapping[str, Answer] = field(default_factory=dict)  #: of those that a user added
     rule: Combination = "dempster"  #: by which those are combined with each other
+    links: Mapping[str, Floats] = field(default_factory=dict)  #: of the sources that give any
+    groups: Ints | None = None  #: each segment's thing as a source sees it, or 0
 
     @cached_property
     def masses(self) -> Consonant:
@@ -158,11 +162,11 @@ class Fusion:
     def _links(self) -> Floats | None:
         """The strongest weight of evidence for one object, less the strongest for two."""
         weights = []
-        for name, answer in self.added.items():
-            if (masses := answer.together) is not None:
-                trust = self.discounts[name]
-                strength = trust.weight * weight_of(trust.reliability * abs(masses))
-                weights.append(np.sign(masses) * strength)
+        for name, masses in self.links.items():
+            trust = self.discounts[name]
+            weights.append(
+                np.sign(masses) * trust.weight * weight_of(trust.reliability * abs(masses))
+            )
         if not np.any(weights):
             return None
         return np.max(weights, axis=0, initial=0) + np.min(weights, axis=0, initial=0)
@@ -175,15 +179,18 @@ class Fusion:
         name : str
             The source's name.
         evidence : batch of mass functions, Reading or Answer
-            What it returned. An `Answer` is that of a source which a user added.
+            What it returned. An `Answer` also holds its links, and says who added it.
         discount : Discount
             How far to trust it.
         """
-        readings, added = self.readings, self.added
+        readings, added, links = self.readings, self.added, self.links
+        groups = self.groups
         if isinstance(evidence, Reading):
             readings, evidence = {**readings, name: evidence}, evidence.masses
         elif isinstance(evidence, Answer):
-            added, evidence = {**added, name: evidence}, evidence.masses
+            groups = groups if evidence.groups is None else evidence.groups
+            links = links if evidence.together is None else {**links, name: evidence.together}
+            added, evidence = added if evidence.own else {**added, name: evidence}, evidence.masses
         if evidence.frame != self.classes.frame or len(evidence) != len(self.segments):
             raise ValueError(
                 f"The source {name!r} must give {len(self.segments)} mass functions on "
@@ -196,6 +203,8 @@ class Fusion:
             readings=readings,
             discounts={**self.discounts, name: discount},
             added=added,
+            links=links,
+            groups=groups,
         )
 
 

@@ -83,7 +83,8 @@ def describe_parts(
     for groups, coarse in levels:
         region = [pool(segments.area, groups, own), _outline(segments, coarse, groups, shares)]
         columns.append(np.hstack(region, dtype=np.float32)[first_of(parts, groups)])
-    return parts, np.hstack([*columns, far], dtype=np.float32)
+    colourless = np.full((len(far), 1), segments.colourless)
+    return parts, np.hstack([*columns, far, colourless], dtype=np.float32)
 
 
 def own_features(fusion: Fusion, sources: Sequence[str]) -> Floats:

@@ -2,62 +2,127 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+import cv2
 import numpy as np
+from scipy.special import softmax
 
 from evgram.belief import Consonant, Floats
-from evgram.scene import Classes, Segments
-
-if TYPE_CHECKING:
-    from evgram.sources.dinov2 import Backbone
+from evgram.scene import Classes, Ints, Scene, Segments, resample
+from evgram.scene.segments import MAX_PIXELS
+from evgram.sources.dinov2 import BACKBONE, cell_pixels, decode, download, load_backbone, zoom_to
+from evgram.sources.things import Things
 
 DEEP = "deep"  # its name as a source
-BACKBONE = "facebook/dinov2-small"
-
-
-def load_backbone(name: str | Path) -> Backbone:
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise ModuleNotFoundError(
-            "The source 'deep' needs torch and transformers. Install evgram's extra: "
-            'python -m pip install ".[deep]"'
-        )
-    from evgram.sources.dinov2 import Backbone
-
-    return Backbone.load(locate(name))
-
-
-def locate(backbone: str | Path) -> str:
-    """A folder's absolute path, or else the name as it is."""
-    folder = Path(backbone).expanduser()
-    return str(folder.resolve() if folder.is_dir() else backbone)
 
 
 @dataclass(frozen=True, eq=False)
 class Deep:
-    """The mean of its decoders' probabilities on balanced classes, as a consonant mass function."""
+    """Decoders that give each cell of an image a class and, if they learned it, its thing's box."""
 
     backbone: str  # a name on the Hugging Face Hub, or a folder
     fingerprint: str  # of the backbone that the decoders were trained on
     decoders: tuple[Mapping[str, Floats], ...] = field(repr=False)
     shares: Floats = field(repr=False)  # (decoders, classes) of the cells that each was trained on
     name: str = DEEP
+    pixels: int = 0  # to which an image is scaled. With 0 it is not, and no segment is cut.
+    things: tuple[int, ...] = ()  # the classes whose boxes the decoders give
 
-    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+    def at(self, scene: Scene) -> Decoded:
+        """Run the networks on one scene."""
         backbone = load_backbone(self.backbone)
-        from evgram.sources.dinov2 import Decoder
-
         if backbone.fingerprint != self.fingerprint:
             raise ValueError(
                 f"{self.backbone} has other weights than the DINOv2 that this model was trained "
                 "on. Name that one as the backbone, or train again."
             )
-        tokens = backbone.tokens(image := segments.scene.image)
-        cells = np.dstack([Decoder.of(one).probabilities(tokens, image) for one in self.decoders])
-        balanced = segments.mean(cells).reshape(-1, *self.shares.shape) / self.shares
-        contour = (balanced / balanced.sum(axis=2, keepdims=True)).mean(axis=1)
+        shape, classes = scene.shrunk_shape(MAX_PIXELS), self.shares.shape[1]
+        zoom = zoom_to(self.pixels, scene.shape) if self.pixels else shape[0] / scene.shape[0]
+        pixels = cell_pixels(scene.image, tokens := backbone.tokens(scene.image, zoom))
+        outputs = np.array([decode(layers, tokens, pixels) for layers in self.decoders])
+        # Each decoder saw its own shares of the classes. Make them all the mean shares.
+        shifts = np.log(self.shares.mean(axis=0) / self.shares, dtype=np.float32)[..., None, None]
+        probabilities = softmax(outputs[:, :classes] + shifts, axis=1).mean(axis=0)
+        boxes = np.moveaxis(outputs[:, classes:].mean(axis=0), 0, 2)
+        return Decoded(self, np.moveaxis(probabilities, 0, 2).copy(), boxes, shape)
+
+    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+        return self.at(segments.original).evidence(segments, classes)
+
+    def regions(self, scene: Scene) -> Ints:
+        return self.at(scene).regions(scene)
+
+    def only(self, decoder: int) -> Deep:
+        """The source with one decoder. Decoder k has never seen fold k."""
+        return replace(self, decoders=(self.decoders[decoder],), shares=self.shares[[decoder]])
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    """What `Deep` saw in one scene. It is a source for that scene alone."""
+
+    deep: Deep
+    cells: Floats  # (rows, columns, classes) probabilities
+    boxes: Floats  # (rows, columns, `BOX` or 0)
+    shape: tuple[int, int]  # of the scene as it is parsed
+    detected: tuple[tuple[int, Floats], ...] = ()  # a detector's `sure_boxes`
+
+    @property
+    def name(self) -> str:
+        return self.deep.name
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """The `cells`, weighed by the `things`, and smoothly enlarged to `shape`."""
+        cells = self.cells.copy()
+        cells[..., self.deep.things] *= self.things.support(self.deep.things)
+        parts = np.array_split(cells, -(-cells.shape[2] // 128), axis=2)  # OpenCV's limit
+        scaled = [cv2.resize(part, self.shape[::-1]) for part in parts]
+        return np.asarray(scaled[0] if len(parts) == 1 else np.dstack(scaled))
+
+    @cached_property
+    def labels(self) -> Ints:
+        return self.probabilities.argmax(axis=2)
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """Each pixel's thing, or 0."""
+        return self.things.at(self.labels)
+
+    @cached_property
+    def things(self) -> Things:
+        given = {c: [box for own, box in self.detected if own == c] for c in self.deep.things}
+        boxes = {c: np.reshape(found, (-1, 4)).T for c, found in given.items()}
+        return Things.of(self.cells, self.boxes, boxes)
+
+    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+        """The probabilities on balanced classes, as a consonant mass function."""
+        contour = segments.mean(self.probabilities) / self.deep.shares.mean(axis=0)
         return Consonant(classes.frame, contour / contour.max(axis=1, keepdims=True))
+
+    def links(self, segments: Segments, classes: Classes) -> Floats:
+        return self.things.links(self.groups(segments)[segments.edges.T])
+
+    def groups(self, segments: Segments) -> Ints:
+        """The thing that holds most of each segment, or 0."""
+        things, count = resample(self.numbers, segments.ids.shape), len(self.things.scores)
+        pairs, sizes = np.unique((segments.ids * count + things)[things > 0], return_counts=True)
+        groups, (segment, thing) = np.zeros(len(segments), int), np.divmod(pairs, count)
+        most = (2 * sizes > segments.area[segment]) & (segment < len(segments) - segments.masked)
+        groups[segment[most]] = thing[most]
+        return groups
+
+    def regions(self, scene: Scene) -> Ints:
+        """The borders between its classes and between its things."""
+        if not self.deep.pixels:
+            return np.zeros((1, 1), int)
+        return np.where(self.numbers, self.numbers + self.cells.shape[2], self.labels)
+
+
+def fetch_weights(sources: Iterable[object]) -> None:
+    """Download what these sources need now: once, in view, and not in each of many workers."""
+    if any(isinstance(one, Deep) and one.backbone == BACKBONE for one in sources):
+        download()

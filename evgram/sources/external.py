@@ -31,6 +31,7 @@ REST = "background", "other", "rest"  # these stand for the classes that no othe
 SUFFIXES = ".npy", ".npz", ".png"
 CORNERS = "xmin", "ymin", "xmax", "ymax"
 RIDERS = {"person": ["pedestrian", "cyclist", "bicyclist"]}  # a detector's person may be riding
+SURE = 0.95  # the score from which a box proposes a thing to the source `deep`
 SAME = 0.6  # two detections of one class that overlap by this intersection over union are one
 
 
@@ -362,6 +363,7 @@ class Detector(External):
         name: str = "detections",
     ) -> None:
         super().__init__(detections, meanings, name, ".json")
+        self.lent = False  # whether another source outlines its boxes, which then give no links
         if isinstance(self.found, Path):
             if (self.found / LIST).exists():
                 self.meanings = read_labels(self.found / LIST)[1] | self.meanings
@@ -394,7 +396,10 @@ class Detector(External):
             As in `Source.evidence`.
         """
         links = np.zeros((3, len(segments.edges)))  # the strongest for, against, and of one class
-        for scores, covers in _by_class(self.at(segments.original), segments, classes).values():
+        source = self.at(segments.original)
+        if source.lent:
+            source = Detector([x for x in source.found if x.mask is not None], self.meanings)
+        for scores, covers in _by_class(source, segments, classes).values():
             support = (scores * covers)[:, kept := _distinct(scores, covers > 0)]
             owner = support.argmax(axis=1)
             ends = np.where(support.any(axis=1), scores[kept][owner], 0)[segments.edges]
@@ -441,6 +446,19 @@ def _by_class(
         covers.setdefault(image, []).append(cover)
         taken[image] = np.maximum(taken.get(image, 0), one.score * cover)
     return {image: (np.array(scores[image]), np.column_stack(covers[image])) for image in scores}
+
+
+def lend(source: Detector, scene: Scene, classes: Classes) -> tuple[Detector, list[Any]]:
+    """One scene's detector that gives no links by its boxes, and the sure ones among those.
+
+    Each is a class's index and its corners, as shares of the image's sides. The best come first.
+    """
+    sure = [one for one in source.found if one.mask is None and one.score >= SURE]
+    sure.sort(key=lambda one: -one.score)
+    images = match_labels((one.label for one in sure), source.meanings, classes, RIDERS)
+    (lent := copy.copy(source)).lent, size = True, scene.shape[::-1] * 2
+    pairs = ((one, name) for one, image in zip(sure, images, strict=True) for name in image)
+    return lent, [(classes.frame.index(name), np.divide(one.box, size)) for one, name in pairs]
 
 
 def _distinct(scores: Floats, covered: NDArray[np.bool_]) -> list[int]:

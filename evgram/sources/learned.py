@@ -24,9 +24,11 @@ class Learned:
     vocabulary: Floats = field(repr=False)  # (words, descriptor values)
     svm: Floats = field(repr=False)  # (features + 1, classes), the intercepts last
     calibration: Floats = field(repr=False)  # (2, classes, SCORES): logits of m(yes) and m(no)
+    grey: "Learned | None" = field(default=None, repr=False)  # the same, trained without colour
 
     def evidence(self, segments: Segments, classes: Classes) -> OneAgainstAll:
-        return self.classify(encode(self.name, segments, self.vocabulary), classes)
+        source = self.grey if self.grey and segments.colourless else self
+        return source.classify(encode(self.name, segments, source.vocabulary), classes)
 
     def classify(self, features: Floats, classes: Classes) -> OneAgainstAll:
         """Turn (items, features) into calibrated evidence. A row with NaN is vacuous."""
@@ -53,7 +55,7 @@ def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
     if name == "lbp":
         return bag_of_words(descriptors.lbp(segments.lab), descriptors.LBP_WORDS, segments)
     if name in DENSE:
-        key = name, segments.scene.image, vocabulary
+        key = name, segments.image, vocabulary
         words = memoize("words", lambda: _quantise(DENSE[name](segments.lab), vocabulary), *key)
         return bag_of_words(words, len(vocabulary), segments)
     weights = _closeness(BY_SEGMENT[name](segments), _lifted(vocabulary))

@@ -13,7 +13,8 @@ from evgram.datasets import Dataset, Entry
 from evgram.experiments import Evaluation, Variant, compare
 from evgram.model import Model
 from evgram.sources.context import CONTEXT
-from evgram.sources.deep import BACKBONE, DEEP, load_backbone
+from evgram.sources.deep import DEEP
+from evgram.sources.dinov2 import BACKBONE, load_backbone
 from evgram.storage import SHIPPED
 from evgram.training import Trained, train
 from evgram.training.methods import fit_methods

@@ -16,7 +16,7 @@ from evgram.datasets import Dataset, Entry
 from evgram.experiments import Comparison, Report
 from evgram.maps import faults, prior
 from evgram.maps.prior import MaxEntropy
-from evgram.model import Model, interpret
+from evgram.model import Model, fuse, interpret
 from evgram.priors import Integrations, fit_integrations
 from evgram.scene import Ints, Scene, Segments, resample
 from evgram.sources.map import MAP
@@ -175,8 +175,7 @@ def _compare(
 ) -> Iterator[tuple[tuple[str, str], Comparison]]:
     """Compare each method with its control, on scenes that differ only in their pose and map."""
     scene = next(iter(views.values()))
-    segments = Segments.of(scene)
-    unmapped = model.without(MAP).fuse(segments)
+    segments = (unmapped := fuse(model.without(MAP), scene)).segments
     hierarchy = Hierarchy.of(unmapped) if integrations else None
 
     def labels(view: Scene | None) -> dict[str, Ints]:

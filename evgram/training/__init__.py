@@ -13,11 +13,14 @@ from evgram.datasets import Dataset
 from evgram.grammar import Grammar, Rule
 from evgram.grammar.learning import Observations, learn
 from evgram.model import Model
+from evgram.scene import Classes
 from evgram.sources import Discount, Source
 from evgram.sources.base import FREQUENCY, MAP
 from evgram.sources.context import CONTEXT
-from evgram.sources.deep import BACKBONE, DEEP, load_backbone
+from evgram.sources.deep import DEEP, Deep
+from evgram.sources.dinov2 import BACKBONE, load_backbone, need_torch
 from evgram.sources.ground import UNTRAINED
+from evgram.training.joint import Joint
 from evgram.training.methods import fit_methods
 from evgram.training.readers import fit_context, fit_map
 from evgram.training.sources import UNSEEN_SHARE, fit_discount, fit_sources
@@ -44,7 +47,7 @@ class Trained:
 
 
 def train(
-    dataset: Dataset,
+    datasets: Dataset | Sequence[Dataset],
     sources: str | Sequence[str | Source],
     jobs: Jobs,
     progress: bool,
@@ -55,14 +58,29 @@ def train(
     chosen = _choose(sources)
     if backbone and DEEP not in chosen:
         raise ValueError(f"A backbone is for the sources 'deep', not {sources!r}.")
+    if DEEP in chosen:
+        need_torch("Training the source 'deep'")
     weights = load_backbone(backbone or BACKBONE).fingerprint if DEEP in chosen else None
     key = [
         name if one is None or name in UNTRAINED else unique_key() for name, one in chosen.items()
     ]
-    dataset, frames = readable(dataset, jobs, progress)
-    workers = Workers(jobs, progress, digest(frames, key, weights, baselines))
+    if not (given := [datasets] if isinstance(datasets, Dataset) else datasets):
+        raise ValueError("Give one or more datasets to train on.")
+    parts, frames = zip(*(readable(one, jobs, progress) for one in given), strict=True)
+    for one in parts:
+        if len(one) < MIN_FRAMES:
+            raise ValueError(f"{one.name}: training needs {MIN_FRAMES} frames, not {len(one)}.")
+    joint, workers = (
+        Joint.of(parts),
+        Workers(jobs, progress, digest(frames, key, weights, baselines)),
+    )
+    deep, dataset = None, joint.exact()
+    if DEEP in chosen:
+        from evgram.training.deep import fit_deep
+
+        deep, dataset = fit_deep(joint, backbone or BACKBONE, workers)
     unmapped = dataset.changed(lambda scene: replace(scene, map=None, pose=None))
-    base = _train_parser(unmapped, chosen, workers, backbone or BACKBONE)
+    base = _train_parser(unmapped, joint.classes, chosen, workers, deep)
     model = fit_methods(base.model, unmapped, base.held_out, base.shares, workers, baselines)
     if MAP in chosen:
         reader = fit_map(dataset, base.held_out, base.shares, workers)
@@ -95,31 +113,27 @@ def _choose(sources: str | Sequence[str | Source]) -> dict[str, Source | None]:
 
 
 def _train_parser(
-    dataset: Dataset, sources: Mapping[str, Source | None], workers: Workers, backbone: str | Path
+    dataset: Dataset,
+    classes: Classes,
+    sources: Mapping[str, Source | None],
+    workers: Workers,
+    deep: Deep | None,
 ) -> Trained:
     """Fit the sources, the rules and the context network."""
-    if (classes := dataset.classes) is None:
-        raise ValueError(f"{dataset.name} has no labels to train on.")
-    if len(dataset) < MIN_FRAMES:
-        raise ValueError(f"{dataset.name}: training needs {MIN_FRAMES} frames, not {len(dataset)}.")
-    deep = None
-    if DEEP in sources:
-        from evgram.training.deep import fit_deep  # needs torch
-
-        deep = fit_deep(dataset, len(classes), backbone, workers)
     plain = {name: one for name, one in sources.items() if name not in (CONTEXT, MAP)}
     fitted = fit_sources(dataset, classes, plain, workers, deep)
     grammar = learn(Grammar(classes), fitted.observations)
     discounts = fitted.discounts | {CONTEXT: Discount(reliability=0.9999)}
-    held_out = [Model(grammar, fold, discounts) for fold in fitted.sources[:-1]]
+    held_out = [Model(grammar, fold, discounts, balanced=True) for fold in fitted.sources[:-1]]
 
     reads = fitted.informative if CONTEXT in sources else ()
     proposed, networks = fit_context(dataset, held_out, fitted.shares, reads, workers)
     grammar = _against_unseen(
         learn(Grammar(classes), fitted.observations + proposed), fitted.shares
     )
+    origin = dataset.name, dataset.licence
     *held_out, model = (
-        Model(grammar, own, discounts, tuple(networks[k : k + 1]), dataset.name, dataset.licence)
+        Model(grammar, own, discounts, tuple(networks[k : k + 1]), *origin, balanced=True)
         for k, own in enumerate(fitted.sources)
     )
     observations = list(zip(fitted.observations, proposed, strict=True))

@@ -13,9 +13,9 @@ from evgram.datasets import Dataset
 from evgram.experiments.metrics import confusion, iou, mean
 from evgram.grammar import Annealing, Problem, Weights
 from evgram.grammar.search import settle
-from evgram.model import Model
+from evgram.model import Model, fuse
 from evgram.networks import fit_perceptrons
-from evgram.scene import Ints, Segments, sum_by
+from evgram.scene import Ints, sum_by
 from evgram.sources.context import CONTEXT, SEPARATE
 from evgram.sources.deep import DEEP
 from evgram.training.sources import draw_samples, true_counts
@@ -71,8 +71,9 @@ def _tune(
 
     def try_settings(i: int) -> Ints:
         """A confusion matrix for each method and setting."""
-        model, segments = held_out[folds[i]], Segments.of(dataset[i])
-        fused, counts = model.fuse(segments).masses, true_counts(segments, model.classes)
+        fusion = fuse(model := held_out[folds[i]], dataset[i])
+        segments, fused = fusion.segments, fusion.masses
+        counts = true_counts(segments, model.classes)
 
         def labels(method: str, setting: Any) -> Ints:
             if method == "crf":
@@ -104,11 +105,11 @@ def hierarchies(
 
     def describe(job: tuple[int, int]) -> Labelled:
         n, i = job
-        model, segments, rng = held_out[folds[i]], Segments.of(dataset[i]), np.random.default_rng(i)
+        model, rng = held_out[folds[i]], np.random.default_rng(i)
         if n % 3 == 2 and CONTEXT in model.source_names:
             model = model.without(CONTEXT)
-        hierarchy = Hierarchy.of(model.fuse(segments), sources)
-        counts = true_counts(segments, model.classes)
+        hierarchy = Hierarchy.of(fusion := fuse(model, dataset[i]), sources)
+        counts = true_counts(fusion.segments, model.classes)
         sums = (sum_by(level.regions, counts, len(level.features)) for level in hierarchy.levels)
         return hierarchy, [draw_samples(level, shares, count, rng) for level in sums]
 

@@ -12,15 +12,16 @@ from evgram.datasets import Dataset
 from evgram.grammar.learning import PAPER, Example, Observations, observe
 from evgram.grammar.rules import Kind
 from evgram.maps import faults
-from evgram.model import Model
+from evgram.model import Model, fuse
 from evgram.networks import fit_perceptrons
-from evgram.scene import Classes, Ints, Scene, Segments, sum_by
+from evgram.scene import Classes, Ints, Scene, sum_by
+from evgram.scene.light import grey
 from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
 from evgram.sources.context import ContextNetwork, describe_parts, propose_objects
 from evgram.sources.map import AlignedMap, MapSource, added_contour, network_inputs, reliability_of
 from evgram.training.sources import draw_samples, true_counts
 
-CONTEXT_SAMPLES, MAP_SAMPLES, MAX_SAMPLES_A_FRAME = 150_000, 300_000, 1500
+CONTEXT_SAMPLES, MAP_SAMPLES, MAX_SAMPLES_A_FRAME = 200_000, 300_000, 1500
 CONTEXT_UNITS, MAP_UNITS, STEPS = 128, 64, 2400
 OF_PROPOSALS: tuple[Kind, ...] = "relation", "shape"  # the rules that also count proposed objects
 ENSEMBLE = 3  # networks that see every fold
@@ -40,21 +41,23 @@ def fit_context(
 
     Returns the observations, and a network for each fold that leaves it out, followed by the one
     for all folds. With no `sources` to read, there are no networks. Every second frame is also seen
-    without its depth or without one source, so that the networks learn to do without them.
+    without its depth or without one source, and the others in grey, so that the networks learn to
+    do without those.
     """
-    views = [(i, False) for i in range(len(dataset))]
-    views += [(i, True) for i in range(0, len(dataset), 2) if sources]
+    views = [(i, fault) for fault in range(1 + bool(sources)) for i in range(len(dataset))]
     folds, count = dataset.folds(), min(CONTEXT_SAMPLES // len(views) + 1, MAX_SAMPLES_A_FRAME)
 
-    def sample(view: tuple[int, bool]) -> tuple[Observations, Floats, Ints]:
+    def sample(view: tuple[int, int]) -> tuple[Observations, Floats, Ints]:
         (i, fault), rng = view, np.random.default_rng(view)
         scene, model = dataset[i], held_out[folds[i]]
         has_depth = scene.right is not None or scene.disparity is not None
-        if fault and has_depth and rng.random() < 0.5:
+        if fault and i % 2:
+            scene = replace(scene, image=grey(scene.image))
+        elif fault and has_depth and rng.random() < 0.5:
             scene = scene.without_depth()
         elif fault:
             model = model.without(rng.choice(sources))
-        fusion = model.fuse(Segments.of(scene))
+        fusion = fuse(model, scene)
         counts = true_counts(fusion.segments, model.classes)
         problem, objects = propose_objects(fusion, model.grammar, model.source_names)
         seen = observe(
@@ -89,7 +92,7 @@ def fit_map(
         scene, model, rng = dataset[i], held_out[folds[i]], np.random.default_rng(i)
         if scene.map is None or scene.pose is None or not len(scene.map):
             return []
-        sound = model.fuse(Segments.of(scene))
+        sound = fuse(model, scene)
 
         def misplaced(wrong: Scene) -> Fusion:
             return replace(sound, segments=sound.segments.with_map_of(wrong))
@@ -102,7 +105,7 @@ def fit_map(
             case 3:
                 faulty = misplaced(faults.thinned(scene, rng.uniform(0.3, 1), rng))
             case _:
-                faulty = model.fuse(Segments.of(scene.without_depth()))
+                faulty = fuse(model, scene.without_depth())
         return [table for one in (sound, faulty) if (table := _sample(one, shares, count, rng))]
 
     frames = workers.map(sample, range(len(dataset)), "Map features")

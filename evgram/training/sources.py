@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,15 @@ from evgram.belief.calibration import calibrate
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.evaluation import Scored, Truth
 from evgram.grammar.learning import Example, Observations, majority, no_evidence, observe
-from evgram.model import Model
+from evgram.model import Model, run_on
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources.base import FREQUENCY_WEIGHT, Discount, Frequency, Source, own_reliability
 from evgram.sources.deep import DEEP, Deep
-from evgram.sources.learned import SCORES, WORDS, Learned, describe, encode
+from evgram.sources.learned import DENSE, SCORES, WORDS, Learned, describe, encode
 
 VOCABULARY_FRAMES = 40
 MAX_SAMPLES, MAX_DISCOUNT_SAMPLES = 120_000, 150_000  # segments, over all frames
+GREY = " in grey"  # after the name of a source that reads colour, for its twin that does not
 SVM_PENALTY = 1e-4
 FITTED_RELIABILITY = 0.999
 UNSEEN_SHARE = 1e-9  # of the pixels, for a class that has no example
@@ -66,6 +68,7 @@ def fit_sources(
 ) -> Fitted:
     """Fit the sources that are None. `deep` comes with a decoder that leaves out each fold."""
     folds, learned = dataset.folds(), [x for x, one in names.items() if one is None and x != DEEP]
+    learned += [name + GREY for name in learned if name in DENSE]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
     described = workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies")
     samples = [(name, [one[name] for one in described if name in one]) for name in learned]
@@ -77,7 +80,7 @@ def fit_sources(
     if deep:
         sources[DEEP] = deep
         for k, ready in enumerate(held_out):
-            ready[DEEP] = replace(deep, decoders=(deep.decoders[k],), shares=deep.shares[[k]])
+            ready[DEEP] = deep.only(k)
     known = classes, vocabularies, MAX_SAMPLES // len(dataset)
     views = [(e, [*held_out[k].values()]) for e, k in zip(dataset.entries, folds, strict=True)]
     sampled = workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features")
@@ -100,12 +103,15 @@ def fit_sources(
     jobs = [(table[name], y, weight, frames, folds, len(classes)) for name in learned]
     fits = workers.map(lambda job: _fit(*job), jobs, "SVMs")
     for name, (svms, calibration) in zip(learned, fits, strict=True):
-        sources[name] = source = Learned(name, vocabularies[name], svms.mean(axis=0), calibration)
+        kind = name.removesuffix(GREY)
+        sources[name] = source = Learned(kind, vocabularies[name], svms.mean(axis=0), calibration)
         features, table[name] = table[name], np.ones((len(y), len(classes)))
         for fold, svm in enumerate(svms):
             held_out[fold][name] = unseen = replace(source, svm=svm)
             rows = folds[frames] == fold
             table[name][rows] = unseen.classify(features[rows], classes).contour()
+    for own, name in product([sources, *held_out], DENSE.keys() & learned):
+        own[name] = replace(own[name], grey=own.pop(name + GREY))  # type: ignore[type-var]
 
     informative = tuple(name for name in names if np.ptp(table[name], axis=1).max() > 1e-3)
     discounts = dict.fromkeys(names, Discount())
@@ -119,15 +125,17 @@ def fit_sources(
 
 def _descriptors(scene: Scene, classes: Classes) -> dict[str, Floats]:
     """Descriptors at 800 segments, drawn so that the rare classes get words too."""
-    segments = Segments.of(scene)
+    segments = Segments.of(scene, balanced=True)
     label = true_counts(segments, classes).argmax(axis=1)
     odds = np.bincount(label)[label] ** -0.5
     picked = np.random.default_rng(0).choice(len(segments), 800, p=odds / odds.sum())
-    return {name: describe(name, segments)[picked] for name in WORDS}
+    grey = segments.without_colour()
+    found = {name + GREY: describe(name, grey)[picked] for name in DENSE}
+    return found | {name: describe(name, segments)[picked] for name in WORDS}
 
 
 def _vocabulary(name: str, described: Sequence[Floats]) -> Floats:
-    if name not in WORDS:
+    if (name := name.removesuffix(GREY)) not in WORDS:
         return np.zeros((0, 0), np.float32)
     values = np.vstack(described).astype(np.float32)
     known = np.unique(values[np.isfinite(values).all(axis=1)], axis=0)
@@ -145,7 +153,9 @@ def _sample(
     ready: Sequence[Source],
 ) -> tuple[dict[str, Any], Observations]:
     """Sample each class's segments, weighted by the pixels they stand for. Observe true objects."""
-    segments = Segments.of(scene)
+    ready = [run_on(source, scene) for source in ready]
+    borders = (source.regions(scene) for source in ready if hasattr(source, "regions"))
+    grey = (segments := Segments.of(scene, along=borders, balanced=True)).without_colour()
     counts = true_counts(segments, classes)
     label = majority(counts, segments.area)
     sizes = np.bincount(label[label >= 0], minlength=len(classes))
@@ -157,7 +167,8 @@ def _sample(
     y = label[picked]
     table = {"class": y, "pixels": counts.sum(axis=0)[y] / quota[y]}
     for name, vocabulary in vocabularies.items():
-        table[name] = encode(name, segments, vocabulary)[picked].astype(np.float16)
+        seen = grey if name.endswith(GREY) else segments
+        table[name] = encode(name.removesuffix(GREY), seen, vocabulary)[picked].astype(np.float16)
     for source in ready:
         table[source.name] = source.evidence(segments, classes).contour()[picked]
     return table, observe(Example.true(no_evidence(classes, segments), counts))

@@ -87,8 +87,8 @@ def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...]
     Returns
     -------
     Bench
-        It has the `dataset`, the `scene`, the shipped `model` that suits them, their `parse`, and
-        labelled frames for `training`. ``accuracy(labels)`` scores labels of the scene, in percent.
+        It has the `dataset`, the `scene`, the classical `model` that suits them, their `parse`,
+        and labelled frames for `training`. ``accuracy(labels)`` scores labels, in percent.
     """
     dataset = datasets.load(data := resolve(data))
     if frame is None:
@@ -104,7 +104,10 @@ def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...]
             f"This notebook needs {' and '.join(lacking)}, which {scene.name} lacks. "
             f"Set data to {STREET!r} or {REAL!r}."
         )
-    return Bench(dataset, scene, Model.load(dataset.model), is_synthetic(data))
+    # The notebooks teach the classical sources, and need no download.
+    classical = "kitti2015" if scene.map is None else "unizg"
+    model = Model.load(classical if dataset.model == "general" else dataset.model)
+    return Bench(dataset, scene, model, is_synthetic(data))
 
 
 def resolve(data: str) -> str:
