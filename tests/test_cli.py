@@ -9,6 +9,8 @@ from PIL import Image
 
 from evgram.cli import main
 
+CLASSICAL = "--model", "kitti2015"  # which needs no download
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, street):
@@ -40,7 +42,7 @@ def test_parse_with_no_data_writes_the_synthetic_street(monkeypatch, capsys, mod
 
 
 def test_only_the_same_run_replaces_results_unasked(capsys):
-    command = ["parse", "photos", "--out", "deep/out"]
+    command = ["parse", "photos", *CLASSICAL, "--out", "deep/out"]
     assert main(command) == main(command) == 0
     assert "model kitti2015" in capsys.readouterr().out
     Path("deep/out/labels/mine.png").write_text("kept")
@@ -57,8 +59,8 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
     ("command", "message"),
     [
         ("parse nowhere.png", "'nowhere.png' is no file"),
-        ("parse notes.txt", "notes.txt: cannot be read as an image"),
-        ("parse broken --out a/b --jobs 2", "y.png: cannot be read as an image"),
+        ("parse notes.txt --model kitti2015", "notes.txt: cannot be read as an image"),
+        ("parse broken --model kitti2015 --out a/b --jobs 2", "y.png: cannot be read as an image"),
         ("parse empty", "empty: no images"),
         ("parse unizg:test", "set EVGRAM_DATA"),
         ("parse unizg:val", "unizg:test"),
@@ -86,19 +88,19 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
         ("fetch map photos", "has no track"),
         ("train photos --labels truth/labels --out a", "needs a class list"),
         ("train photos --classes notes.txt --out a", "no folder labels/"),
-        ("parse photos --out notes.txt", "notes.txt"),
-        ("parse photos --out truth --overwrite", "evgram did not write it"),
+        ("parse photos --model kitti2015 --out notes.txt", "notes.txt"),
+        ("parse photos --model kitti2015 --out truth --overwrite", "evgram did not write it"),
         ("parse --method magic", "'magic'"),
         ("parse --jobs 0", "--jobs"),
         ("parse --jobs 2 --dask there", "not allowed with"),
-        ("parse photos --segments 99999", "1 to 11,250 segments"),
+        ("parse photos --model kitti2015 --segments 99999", "1 to 11,250 segments"),
         ("parse --seed -1", "seed"),
         ("parse --colour", "--colour"),
         ("train photos --out a/model.npz", "no labels"),
         ("train street --out notes.txt", "notes.txt exists"),
         ("train street --out notes.txt/model.npz", "cannot be written"),
         ("train street", "--out"),
-        ("evaluate photos", "no labels"),
+        ("evaluate photos --model kitti2015", "no labels"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(command, message, capsys, monkeypatch):
@@ -129,7 +131,7 @@ def test_help_loads_no_numpy():
 
 def test_only_the_first_run_says_that_it_compiles(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "compiled"))
-    command = [sys.executable, "-m", "evgram", "parse", "photos"]
+    command = [sys.executable, "-m", "evgram", "parse", "photos", *CLASSICAL]
     said = [subprocess.check_output(command, text=True) for _ in range(2)]
     assert ["Compiling" in text for text in said] == [True, False]
 
@@ -144,11 +146,13 @@ def test_train_then_evaluate(capsys, hasty):
     assert "was trained on these frames" in printed
 
 
+@pytest.mark.dinov2
 @pytest.mark.real_data
 def test_a_raw_drive_uses_stereo_and_lidar():
     labels = []
     for n, options in enumerate([[], ["--without", "lidar"], ["--without", "stereo"]]):
-        assert main(["parse", "raw:2011_09_26_drive_0002", "--out", str(n), *options]) == 0
+        command = ["parse", "raw:2011_09_26_drive_0002", "--step", "4", "--out", str(n)]
+        assert main([*command, *options]) == 0
         labels.append(np.array(Image.open(f"{n}/labels/0000000000.png")))
     classes = json.loads(Path("0/run.json").read_text())["classes"]
     assert classes[labels[0][340, 500]] == "road"

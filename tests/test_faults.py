@@ -258,13 +258,13 @@ def test_a_full_disk_spoils_no_model_grammar_cache_or_result(
         with pytest.raises(OSError, match=f"{name}: cannot be written"):
             save(name)
     assert before == {path: path.read_bytes() for path in Path().iterdir()}
-    assert main(["parse", "a.png"]) == 1
+    assert main(["parse", "a.png", "--model", "street"]) == 1
     full_disk(False)
     assert "a.png: cannot be written" in capsys.readouterr().err
     assert not Path("evgram-out/run.json").exists()
     for path in Path("evgram-out").rglob("*.png"):
         Image.open(path).load()
-    assert main(["parse", "a.png"]) == 0
+    assert main(["parse", "a.png", "--model", "street"]) == 0
     assert Path("evgram-out/run.json").exists()
 
 

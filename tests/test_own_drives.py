@@ -242,7 +242,7 @@ def test_a_photographs_own_position_is_read_only_for_a_map():
     dataset = eg.datasets.load("a", camera="fov=60", map="town.osm")
     pose = dataset[0].pose
     assert (pose.latitude, pose.longitude, pose.yaw) == pytest.approx((-33.875, 151.25, -np.pi / 2))
-    assert dataset.model == "unizg"
+    assert dataset.model == "general"
 
 
 def test_a_frame_without_its_right_image_is_named_and_a_folder_needs_no_camera():

@@ -25,6 +25,7 @@ from evgram.storage import fingerprint
 from evgram.studies.folds import Fold, Folds
 
 FRAMES = 12
+PARSE = "parse", "drive", "--model", "kitti2015"  # which needs no download
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
 
@@ -77,7 +78,7 @@ def written(out):
 
 def start(*args):
     """The command as a process, suspended once it has written three frames."""
-    process = psutil.Popen([sys.executable, "-m", "evgram", "parse", "drive", *args])
+    process = psutil.Popen([sys.executable, "-m", "evgram", *PARSE, *args])
     while len(written("evgram-out")) < 3:
         assert process.poll() is None
         time.sleep(0.005)
@@ -86,8 +87,8 @@ def start(*args):
 
 
 def test_any_workers_write_the_same_files(jobs):
-    assert main(["parse", "drive", "--out", "one", "--jobs", "1"]) == 0
-    assert main(["parse", "drive", "--out", "two", *option(jobs)]) == 0
+    assert main([*PARSE, "--out", "one", "--jobs", "1"]) == 0
+    assert main([*PARSE, "--out", "two", *option(jobs)]) == 0
     assert results("one") == results("two")
     assert list(written("one")) and not Path("one/.unfinished").exists()
 
@@ -122,21 +123,21 @@ def test_a_killed_run_resumes_in_its_folder(capsys):
         journal.write('\n{"frame": "11", "ke')
     Image.open("drive/07.png").save("drive/00.png")
     assert len(before) < FRAMES
-    assert main(["parse", "drive", "--method", "local", "--out", "evgram-out"]) == 1
-    assert main(["parse", "drive", "--jobs", "1"]) == 0
+    assert main([*PARSE, "--method", "local", "--out", "evgram-out"]) == 1
+    assert main([*PARSE, "--jobs", "1"]) == 0
     assert "Resumed" in capsys.readouterr().out
     after = written("evgram-out")
     assert after["00"] != before["00"] and after["01"] == before["01"]
-    assert main(["parse", "drive", "--jobs", "1"]) == 0
+    assert main([*PARSE, "--jobs", "1"]) == 0
     assert results("evgram-out") == results("evgram-out-2")
 
 
 def test_a_run_that_is_going_on_keeps_its_folder_to_itself(capsys):
     process = start("--jobs", "1")
     try:
-        assert main(["parse", "drive", "--out", "evgram-out", "--overwrite"]) == 1
+        assert main([*PARSE, "--out", "evgram-out", "--overwrite"]) == 1
         assert "Another run is writing" in capsys.readouterr().err
-        assert main(["parse", "drive", "--jobs", "1"]) == 0
+        assert main([*PARSE, "--jobs", "1"]) == 0
     finally:
         process.resume()
     assert process.wait(60) == 0
@@ -155,7 +156,7 @@ def test_a_worker_that_is_killed_mid_run_loses_nothing(jobs, request):
     process.resume()
     assert unfinished
     assert process.wait(120) == 0
-    assert main(["parse", "drive", "--out", "calm", "--jobs", "1"]) == 0
+    assert main([*PARSE, "--out", "calm", "--jobs", "1"]) == 0
     assert results("evgram-out") == results("calm")
 
 
@@ -187,7 +188,7 @@ def test_a_folder_of_version_0_6_is_replaced_only_when_asked(finished):
     def files():
         return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
 
-    before, command = files(), ["parse", "drive", "--step", "12", "--jobs", "1", "--out", "out"]
+    before, command = files(), [*PARSE, "--step", "12", "--jobs", "1", "--out", "out"]
     assert main(command) == 1
     assert files() == before
     assert main([*command, "--overwrite"]) == 0
@@ -198,21 +199,21 @@ def test_a_folder_of_version_0_6_is_replaced_only_when_asked(finished):
 def test_a_bad_frame_is_reported_and_can_be_tried_again(capsys):
     whole = Path("drive/04.png").read_bytes()
     Path("drive/04.png").write_bytes(whole[:90])
-    assert main(["parse", "drive", "--jobs", "1"]) == 1
+    assert main([*PARSE, "--jobs", "1"]) == 1
     assert "Frame 04 is left out" in capsys.readouterr().err
     record, before = results("evgram-out")[0], written("evgram-out")
     assert "cannot be read" in record["failed"]["04"]
     assert len(record["frames"]) == len(before) == FRAMES - 1
     Path("drive/04.png").write_bytes(whole)
     Path("evgram-out/objects/05.png").unlink()
-    assert main(["parse", "drive", "--jobs", "1"]) == 0
+    assert main([*PARSE, "--jobs", "1"]) == 0
     assert {name for name, _ in written("evgram-out").items() - before.items()} == {"04", "05"}
     assert results("evgram-out")[0]["failed"] == {}
 
 
 @pytest.mark.parametrize(("removed", "resumes"), [(["04"], True), (["04", "05"], False)])
 def test_frames_can_be_removed_from_an_unfinished_run(removed, resumes, capsys):
-    command = ["parse", "drive", "--method", "local", "--jobs", "1", "--out", "out"]
+    command = [*PARSE, "--method", "local", "--jobs", "1", "--out", "out"]
     Path("drive/04.png").write_text("no image")
     assert main(command) == 1
     for name in removed:
@@ -308,10 +309,10 @@ def test_a_cluster_that_cannot_do_the_work_says_why(cluster, monkeypatch, capsys
     monkeypatch.setattr("evgram._parallel.SCHEDULER_TIMEOUT", 0.5)
     with socket.socket() as closed:  # bound, so that the port is ours, but not listening
         closed.bind(("127.0.0.1", 0))
-        assert main(["parse", "drive", "--dask", f"127.0.0.1:{closed.getsockname()[1]}"]) == 1
+        assert main([*PARSE, "--dask", f"127.0.0.1:{closed.getsockname()[1]}"]) == 1
     assert "No Dask scheduler answers" in capsys.readouterr().err
     monkeypatch.setattr("evgram._cache.SOURCE_HASH", "other code")
-    assert main(["parse", "drive", "--dask", cluster.scheduler.address]) == 1
+    assert main([*PARSE, "--dask", cluster.scheduler.address]) == 1
     assert "another version of evgram" in capsys.readouterr().err
     assert not Path("evgram-out").exists()
 

@@ -31,8 +31,8 @@ _GROUND, _TEXTURE = ("stereo", "lidar", "horizon"), ("lbp", "gabor", "sift")
 SOURCE_SETS = {
     "paper": (*_GROUND, *_TEXTURE, CONTEXT),
     "default": (*_GROUND, *_TEXTURE, "position", "geometry", CONTEXT, MAP),
-    # Beside DINOv2 the other sources add nothing, and the context network does harm.
-    "deep": (*_GROUND, "lbp", "geometry", DEEP, MAP),
+    # Beside DINOv2 the other sources add nothing, and texture and the context network do harm.
+    "deep": (*_GROUND, "geometry", DEEP, MAP),
 }
 
 

@@ -23,6 +23,7 @@ from evgram.training.sources import draw_samples, true_counts
 TUNING_FRAMES = 120
 BRIEF = Annealing(sweeps=4)  # then graph cuts: annealing alone hides the harm of strong smoothing
 WEIGHTS = [  # from strong evidence, which needs little smoothing, to weak
+    Weights(edge=0.2, twin=0.2, contact=0.03, boundary_cost=0.05),
     Weights(edge=0.5, contact=0.1, boundary_cost=0.1),
     Weights(edge=0.3, contact=0.15, boundary_cost=0.3),
     Weights(edge=0.5, contact=0.15, boundary_cost=0.3),
@@ -33,7 +34,7 @@ WEIGHTS = [  # from strong evidence, which needs little smoothing, to weak
 GRIDS: dict[str, Sequence[Any]] = {  # every method gets as many tries
     "evidential": WEIGHTS,
     "stochastic": WEIGHTS,
-    "crf": [CRF(strength) for strength in (0.7, 1.5, 2.5, 4, 6, 9)],
+    "crf": [CRF(strength) for strength in (0.3, 0.7, 1.5, 2.5, 4, 6, 9)],
 }
 
 # For the stacked machine. The hierarchies of its frames stay in memory.
@@ -67,7 +68,8 @@ def _tune(
     dataset: Dataset, held_out: Sequence[Model], methods: Sequence[str], workers: Workers
 ) -> dict[str, Any]:
     """The setting in each method's grid that has the highest mean IoU."""
-    folds = dataset.folds()
+    tried = slice(-1) if DEEP in held_out[0].source_names else slice(1, None)  # it is the stronger
+    folds, grids = dataset.folds(), {method: GRIDS[method][tried] for method in methods}
 
     def try_settings(i: int) -> Ints:
         """A confusion matrix for each method and setting."""
@@ -82,11 +84,11 @@ def _tune(
             problem = Problem(replace(grammar, weights=setting), segments, fused)
             return settle(problem, BRIEF).state.label
 
-        return np.array([[confusion(counts, labels(m, x)) for x in GRIDS[m]] for m in methods])
+        return np.array([[confusion(counts, labels(m, x)) for x in grids[m]] for m in methods])
 
     frames = range(0, len(dataset), -(-len(dataset) // TUNING_FRAMES))
     scores = mean(iou(np.sum(workers.map(try_settings, frames, "Tuning"), axis=0)))
-    return {m: GRIDS[m][best] for m, best in zip(methods, scores.argmax(axis=1), strict=True)}
+    return {m: grids[m][best] for m, best in zip(methods, scores.argmax(axis=1), strict=True)}
 
 
 def hierarchies(

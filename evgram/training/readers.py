@@ -16,7 +16,7 @@ from evgram.model import Model, fuse
 from evgram.networks import fit_perceptrons
 from evgram.scene import Classes, Ints, Scene, sum_by
 from evgram.scene.light import grey
-from evgram.sources.base import FREQUENCY_WEIGHT, Fusion
+from evgram.sources.base import FREQUENCY, Fusion
 from evgram.sources.context import ContextNetwork, describe_parts, propose_objects
 from evgram.sources.map import AlignedMap, MapSource, added_contour, network_inputs, reliability_of
 from evgram.training.sources import draw_samples, true_counts
@@ -129,7 +129,7 @@ def _sample(fusion: Fusion, shares: Floats, count: int, rng: np.random.Generator
         "context": view.context()[rows].astype(np.float16),
         "features": view.features(aligned.plan, aligned.fit)[rows].astype(np.float16),
         # The other sources' probabilities, for the class frequencies of these samples.
-        "others": (view.shares[rows] + 1e-5) * shares ** (0.5 - FREQUENCY_WEIGHT),
+        "others": (view.shares[rows] + 1e-5) * shares ** (0.5 - fusion.discounts[FREQUENCY].weight),
         "misfit": np.tile(aligned.misfit, (len(y), 1)),
         "spread": np.full(len(y), aligned.spread),
     }

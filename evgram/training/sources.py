@@ -27,6 +27,7 @@ MAX_SAMPLES, MAX_DISCOUNT_SAMPLES = 120_000, 150_000  # segments, over all frame
 GREY = " in grey"  # after the name of a source that reads colour, for its twin that does not
 SVM_PENALTY = 1e-4
 FITTED_RELIABILITY = 0.999
+BESIDE_DEEP = 0.45  # the weight of the class frequencies, which the decoders have partly learned
 UNSEEN_SHARE = 1e-9  # of the pixels, for a class that has no example
 
 
@@ -118,7 +119,7 @@ def fit_sources(
     discounts |= _fit_weights({name: table[name] for name in informative}, y, weight)
     # A class that was never seen keeps a trace of plausibility, so that a new source can raise it.
     frequency = Frequency(shares := np.maximum(pixels / pixels.sum(), UNSEEN_SHARE))
-    discounts[frequency.name] = Discount(1, FREQUENCY_WEIGHT)
+    discounts[frequency.name] = Discount(1, BESIDE_DEEP if deep else FREQUENCY_WEIGHT)
     by_fold = [(*one.values(), frequency) for one in [*held_out, sources]]
     return Fitted(by_fold, discounts, informative, shares, [seen for _, seen in sampled])
 
