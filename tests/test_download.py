@@ -8,15 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-WITHOUT_TORCH = (
-    "import sys; sys.modules.update(torch=None, transformers=None); "
-    "from evgram.cli import program; program()"
-)
-
 
 def parse_photo(folder, *options, **environment):
     Image.fromarray(np.full((48, 64, 3), 90, np.uint8)).save(folder / "photo.png")
-    command = [sys.executable, "-c", WITHOUT_TORCH, "parse", "photo.png", *options]
+    (folder / "torch.py").write_text("raise ImportError")  # it hides the real one
+    command = [sys.executable, "-m", "evgram", "parse", "photo.png", *options]
     environment = os.environ | environment
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 

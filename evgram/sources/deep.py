@@ -28,10 +28,12 @@ class Deep:
     decoders: tuple[Mapping[str, Floats], ...] = field(repr=False)
     shares: Floats = field(repr=False)  # (decoders, classes) of the cells that each was trained on
     name: str = DEEP
-    pixels: int = 0  # to which an image is scaled. With 0 it is not, and no segment is cut.
+    pixels: int = (
+        0  # to which an image is scaled. With 0, as in format 3, nothing is scaled or cut.
+    )
     things: tuple[int, ...] = ()  # the classes whose boxes the decoders give
 
-    def at(self, scene: Scene) -> Decoded:
+    def at(self, scene: Scene) -> Decoded | Undivided:
         """Run the networks on one scene."""
         backbone = load_backbone(self.backbone)
         if backbone.fingerprint != self.fingerprint:
@@ -43,6 +45,8 @@ class Deep:
         zoom = zoom_to(self.pixels, scene.shape) if self.pixels else shape[0] / scene.shape[0]
         pixels = cell_pixels(scene.image, tokens := backbone.tokens(scene.image, zoom))
         outputs = np.array([decode(layers, tokens, pixels) for layers in self.decoders])
+        if not self.pixels:
+            return Undivided(self, np.moveaxis(softmax(outputs, axis=1), (0, 1), (2, 3)))
         # Each decoder saw its own shares of the classes. Make them all the mean shares.
         shifts = np.log(self.shares.mean(axis=0) / self.shares, dtype=np.float32)[..., None, None]
         probabilities = softmax(outputs[:, :classes] + shifts, axis=1).mean(axis=0)
@@ -53,7 +57,8 @@ class Deep:
         return self.at(segments.original).evidence(segments, classes)
 
     def regions(self, scene: Scene) -> Ints:
-        return self.at(scene).regions(scene)
+        seen = self.at(scene) if self.pixels else None
+        return seen.regions(scene) if isinstance(seen, Decoded) else np.zeros((1, 1), int)
 
     def only(self, decoder: int) -> Deep:
         """The source with one decoder. Decoder k has never seen fold k."""
@@ -117,9 +122,26 @@ class Decoded:
 
     def regions(self, scene: Scene) -> Ints:
         """The borders between its classes and between its things."""
-        if not self.deep.pixels:
-            return np.zeros((1, 1), int)
         return np.where(self.numbers, self.numbers + self.cells.shape[2], self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Undivided:
+    """What the decoders of format 3 saw in one scene. Each judges whole segments by itself."""
+
+    deep: Deep
+    each: Floats  # (rows, columns, decoders, classes) probabilities
+    name: str = DEEP
+
+    @property
+    def cells(self) -> Floats:
+        return self.each.mean(axis=2)
+
+    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
+        means = segments.mean(self.each.reshape(*self.each.shape[:2], -1))
+        balanced = means.reshape(-1, *self.deep.shares.shape) / self.deep.shares
+        contour = (balanced / balanced.sum(axis=2, keepdims=True)).mean(axis=1)
+        return Consonant(classes.frame, contour / contour.max(axis=1, keepdims=True))
 
 
 def fetch_weights(sources: Iterable[object]) -> None:
