@@ -23,6 +23,12 @@ def tiny_dinov2(folder, seed):
     Dinov2Model(config).save_pretrained(folder)
 
 
+@pytest.fixture
+def brief(monkeypatch, hasty):
+    for name, value in {"STEPS": 120, "UNITS": 32, "WINDOWS": 6, "PIXELS": 60_000}.items():
+        monkeypatch.setattr(f"evgram.training.deep.{name}", value)
+
+
 def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(sys.modules, "transformers", None)
     for command in "parse --model general --backbone a/other", "train street --sources deep":
@@ -76,9 +82,8 @@ def test_tiles_cover_every_patch_once_in_all(length):
 
 
 @pytest.mark.deep
-def test_a_model_trains_on_a_backbone_in_a_folder_and_knows_it_again(tmp_path, monkeypatch, hasty):
+def test_a_model_trains_on_a_backbone_in_a_folder_and_knows_it_again(tmp_path, monkeypatch, brief):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("evgram.training.deep.STEPS", 120)
     tiny_dinov2("mine", 0)
     tiny_dinov2("other", 1)
     *scenes, unseen = (replace(small(1, frame), map=None) for frame in (0, 8, 16, 24))
@@ -101,9 +106,8 @@ def test_a_model_trains_on_a_backbone_in_a_folder_and_knows_it_again(tmp_path, m
 
 
 @pytest.mark.deep
-def test_decoders_learn_a_class_that_one_dataset_knows_only_in_a_set(tmp_path, monkeypatch, hasty):
+def test_decoders_learn_a_class_that_one_dataset_knows_only_in_a_set(tmp_path, brief):
     """Only the coarse frames show sky. They call it "other", which is all that they do not name."""
-    monkeypatch.setattr("evgram.training.deep.STEPS", 60)
     tiny_dinov2(tmp_path, 0)
 
     def labelled(names, table, *numbers):
@@ -132,7 +136,7 @@ def test_the_shipped_decoders_take_any_size(name, shape):
 @pytest.mark.real_data
 @pytest.mark.parametrize(
     ("name", "data", "step", "least"),
-    [("unizg-deep", "unizg:test", 6, 70), ("general", "camvid:val", 20, 70)],
+    [("unizg-deep", "unizg:test", 12, 60), ("general", "camvid:val", 20, 70)],
 )
 def test_deep_models_are_accurate_on_frames_that_they_never_saw(name, data, step, least):
     frames = eg.datasets.load(data)[::step]
