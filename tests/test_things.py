@@ -70,6 +70,19 @@ def test_a_rule_can_overturn_a_proposed_thing():
     assert len(cars_in(model)) == 2
 
 
+def test_a_proposed_thing_that_the_search_splits_stays_split():
+    class Wall:
+        name = "wall"
+
+        def evidence(self, segments, classes):
+            return eg.MassBatch.vacuous(classes.frame, len(segments))
+
+        def links(self, segments, classes):
+            return -1.0 * np.not_equal(*(segments.centre[segments.edges.T, 0] < 56))
+
+    assert len(cars_in(model_of(ROW[:1]).with_source(Wall(), reliability=1, weight=2))) == 2
+
+
 def test_a_car_behind_a_pole_is_one_object():
     assert len(cars_in(model_of(ROW[:1], hidden=np.s_[12:15]))) == 1
 

@@ -166,7 +166,8 @@ class ParseGraph:
             What `propagate` returned.
         groups : (segments,) array of int, optional
             The thing that a source sees each segment in, or 0. Things of one class that lie mostly
-            in one group also become one object, as the two ends of a car behind a pole do.
+            in one group also become one object if they do not touch, as the two ends of a car
+            behind a pole do.
         """
         classes, symbols = beliefs.objects.contour().argmax(axis=1), self.problem.grammar.symbols
         first, names = np.arange(len(self)), symbols.classes.names
@@ -175,6 +176,8 @@ class ParseGraph:
             shares = coo_array((area, (self.objects, groups))).toarray()
             group = shares.argmax(axis=1) * symbols.classes.things[classes]
             keys = np.where(group, group * len(names) + classes, -1 - first)
+            ends = keys[self.pairs.T]  # objects that touch are two because the search split them
+            keys = np.where(np.isin(keys, ends[0, ends[0] == ends[1]]), -1 - first, keys)
             first[:] = first_of(keys := np.unique(keys, return_inverse=True)[1], first)[keys]
         for whole, mass in beliefs.wholes.items():  # those inside others come first
             own = symbols.lineage(mass.frame.labels[mass.contour().argmax()])

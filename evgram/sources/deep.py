@@ -28,9 +28,7 @@ class Deep:
     decoders: tuple[Mapping[str, Floats], ...] = field(repr=False)
     shares: Floats = field(repr=False)  # (decoders, classes) of the cells that each was trained on
     name: str = DEEP
-    pixels: int = (
-        0  # to which an image is scaled. With 0, as in format 3, nothing is scaled or cut.
-    )
+    pixels: int = 0  # to which an image is scaled; 0 for decoders of formats 3 and 4
     things: tuple[int, ...] = ()  # the classes whose boxes the decoders give
 
     def at(self, scene: Scene) -> Decoded | Undivided:
@@ -73,7 +71,7 @@ class Decoded:
     cells: Floats  # (rows, columns, classes) probabilities
     boxes: Floats  # (rows, columns, `BOX` or 0)
     shape: tuple[int, int]  # of the scene as it is parsed
-    detected: tuple[tuple[int, Floats], ...] = ()  # a detector's `sure_boxes`
+    detected: tuple[tuple[int, Floats], ...] = ()  # a detector's classes and boxes, from `lend`
 
     @property
     def name(self) -> str:
@@ -127,7 +125,7 @@ class Decoded:
 
 @dataclass(frozen=True, eq=False)
 class Undivided:
-    """What the decoders of format 3 saw in one scene. Each judges whole segments by itself."""
+    """What the decoders of formats 3 and 4 saw in one scene. Each judges whole segments."""
 
     deep: Deep
     each: Floats  # (rows, columns, decoders, classes) probabilities

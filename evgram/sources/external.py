@@ -356,6 +356,8 @@ class Detector(External):
         The source's name.
     """
 
+    _lent = False  # whether another source outlines its boxes, which then give no links
+
     def __init__(
         self,
         detections: Detections | Callable[[NDArray[np.uint8]], Detections] | str | Path,
@@ -363,7 +365,6 @@ class Detector(External):
         name: str = "detections",
     ) -> None:
         super().__init__(detections, meanings, name, ".json")
-        self.lent = False  # whether another source outlines its boxes, which then give no links
         if isinstance(self.found, Path):
             if (self.found / LIST).exists():
                 self.meanings = read_labels(self.found / LIST)[1] | self.meanings
@@ -397,7 +398,7 @@ class Detector(External):
         """
         links = np.zeros((3, len(segments.edges)))  # the strongest for, against, and of one class
         source = self.at(segments.original)
-        if source.lent:
+        if source._lent:
             source = Detector([x for x in source.found if x.mask is not None], self.meanings)
         for scores, covers in _by_class(source, segments, classes).values():
             support = (scores * covers)[:, kept := _distinct(scores, covers > 0)]
@@ -456,7 +457,7 @@ def lend(source: Detector, scene: Scene, classes: Classes) -> tuple[Detector, li
     sure = [one for one in source.found if one.mask is None and one.score >= SURE]
     sure.sort(key=lambda one: -one.score)
     images = match_labels((one.label for one in sure), source.meanings, classes, RIDERS)
-    (lent := copy.copy(source)).lent, size = True, scene.shape[::-1] * 2
+    (lent := copy.copy(source))._lent, size = True, scene.shape[::-1] * 2
     pairs = ((one, name) for one, image in zip(sure, images, strict=True) for name in image)
     return lent, [(classes.frame.index(name), np.divide(one.box, size)) for one, name in pairs]
 

@@ -70,10 +70,8 @@ def train(
     for one in parts:
         if len(one) < MIN_FRAMES:
             raise ValueError(f"{one.name}: training needs {MIN_FRAMES} frames, not {len(one)}.")
-    joint, workers = (
-        Joint.of(parts),
-        Workers(jobs, progress, digest(frames, key, weights, baselines)),
-    )
+    joint = Joint.of(parts)
+    workers = Workers(jobs, progress, digest(frames, key, weights, baselines))
     deep, dataset = None, joint.exact()
     if DEEP in chosen:
         from evgram.training.deep import fit_deep
