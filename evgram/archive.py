@@ -3,18 +3,20 @@
 The text is a tree of the records, such as dataclasses, that the caller lists by name.
 """
 
+import io
 import json
 import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evgram._cache import digest
 from evgram.belief import Frame, Mass
-from evgram.files import check_arrays, reading
+from evgram.files import check_arrays, reading, staged
 
 Members = dict[str, Any]
 
@@ -34,7 +36,7 @@ class Format:
         """The content as JSON, and the arrays that the JSON names. Each is written once."""
         names = {kind: name for name, kind in self.kinds.items()}
         arrays: dict[str, NDArray[Any]] = {}
-        keys: dict[int, str] = {}
+        keys: dict[str, str] = {}  # by an array's content, which alone decides what is written
 
         def encode(item: Any) -> Any:
             if isinstance(item, np.generic):
@@ -48,7 +50,8 @@ class Format:
             if isinstance(item, Mapping):
                 return {"mapping": {key: encode(member) for key, member in item.items()}}
             if isinstance(item, np.ndarray):
-                arrays[key := keys.setdefault(id(item), f"array{len(arrays)}")] = item
+                content = digest(item.dtype.str, item.shape, item.tobytes())
+                arrays[key := keys.setdefault(content, f"array{len(arrays)}")] = item
                 return {"array": key}
             if isinstance(item, Mass):
                 focal = [[item.frame.members(bits), mass] for bits, mass in item.focal.items()]
@@ -61,11 +64,17 @@ class Format:
         header = {"format": self.version, "content": encode(content)}
         return json.dumps(header, ensure_ascii=False), arrays
 
-    def write(self, content: Any, file: IO[bytes]) -> None:
+    def pack(self, content: Any) -> bytes:
         text, arrays = self.encode(content)
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file := io.BytesIO(), allow_pickle=False, **arrays)
         with zipfile.ZipFile(file, "a") as archive:
             archive.writestr(zipfile.ZipInfo(f"{self.what}.json"), text, zipfile.ZIP_DEFLATED)
+        return file.getvalue()
+
+    def write(self, content: Any, path: str | Path) -> None:
+        """Write a file, whole or not at all."""
+        with staged(Path(path).expanduser()) as scratch:
+            scratch.write_bytes(self.pack(content))
 
     def read(self, path: Path) -> Any:
         with reading(path, f"an evgram {self.what}"), path.open("rb") as file:

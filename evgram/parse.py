@@ -14,7 +14,6 @@ from scipy.ndimage import find_objects
 
 from evgram.belief import Batch, Consonant, Floats, MassBatch, Subset
 from evgram.belief.pooling import Mixture
-from evgram.files import staged
 from evgram.grammar import Node, ParseGraph
 from evgram.grammar.attributes import SHAPE
 from evgram.grammar.graph import Graph, first_of, measure_objects
@@ -362,8 +361,7 @@ class Parse:
         """
         from evgram.saved_parses import PARSE
 
-        with staged(Path(path).expanduser()) as scratch, scratch.open("w+b") as file:
-            PARSE.write(self, file)
+        PARSE.write(self, path)
 
     @classmethod
     def load(cls, path: str | Path) -> Parse:

@@ -8,7 +8,6 @@ import numpy as np
 from evgram._cache import digest
 from evgram.archive import Format, Members, members_of
 from evgram.baselines import CRF, StackedMachine
-from evgram.files import staged
 from evgram.grammar import Grammar, Rule, Weights
 from evgram.grammar.rules import from_format_1
 from evgram.grammar.symbols import Whole
@@ -53,8 +52,7 @@ KINDS: dict[str, type] = OF_GRAMMARS | {
 
 
 def save(model: Model, path: str | Path) -> None:
-    with staged(Path(path).expanduser()) as scratch, scratch.open("w+b") as file:
-        MODEL.write(model, file)
+    MODEL.write(model, path)
 
 
 def load(name: str | Path) -> Model:

@@ -103,11 +103,6 @@ def _arrays(parse: Parse) -> bytes:
     return buffer.getvalue()
 
 
-def _parse(parse: Parse) -> bytes:
-    PARSE.write(parse, buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
 class Format(NamedTuple):
     suffix: str
     encode: Callable[[Parse], bytes]
@@ -123,6 +118,6 @@ EXPORTS = {
     COCO: Format(".png", _coco),
     CITYSCAPES: Format(".png", _cityscapes),
     "arrays": Format(".npz", _arrays),
-    "parses": Format(".npz", _parse),
+    "parses": Format(".npz", PARSE.pack),
 }
 FORMATS = ALWAYS | EXPORTS
