@@ -19,14 +19,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import cv2
 import joblib
 import platformdirs
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # Each partition has a share of the size limit, so that frames never evict experiments' results.
 PARTITIONS = {"stages": 0.8, "experiments": 0.2}
@@ -67,7 +64,7 @@ def cache_limit() -> float:
     raise ValueError(f"EVGRAM_CACHE_LIMIT is a number of gigabytes, such as 2.5; got {text!r}.")
 
 
-def cached(stage: str, *key: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def cached[**P, T](stage: str, *key: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Cache a function's results by its arguments, its module's source and any further `key`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -83,7 +80,7 @@ def cached(stage: str, *key: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
-def memoize(
+def memoize[T](
     stage: str,
     compute: Callable[[], T],
     *key: Any,

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cloudpickle
 import cv2
@@ -27,7 +27,6 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from evgram import _cache
 from evgram.startup import start_worker
 
-T = TypeVar("T")
 Jobs = int | str  # a number of processes, −1 for one for each core, or a Dask scheduler's address
 _Pool = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]  # gives results as they finish
 
@@ -54,7 +53,7 @@ class Workers:
     key: str | None = None
     _calls: int = 0
 
-    def map(self, function: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
+    def map[T](self, function: Callable[[Any], T], items: Sequence[Any], title: str) -> list[T]:
         """The results in the order of the items. An error in one of them stops the rest."""
         self._calls += 1
         key = self.key and (self.key, title, self._calls)
@@ -70,7 +69,7 @@ class Workers:
             results[index] = result
         return results
 
-    def map_frames(
+    def map_frames[T](
         self, work: Callable[[Any], T], frames: Sequence[Any], title: str, failed: dict[str, str]
     ) -> Iterator[tuple[int, T]]:
         """Each frame's index and result, as they finish, going on past the frames that fail.
@@ -106,7 +105,7 @@ class Workers:
             results = enumerate(map(call, items))
         return self.shown(results, title, len(items))
 
-    def shown(self, results: Iterable[T], title: str, count: int) -> Iterable[T]:
+    def shown[T](self, results: Iterable[T], title: str, count: int) -> Iterable[T]:
         """The results, with a progress bar if that is wanted."""
         if self.progress and count > 1:
             from tqdm.auto import tqdm
@@ -130,7 +129,7 @@ def one_thread() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def _catch_errors(function: Callable[[Any], T], item: Any) -> T | _Failure:
+def _catch_errors[T](function: Callable[[Any], T], item: Any) -> T | _Failure:
     try:
         return function(item)
     except (ValueError, OSError, ModuleNotFoundError) as error:
@@ -139,7 +138,7 @@ def _catch_errors(function: Callable[[Any], T], item: Any) -> T | _Failure:
         return _Failure(f"{type(error).__name__}: {error}")
 
 
-def _call_on_one_thread(function: Callable[[Any], T], item: Any, own: int = 1) -> T:
+def _call_on_one_thread[T](function: Callable[[Any], T], item: Any, own: int = 1) -> T:
     before = _cores.set(own)
     try:
         with task_threads():

@@ -1,7 +1,5 @@
 """The `evgram` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
-from __future__ import annotations
-
 import logging
 import os
 import subprocess

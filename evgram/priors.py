@@ -200,7 +200,7 @@ def pooled_curve(mixes: Iterable[PriorMix], gammas: Iterable[float] = GAMMAS) ->
     for mix in mixes:
         decided = np.array([mix.decide(gamma) for gamma in index])
         changed.append((decided != mix.decide(0)) @ mix.segments.area)
-        pixels += mix.segments.area.sum()
+        pixels += int(mix.segments.area.sum())
         if mix.counts is not None:
             matrices.append([confusion(mix.counts, x) for x in decided])
     columns = {"changed": np.sum(changed, axis=0) / pixels}

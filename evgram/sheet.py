@@ -68,7 +68,7 @@ def _views(parse: Parse, shape: tuple[int, int]) -> dict[str, NDArray[Any]]:
     image: Any = cv2.resize(parse.segments.scene.image, shape[::-1], interpolation=cv2.INTER_AREA)
     ids, palette = resample(parse.segments.ids, shape).astype(np.intp), parse.classes.palette
     things = parse.classes.things[parse.object_classes]
-    hues = np.array([distinct_colour(n, 0.85, 255) for n in np.cumsum(things)], np.uint8)
+    hues = np.array([distinct_colour(n, 0.85, 255) for n in np.cumsum(things).tolist()], np.uint8)
     grey: Any = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     objects, parsed = parse.segment_objects[ids], parse.segment_objects >= 0
     found = tint(grey, hues.take(objects, axis=0))

@@ -8,13 +8,11 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evgram.files import check_bytes
-
-T = TypeVar("T")
 
 MAX_TABLE, MAX_LIST = 100_000_000, 1_000_000  # bytes: of a track or rules; of a camera or classes
 MAX_TITLE = 50  # the most lines that may stand above a table's header
@@ -94,7 +92,7 @@ def on_line(line: int) -> Iterator[None]:
         raise ValueError(f"line {line}: {error}") from None
 
 
-def by_line(read: Callable[[Any], T], lines: Mapping[int, Any]) -> list[T]:
+def by_line[T](read: Callable[[Any], T], lines: Mapping[int, Any]) -> list[T]:
     """Apply `read` to the content of each numbered line. An error names the line."""
     found = []
     for line, content in lines.items():

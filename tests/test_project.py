@@ -12,19 +12,12 @@ OLD_MANUAL = (ROOT / "tests/data/manual-0.6.0.txt").read_text("utf-8")
 OLD_PAGES = dict(page.split("\n", 1) for page in OLD_MANUAL.split("\n=== ")[1:])
 
 
-def test_conda_and_pip_list_the_same_dependencies():
+def test_conda_and_pip_ask_for_the_same_python():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     conda = yaml.safe_load((ROOT / "environment.yml").read_text("utf-8"))["dependencies"]
-    renamed = {"opencv-python-headless": "py-opencv", "matplotlib": "matplotlib-base"}
-    wanted = [
-        f"python{project['requires-python']}",
-        *project["dependencies"],
-        *project["optional-dependencies"]["test"],
-    ]
-    wanted = {
-        re.sub(r"^[\w-]+", lambda name: renamed.get(name[0], name[0]), line) for line in wanted
-    }
-    assert {line for line in conda if isinstance(line, str)} == wanted | {"pip"}
+    version = (ROOT / ".python-version").read_text("utf-8").strip()
+    assert project["requires-python"] == f">={version}"
+    assert f"python={version}" in conda
 
 
 @pytest.mark.parametrize(

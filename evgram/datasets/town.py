@@ -126,7 +126,7 @@ class Town:
 
     def _foliage(self, centre: ArrayLike, radii: ArrayLike) -> Solid:
         points = self._rng.normal(size=(16, 3))
-        points *= radii / np.linalg.norm(points, axis=1, keepdims=True)
+        points *= np.asarray(radii) / np.linalg.norm(points, axis=1, keepdims=True)
         green = self._pick([(72, 118, 45), (98, 135, 52)])
         return Solid(np.add(points, centre), "vegetation", green, "leaves")
 

@@ -77,7 +77,7 @@ def level(values: Floats | float) -> Ints:
 def histograms(values: Floats, pixels: Ints | Floats, marked: Ints | Floats) -> Floats:
     """Count all pixels, and the marked ones among them, by the `level` of their value."""
     bins = level(values).ravel()
-    counts = (np.broadcast_to(x, values.shape).ravel() for x in (pixels, marked))
+    counts = (np.broadcast_to(x, values.shape).astype(float).ravel() for x in (pixels, marked))
     return np.array([np.bincount(bins, count, LEVELS) for count in counts])
 
 

@@ -4,8 +4,6 @@ A region is described by columns that add up, or take their highest value, when 
 So the compiled search prices any attribute, a user's own too, without compiling it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

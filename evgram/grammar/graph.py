@@ -1,7 +1,5 @@
 """Regions and their boundaries, with the costs and statistics that add up when they are joined."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache

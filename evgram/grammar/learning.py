@@ -1,4 +1,4 @@
-"""Learning rules: count what true and proposed objects are like, then apply Dempster's model."""
+"""Learning rules: count what true and proposed objects are like, then `estimate` masses."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ class Example(NamedTuple):
     counts: Floats | Ints  # (terminals, classes) true pixels
 
     @classmethod
-    def true(cls, problem: Problem, counts: Floats | Ints) -> "Example":
+    def true(cls, problem: Problem, counts: Floats | Ints) -> Example:
         """The objects are the runs of one true class, parted by instance where that is known."""
         terminals, instance = problem.segments, np.zeros(len(counts), int)
         if isinstance(terminals, Segments) and (instances := terminals.scene.instances) is not None:
@@ -237,7 +237,7 @@ def _cluster(shapes: Ints) -> Iterator[Ints]:
 
     values = np.ma.masked_less(shapes[:, 2:-1], 0)
     points = np.where(values.mask, values.mean(axis=0).filled(0), values)
-    count = min(shapes[:, -1].sum() // EXAMPLES_A_SUBCLASS, len(np.unique(points, axis=0)))
+    count = min(int(shapes[:, -1].sum() // EXAMPLES_A_SUBCLASS), len(np.unique(points, axis=0)))
     means = KMeans(np.clip(count, 1, MAX_SUBCLASSES), n_init=3, random_state=0)
     groups = means.fit_predict(points, sample_weight=shapes[:, -1])
     return (shapes[groups == group] for group in np.argsort(means.cluster_centers_[:, 0]))

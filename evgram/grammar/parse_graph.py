@@ -1,7 +1,5 @@
 """A parse graph: segments grouped into objects, and objects into wholes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

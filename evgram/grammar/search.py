@@ -363,7 +363,8 @@ def search(
     if annealing.criterion == "conflict":
         return _least_conflict(problem, annealing, f, watch)
     parts: Ints = np.arange(len(problem.segments))
-    label, brief = lenient(problem, graph).unary.argmin(axis=1), -(-annealing.sweeps // 4)
+    label: Ints = lenient(problem, graph).unary.argmin(axis=1)
+    brief = -(-annealing.sweeps // 4)
 
     def by_segment(sweep: Sweep) -> None:
         labels = symbols.shown[sweep.labels[parts]]

@@ -6,8 +6,6 @@ search labels each object with a *role*, which is a path that stops short of the
 first roles are the classes themselves, and with no wholes there are no others.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -175,7 +175,7 @@ class Composer:
         for path in places:
             roles[members] = self._moved(tree, path)
             own = costs[range(len(members)), roles[members]].sum()
-            found[path] = own + self.objects.tree_cost(tree, roles)
+            found[path] = float(own + self.objects.tree_cost(tree, roles))
         return found
 
     def _between(self, parts: Parts) -> float:

@@ -58,7 +58,7 @@ class Classes:
             raise ValueError(f"There must be 2 to {VOID} classes; got {len(self)}.")
 
     @classmethod
-    def of(cls, names: Iterable[str], things: Iterable[str] = ()) -> "Classes":
+    def of(cls, names: Iterable[str], things: Iterable[str] = ()) -> Classes:
         """Return classes by name. Those of streets, such as "car", get their usual traits.
 
         Parameters

@@ -60,7 +60,7 @@ class Grid:
             return cls.at(latitude=0, longitude=0)
         west, east = longitude.min(), longitude.max()
         middle = (west + east) / 2 if east - west < 180 else east  # across the date line
-        return cls.at(latitude=(latitude.min() + latitude.max()) / 2, longitude=middle)
+        return cls.at(latitude=float(latitude.min() + latitude.max()) / 2, longitude=float(middle))
 
     def to_plane(self, *, latitude: Any, longitude: Any) -> Floats:
         """Turn degrees of WGS 84 into points (..., 2) of easting and northing."""
@@ -106,7 +106,7 @@ class StreetMap:
     heights: Floats  #: A building's underside and top, in metres above the ground: (areas, 2).
 
     @classmethod
-    def from_features(cls, features: Any, grid: Grid | None = None) -> "StreetMap":
+    def from_features(cls, features: Any, grid: Grid | None = None) -> StreetMap:
         """Return a map of those of OSMnx's features that evgram draws.
 
         Parameters

@@ -1,7 +1,5 @@
 """The source `deep`: a frozen DINOv2, and small decoders of our own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

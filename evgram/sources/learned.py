@@ -24,7 +24,7 @@ class Learned:
     vocabulary: Floats = field(repr=False)  # (words, descriptor values)
     svm: Floats = field(repr=False)  # (features + 1, classes), the intercepts last
     calibration: Floats = field(repr=False)  # (2, classes, SCORES): logits of m(yes) and m(no)
-    grey: "Learned | None" = field(default=None, repr=False)  # the same, trained without colour
+    grey: Learned | None = field(default=None, repr=False)  # the same, trained without colour
 
     def evidence(self, segments: Segments, classes: Classes) -> OneAgainstAll:
         source = self.grey if self.grey and segments.colourless else self

@@ -4,8 +4,6 @@ The pose is first corrected until the map agrees with the fusion. Each segment i
 the map, and networks turn that into evidence, which is discounted by how badly the map still fits.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 

@@ -199,7 +199,7 @@ def _compare_criteria(model: Model, scene: Scene) -> dict[str, Any]:
     labels = [g.propagate().objects.contour().argmax(axis=1)[g.objects] for g in found.values()]
     return row | {
         "same partition": np.array_equal(found["bound"].objects, found["conflict"].objects),
-        "same labels": np.array_equal(*labels),
+        "same labels": np.array_equal(labels[0], labels[1]),
         "bound − W, of the bound's parse": row["bound"] - weight,
         "W of the bound's parse − least W": weight - row["conflict"],
     }

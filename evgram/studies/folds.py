@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from evgram._cache import memoize
 from evgram._keys import readable
@@ -19,8 +19,6 @@ from evgram.storage import SHIPPED
 from evgram.training import Trained, train
 from evgram.training.methods import fit_methods
 
-T = TypeVar("T")
-
 MIN_FRAMES = 5  # so that any two folds have enough to train on
 
 
@@ -28,7 +26,7 @@ def _lacks_no_frame(result: object) -> bool:
     return not (isinstance(result, Evaluation) and result.failed)
 
 
-def remember(compute: Callable[[], T], *key: Any) -> T:
+def remember[T](compute: Callable[[], T], *key: Any) -> T:
     """Cache a whole step of an experiment, apart from the many entries of its frames."""
     return memoize("experiments", compute, *key, partition="experiments", store_if=_lacks_no_frame)
 

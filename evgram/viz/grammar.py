@@ -26,7 +26,7 @@ class _Branch(NamedTuple):
     name: str  # which gives it its colour
     note: str = ""
     line: str = PART  # from the node above
-    below: Sequence["_Branch"] = ()
+    below: Sequence[_Branch] = ()
 
     @property
     def width(self) -> int:
