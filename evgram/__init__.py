@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evgram import datasets, probes, viz, widgets, workbench
     from evgram.belief import *
-    from evgram.belief.classifier import EvidentialClassifier
+    from evgram.belief.classifier import EvidentialClassifier, FusionClassifier
+    from evgram.belief.estimators import EvidentialKNN, PrototypeClassifier
     from evgram.model import Model
     from evgram.parse import Parse
 
 _MODULES = "datasets", "probes", "viz", "widgets", "workbench"
 _BELIEF = """Coarsening FocalLimitError Frame Mass MassBatch Network ProductFrame Refinement
 TotalConflictError combine estimate fit_reliability generalised_bayes"""
-_HOMES = {"Model": "model", "Parse": "parse", "EvidentialClassifier": "belief.classifier"}
+_HOMES = {"Model": "model", "Parse": "parse"}
+_HOMES |= dict.fromkeys(["EvidentialClassifier", "FusionClassifier"], "belief.classifier")
+_HOMES |= dict.fromkeys(["EvidentialKNN", "PrototypeClassifier"], "belief.estimators")
 _HOMES |= dict.fromkeys(_BELIEF.split(), "belief")
 __all__ = [*_HOMES, *_MODULES]
 

@@ -8,6 +8,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,10 +19,12 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evgram.belief import checks, io, products
+from evgram.belief import checks, faint, io, products
 from evgram.belief.checks import Floats, Focal, check_surviving
+from evgram.belief.faint import LOG_UNDERFLOW, UNDERFLOW, Faint
 from evgram.belief.frame import Frame, Subset, as_frame, check_same
 from evgram.belief.mass import Evidence, Mass
+from evgram.belief.measures import ENTROPIES
 from evgram.belief.transforms import PerSet, Words, alone, from_words, to_indicators, to_words
 
 if TYPE_CHECKING:
@@ -49,8 +52,8 @@ class Batch(Protocol):
 class MassBatch(Evidence):
     """A mass function for each of many items, on one frame.
 
-    It has the operations of a `Mass`, which broadcasts over it. Items are the first axis of every
-    answer. ``batch[3]`` is one item, and a slice, a mask or a list of indices gives a batch.
+    It has the operations of a `Mass`, which broadcasts over it. The items may have any `shape`,
+    such as a grid, and come first in every answer. They are indexed as those of an array are.
     ``batch["road"]`` is each item's mass on a set; if the labels are integers, use `mass`.
 
     Parameters
@@ -59,7 +62,7 @@ class MassBatch(Evidence):
         The frame of discernment.
     focal_sets : sequence of subsets
         The set of each column of `masses`.
-    masses : array_like, shape (items, focal sets)
+    masses : array_like, shape (items..., focal sets)
         Rows that sum to 1, within 1e-6. They are copied.
 
     Examples
@@ -76,9 +79,9 @@ class MassBatch(Evidence):
         self._fill([self.frame.bits(subset) for subset in focal_sets], masses)
 
     def _fill(self, sets: list[int], masses: ArrayLike) -> Self:
-        columns = np.array(np.transpose(masses), float, order="C")
-        if columns.ndim != 2 or len(columns) != len(sets):
-            raise ValueError(f"masses must be (items, {len(sets)}); got {columns.T.shape}.")
+        if (given := np.asarray(masses)).ndim < 2 or given.shape[-1] != len(sets):
+            raise ValueError(f"masses must be (items, {len(sets)}); got {given.shape}.")
+        columns = np.array(np.moveaxis(given, -1, 0), float, order="C")
         self._least, self.focal = checks.check_and_rescale(columns), {}
         for bits, column in zip(sets, columns, strict=True):
             self.focal[bits] = self.focal[bits] + column if bits in self.focal else column
@@ -94,28 +97,33 @@ class MassBatch(Evidence):
         return cls.stack(Mass._checked(frame, [named[i] for i in m], [*m.values()]) for m in masses)
 
     @classmethod
-    def vacuous(cls, frame: Frame, items: int) -> MassBatch:
+    def vacuous(cls, frame: Frame, items: int | tuple[int, ...]) -> MassBatch:
         """Return total ignorance about every item, which has all the mass on Ω.
 
         Parameters
         ----------
         frame : Frame
             The frame of discernment.
-        items : int
-            The number of items.
+        items : int or tuple of int
+            The number of items, or their shape.
         """
         return cls.from_bits(frame, {frame.full: np.ones(items)})
 
     @classmethod
-    def stack(cls, masses: Iterable[Mass] | Batch) -> MassBatch:
+    def stack(cls, masses: Iterable[Mass] | Iterable[MassBatch] | Batch) -> MassBatch:
         """Return a batch with an item for each mass function. Their focal sets may differ.
 
         Parameters
         ----------
         masses : iterable of Mass, or Batch
             One or more, all on one frame. A large batch of mostly zeros does not store them.
+            Batches of one shape are stacked along a new first axis.
         """
-        items: list[Mass] = [*masses]  # type: ignore[misc]
+        items: list[Any] = [*masses]  # type: ignore[misc]
+        if not items and hasattr(masses, "frame"):
+            return cls.vacuous(masses.frame, 0)
+        if items and all(isinstance(batch, MassBatch) for batch in items):
+            return cls.concatenate(batch.reshape(1, *batch.shape) for batch in items)
         if not items or not all(isinstance(mass, Mass) for mass in items):
             raise ValueError("A batch needs one or more of Mass, all on one frame.")
         frame = items[0].frame
@@ -128,12 +136,73 @@ class MassBatch(Evidence):
         removed = np.array([mass._removed for mass in items], float)
         column = dict(zip(dict.fromkeys(sets), itertools.count()))
         ids = np.fromiter(map(column.__getitem__, sets), np.int64, len(sets))
+        logs = None
+        if any(mass._faint for mass in items):
+            logs = np.array([faint.log(m) for x in items for m in (x._faint or x.focal).values()])
         if len(items) * len(column) > max(2**22, len(sets) / SPARSE):
             ragged = _starts(counts), to_words(column, len(frame))[ids], values
-            return SparseBatch(frame, ragged, removed)
-        columns = np.zeros((len(column), len(items)))
-        columns[ids, np.repeat(np.arange(len(items)), counts)] = values
-        return cls.from_bits(frame, dict(zip(column, columns, strict=True)), removed)
+            return SparseBatch(frame, ragged, removed, logs=logs)
+
+        def spread(values: Floats, rest: float) -> Floats:
+            columns = np.full((len(column), len(items)), rest)
+            columns[ids, np.repeat(np.arange(len(items)), counts)] = values
+            return columns
+
+        new = MassBatch.from_bits(
+            frame, dict(zip(column, spread(values, 0.0), strict=True)), removed
+        )
+        if logs is not None:
+            new._faint = dict(zip(column, map(Faint, spread(logs, -np.inf)), strict=True))
+        return new
+
+    @classmethod
+    def concatenate(cls, batches: Iterable[MassBatch], axis: int = 0) -> MassBatch:
+        """Return batches joined end to end. Their focal sets may differ.
+
+        Parameters
+        ----------
+        batches : iterable of MassBatch
+            One or more on one frame, whose shapes differ only along `axis`.
+        axis : int
+            The axis of the items along which to join them.
+        """
+        if not (given := [*batches]) or not all(isinstance(one, MassBatch) for one in given):
+            raise ValueError("Give one or more of MassBatch. For single masses, use stack.")
+        frame, flat = given[0].frame, [one.reshape(-1) for one in given]
+        for one in given:
+            check_same(frame, one.frame)
+        starts = _starts([*map(len, flat)])
+        order = np.concatenate([x._numbers + n for x, n in zip(given, starts, strict=False)], axis)
+        if not order.size:
+            return cls.vacuous(frame, order.shape)
+        if any(one._sparse or one._faint for one in flat):
+            return cls.stack(itertools.chain(*flat))._items(order)
+        sets = dict.fromkeys(itertools.chain(*(one.focal for one in flat)))
+        checks.check_size(len(sets), checks.focal_limit(len(frame), order.size))
+        focal = {a: np.concatenate([x.focal.get(a, x._zero) for x in flat]) for a in sets}
+        removed = np.concatenate([one._zero + one._removed for one in flat])
+        return MassBatch.from_bits(frame, focal, removed)._items(order)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the items."""
+        return self._shape
+
+    def reshape(self, *shape: Any) -> MassBatch:
+        """Return the same items in another shape.
+
+        Parameters
+        ----------
+        *shape : int
+            The length of each axis, or one tuple of them. One length may be −1, as in NumPy.
+        """
+        numbers = self._numbers.reshape(*shape)
+        return self if numbers.shape == self.shape else self._items(np.atleast_1d(numbers))
+
+    @property
+    def _numbers(self) -> NDArray[np.intp]:
+        """Each item's position in the flattened batch."""
+        return np.arange(math.prod(self.shape)).reshape(self.shape)
 
     @property
     def focal_sets(self) -> list[tuple[Any, ...]]:
@@ -142,14 +211,17 @@ class MassBatch(Evidence):
 
     @property
     def masses(self) -> Floats:
-        """A copy of the masses, of shape (items, focal sets)."""
-        return np.array([*self.focal.values()]).T
+        """A copy of the masses, of shape (items..., focal sets)."""
+        return np.moveaxis(np.array([*self.focal.values()]), 0, -1)
 
     def to_pandas(self) -> pd.DataFrame:
         """Return a DataFrame with a row for each item, and a column for each focal set."""
         import pandas as pd
 
-        return pd.DataFrame(self.masses, columns=io.write_sets(self.frame, self._sets))
+        from evgram.belief.tables import Table
+
+        index = pd.MultiIndex.from_product([*map(range, self.shape)]) if self.shape[1:] else None
+        return Table(self.reshape(-1).masses, index, io.write_sets(self.frame, self._sets))
 
     def to_csv(self, path: str | Path) -> None:
         """Write a row for each item, and a column for each focal set.
@@ -159,7 +231,25 @@ class MassBatch(Evidence):
         path : str or Path
             The file to write or replace.
         """
-        io.write_csv(path, io.write_sets(self.frame, self._sets), self.masses.tolist())
+        io.write_csv(path, io.write_sets(self.frame, self._sets), self.reshape(-1).masses.tolist())
+
+    def _stored(self) -> io.Stored:
+        flat = self.reshape(-1)
+        logs = {n: x._faint_logs for n, x in enumerate(flat) if x._faint} if self._is_faint else {}
+        return io.Stored(self.frame, [*self._sets], flat._rows(), self._removed, logs, self.shape)
+
+    def _rows(self) -> list[Any]:
+        return self.masses.tolist()
+
+    def _restored(self, stored: io.Stored) -> Any:
+        new, logs = self, stored.logs
+        if logs:
+            new = self.stack(x._with_logs(logs[n]) if n in logs else x for n, x in enumerate(self))
+        return new.reshape(stored.shape or -1)
+
+    @property
+    def _is_faint(self) -> bool:
+        return bool(self._faint)
 
     @property
     def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -174,20 +264,18 @@ class MassBatch(Evidence):
         if other._sparse:
             return other._conjoin(self, normalise)
         least = self._least * other._least
-        if least < products.UNDERFLOW and normalise:
-            least = self._smallest() * other._smallest()
-            if least < products.UNDERFLOW:
-                return self._conjoin_logs(other)
+        if least < UNDERFLOW and (least := self._smallest() * other._smallest()) < UNDERFLOW:
+            return self._conjoin_faint(other, normalise)
         a, b, labels = self.focal, other.focal, len(self.frame)
         pairs = len(a) * len(b)
-        if pairs * len(self) > 2**24 and _density(self) * _density(other) < SPARSE:
+        if pairs * math.prod(self.shape) > 2**24 and _density(self) * _density(other) < SPARSE:
             return SparseBatch.of(self)._conjoin(other, normalise)
         if labels <= 16 and 3 * 3**labels < pairs and 1 << labels <= self._focal_limit:
             focal = products.by_labels(a, b, labels, self._shape, not normalise)
         else:
             products.check_product(a, b, self._focal_limit)
             focal = products.by_pairs(a, b, not normalise)
-        removed = self._removed + other._removed
+        removed, focal = self._removed + other._removed, focal or {self.frame.full: self._zero}
         if normalise:
             surviving = sum(focal.values(), self._zero)
             check_surviving(surviving)
@@ -197,13 +285,8 @@ class MassBatch(Evidence):
         return MassBatch.from_bits(self.frame, focal, removed)._with(_least=least)
 
     def _smallest(self) -> float:
-        if self._logs:
-            return float(np.exp(min(x[x > -np.inf].min(initial=0) for x in self._logs.values())))
-        return float(min(x[x > 0].min(initial=1) for x in self.focal.values()))
-
-    def _log_masses(self) -> Focal:
-        with np.errstate(divide="ignore"):
-            return self._logs or {bits: np.log(mass) for bits, mass in self.focal.items()}
+        least = (x.min(where=x > 0, initial=1) for x in self.focal.values())
+        return 0.0 if self._faint else float(min(least))
 
     def _cut(self, f: int, summarise: bool) -> MassBatch:
         return self if len(self.focal) <= f else SparseBatch.of(self)._cut(f, summarise)
@@ -211,50 +294,56 @@ class MassBatch(Evidence):
     def __len__(self) -> int:
         return self._shape[0]
 
-    def __iter__(self) -> Iterator[Mass]:
-        return map(self._item, range(len(self)))
+    def __iter__(self) -> Iterator[Any]:
+        return (
+            map(self._items, self._numbers) if self.shape[1:] else map(self._item, range(len(self)))
+        )
 
     @overload
     def __getitem__(self, key: int) -> Mass: ...
     @overload
     def __getitem__(self, key: Any) -> Any: ...
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, int | np.integer):
+        if isinstance(key, int | np.integer) and not self.shape[1:]:
             return self._item(range(len(self))[key])
-        listed = isinstance(key, list) or hasattr(key, "dtype")
-        if isinstance(key, slice) or (listed and np.asarray(key).dtype.kind in "biu"):
-            return self._items(np.arange(len(self))[key])
-        return self.mass(key)
+        parts = key if isinstance(key, tuple) and key and self.shape[1:] else (key,)
+        if not all(map(_is_index, parts)):
+            return self.mass(key)
+        chosen = self._numbers[key]
+        return self._items(chosen) if chosen.ndim else self._item(int(chosen))
 
     def _item(self, i: int) -> Mass:
+        """One item, by its position in the flattened batch. So are those of `_items` chosen."""
         focal = {bits: mass for bits, column in self.focal.items() if (mass := column.item(i))}
         mass = Mass.from_bits(self.frame, focal, self._removed_at(i))
-        if self._logs:
-            mass._logs = {bits: x.item(i) for bits, x in self._logs.items() if x[i] > -np.inf}
-            mass.focal = dict.fromkeys(mass._logs, 0.0) | focal
-        return mass
+        logs = ((bits, x.log.item(i)) for bits, x in (self._faint or {}).items())
+        return _with_logs(mass, logs) if self._faint else mass
 
     def _items(self, chosen: NDArray[np.intp]) -> MassBatch:
-        focal, logs = ({a: x[chosen] for a, x in d.items()} for d in (self.focal, self._logs or {}))
-        return self._with(focal=focal, _logs=logs, _removed=self._removed_at(chosen))
+        focal = {bits: column.take(chosen) for bits, column in self.focal.items()}
+        exact = {bits: Faint(x.log.take(chosen)) for bits, x in (self._faint or {}).items()}
+        return self._with(focal=focal, _faint=exact or None, _removed=self._removed_at(chosen))
 
     def _removed_at(self, items: Any) -> Any:
-        removed = self._removed[items] if isinstance(self._removed, np.ndarray) else self._removed
+        removed = np.take(self._removed, items) if np.ndim(self._removed) else self._removed
         return removed if isinstance(removed, np.ndarray) else float(removed)
 
     def __repr__(self) -> str:
         sets = io.listed(map(self.frame.describe, self._sets), len(self._sets))
-        return f"MassBatch({len(self)} items on {sets})"
+        return f"MassBatch({io.count(self.shape)} items on {sets})"
 
     def _repr_html_(self) -> str:
         """Each label's interval from belief to plausibility, for the first items."""
-        head, labels = self[:10], self.frame.labels[: io.MAX_ROWS]
+        numbers, labels = self._numbers.ravel(), self.frame.labels[: io.MAX_ROWS]
+        head = self._items(numbers[:10])
         bel, pl = head._expect(alone), head.contour()
         rows = [
             [str(i), *(io.html_bar(bel[i, c], pl[i, c], 56) for c in range(len(labels)))]
             for i in range(len(head))
         ]
-        note = f"{len(head)} of {len(self):,} items, {len(labels)} of {len(self.frame):,} labels."
+        note = (
+            f"{len(head)} of {len(numbers):,} items, {len(labels)} of {len(self.frame):,} labels."
+        )
         return io.html_table(["item", *map(io.html_text, labels)], rows, f"{note} {io.BAR_LEGEND}")
 
 
@@ -262,14 +351,23 @@ class SparseBatch(MassBatch):
     """A `MassBatch` that stores only the masses above 0, as a ragged batch of `compiled`.
 
     The operations that are not overridden here work on `focal`, which fills in the zeros.
+    Faint masses have `logs` beside them, and are worked on one item at a time.
     Numba and SciPy are slow to import, so the methods that need them load them.
     """
 
     _sparse = True
 
-    def __init__(self, frame: Frame, ragged: Ragged, removed: Any) -> None:
-        self.frame, self._ragged, self._removed = frame, ragged, removed
+    def __init__(
+        self,
+        frame: Frame,
+        ragged: Ragged,
+        removed: Any,
+        shape: tuple[int, ...] = (),
+        logs: Floats | None = None,
+    ) -> None:
+        self.frame, self._ragged, self._removed, self._logs = frame, ragged, removed, logs
         self._starts, self._words, self._masses = ragged
+        self._layout = shape or (len(self._starts) - 1,)
 
     @classmethod
     def of(cls, evidence: Evidence) -> SparseBatch:
@@ -280,7 +378,9 @@ class SparseBatch(MassBatch):
         items, ids = np.nonzero(masses > 0)
         starts = _starts(np.bincount(items, minlength=len(masses)))
         words = to_words(evidence.focal, len(evidence.frame))[ids]
-        return cls(evidence.frame, (starts, words, masses[items, ids]), evidence._removed)
+        return cls(
+            evidence.frame, (starts, words, masses[items, ids]), evidence._removed, evidence._shape
+        )
 
     @classmethod
     def from_bits(cls, frame: Frame, focal: Focal, removed: Any = 0.0) -> Any:
@@ -288,7 +388,30 @@ class SparseBatch(MassBatch):
 
     @property
     def _shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return (len(self._starts) - 1,)
+        return self._layout
+
+    @property
+    def _is_faint(self) -> bool:
+        return self._logs is not None
+
+    def _smallest(self) -> float:
+        return 0.0 if self._is_faint else float(self._masses.min(where=self._masses > 0, initial=1))
+
+    @property
+    def conflict_weight(self) -> Floats:
+        if self._is_faint:
+            return self._each(lambda mass: mass.conflict_weight)
+        return super().conflict_weight
+
+    def _log_contour(self) -> Floats:
+        return self._each(Mass._log_contour) if self._is_faint else super()._log_contour()
+
+    def entropy(self, kind: str = "pignistic") -> Floats:
+        checks.choose(ENTROPIES, kind, "entropy")
+        return self._each(lambda mass: mass.entropy(kind))
+
+    def _each(self, function: Callable[..., Any], *others: Any) -> Any:
+        return item_by_item(lambda items: function(*items), [self, *others])
 
     @cached_property
     def _table(self) -> tuple[list[int], Any]:
@@ -298,7 +421,7 @@ class SparseBatch(MassBatch):
         from evgram.belief.compiled import distinct
 
         sets, ids = distinct(self._words, len(self.frame))
-        matrix = csr_array((self._masses, ids, self._starts), (len(self), len(sets)))
+        matrix = csr_array((self._masses, ids, self._starts), (len(self._starts) - 1, len(sets)))
         return from_words(sets), matrix
 
     @property
@@ -308,11 +431,12 @@ class SparseBatch(MassBatch):
     @cached_property
     def focal(self) -> Focal:  # type: ignore[override]
         checks.check_size(len(self._sets), self._focal_limit)
-        return dict(zip(self._sets, self._table[1].T.toarray(order="C"), strict=True))
+        columns = self._table[1].T.toarray(order="C").reshape(len(self._sets), *self.shape)
+        return dict(zip(self._sets, columns, strict=True)) or {self.frame.full: self._zero}
 
     def _total(self, factors: Any) -> Floats:
         """Each item's sum of its stored masses times these factors."""
-        return np.add.reduceat(self._masses * factors, self._starts[:-1])
+        return np.add.reduceat(self._masses * factors, self._starts[:-1]).reshape(self.shape)
 
     def _row(self, subset: Subset) -> Words:
         return to_words([self.frame.bits(subset)], len(self.frame))
@@ -336,29 +460,38 @@ class SparseBatch(MassBatch):
 
     def distance(self, other: Evidence) -> Floats:
         self._check_with(other)
-        return np.array(item_by_item(lambda pair: pair[0].distance(pair[1]), [self, other]))
+        return self._each(Mass.distance, other)
 
     def _expect(self, per_set: PerSet, *arguments: Any) -> Any:
         (sets, matrix), labels = self._table, len(self.frame)
         step = max(1, 2**24 // labels)  # sets whose indicators are held at once
         if len(sets) <= step:
-            return matrix @ per_set(to_indicators(sets, labels), *arguments)
-        columns, blocks = matrix.tocsc(), (slice(i, i + step) for i in range(0, len(sets), step))
-        return sum(
-            columns[:, b] @ per_set(to_indicators(sets[b], labels), *arguments) for b in blocks
-        )
+            found = matrix @ per_set(to_indicators(sets, labels), *arguments)
+        else:
+            columns, blocks = (
+                matrix.tocsc(),
+                (np.s_[i : i + step] for i in range(0, len(sets), step)),
+            )
+            found = sum(
+                columns[:, b] @ per_set(to_indicators(sets[b], labels), *arguments) for b in blocks
+            )
+        return found.reshape(*self.shape, found.shape[1])
 
     def normalise(self) -> Self:
         return self if self._words.any(axis=1).all() else self.condition(self.frame)
 
     def negate(self) -> Any:
         words = self._words ^ self._row(self.frame)
-        return SparseBatch(self.frame, (self._starts, words, self._masses), 0.0)
+        return SparseBatch(
+            self.frame, (self._starts, words, self._masses), 0.0, self.shape, self._logs
+        )
 
-    def _conjoin(self, other: Evidence, normalise: bool) -> SparseBatch:
+    def _conjoin(self, other: Evidence, normalise: bool) -> Any:
         from evgram.belief.compiled import conjoin_each
 
         self._check_with(other)
+        if self._smallest() * other._smallest() < UNDERFLOW:
+            return self._each(lambda a, b: a._conjoin(b, normalise), other)
         second, labels = self.of(other), len(self.frame)
         pairs, limit = np.diff(self._starts) * np.diff(second._starts), checks.focal_limit(labels)
         checks.check_pairs(int(pairs.max(initial=0)))
@@ -368,57 +501,93 @@ class SparseBatch(MassBatch):
             self._ragged, second._ragged, labels, most, room, not normalise
         )
         checks.check_size(int(np.diff(ragged[0]).max(initial=0)), limit)
-        if len(totals) < len(self):
+        if len(totals) < len(pairs):
             raise checks.FocalLimitError(f"The result would pass the limit of {room:,} masses.")
         removed = self._removed + other._removed
         if normalise:
-            check_surviving(totals)
+            check_surviving(totals := totals.reshape(self.shape))
             removed = removed - np.log(np.minimum(totals, 1))
-        return SparseBatch(self.frame, ragged, removed)
+        return SparseBatch(self.frame, ragged, removed, self.shape)
 
     def _cut(self, f: int, summarise: bool) -> SparseBatch:
         from evgram.belief.compiled import cut_each
 
         if np.diff(self._starts).max(initial=0) <= f:
             return self
-        return SparseBatch(self.frame, cut_each(self._ragged, f, summarise), self._removed)
+        return SparseBatch(
+            self.frame, cut_each(self._ragged, f, summarise), self._removed, self.shape
+        )
 
     def _merged(self, frame: Frame, ragged: Ragged) -> Any:
         """Add up the masses that an item has on equal sets."""
-        return SparseBatch(frame, ragged, self._removed)._conjoin(Mass.vacuous(frame), False)
+        return SparseBatch(frame, ragged, self._removed, self.shape)._conjoin(
+            Mass.vacuous(frame), False
+        )
 
     def _move(self, frame: Frame, targets: Iterable[int]) -> Self:
+        if self._smallest() < UNDERFLOW:
+            moved = dict(zip(self._sets, targets, strict=True))
+            return self._each(lambda mass: mass._move(frame, [moved[a] for a in mass.focal]))
         words = to_words(list(targets), len(frame))[self._table[1].indices]
         return self._merged(frame, (self._starts, words, self._masses))
 
     def _transfer(self, share: Any, keep: int, add: int) -> Self:
+        shares = (self._zero + share).ravel()
+        if self._smallest() * shares.min(where=shares > 0, initial=1e-16) < UNDERFLOW:
+            each = iter(shares.tolist())
+            return self._each(lambda mass: mass._transfer(next(each), keep, add))
         mask, extra = to_words([keep, add], len(self.frame))
         words = np.hstack([self._words, self._words & mask | extra]).reshape(-1, len(mask))
-        stays = np.repeat(self._zero + share, np.diff(self._starts))
+        stays = np.repeat(shares, np.diff(self._starts))
         masses = self._masses[:, None] * np.column_stack([stays, 1 - stays])
         return self._merged(self.frame, (2 * self._starts, words, masses.ravel()))
 
     def _item(self, i: int) -> Mass:
         own = slice(self._starts[i], self._starts[i + 1])
         focal = dict(zip(from_words(self._words[own]), self._masses[own].tolist(), strict=True))
-        return Mass.from_bits(self.frame, focal, self._removed_at(i))
+        mass = Mass.from_bits(self.frame, focal, self._removed_at(i))
+        if self._logs is None:
+            return mass
+        return _with_logs(mass, zip(focal, self._logs[own].tolist(), strict=True))
 
-    def _items(self, chosen: NDArray[np.intp]) -> SparseBatch:
-        starts = _starts(counts := np.diff(self._starts)[chosen])
-        own = np.repeat(self._starts[chosen] - starts[:-1], counts) + np.arange(starts[-1])
+    def _items(self, chosen: NDArray[np.intp]) -> MassBatch:
+        if not (flat := chosen.ravel()).size:
+            return self.vacuous(self.frame, chosen.shape)
+        starts = _starts(counts := np.diff(self._starts)[flat])
+        own = np.repeat(self._starts[flat] - starts[:-1], counts) + np.arange(starts[-1])
         ragged = starts, self._words[own], self._masses[own]
-        return SparseBatch(self.frame, ragged, self._removed_at(chosen))
+        logs = None if self._logs is None else self._logs[own]
+        return SparseBatch(self.frame, ragged, self._removed_at(chosen), chosen.shape, logs)
 
-    def to_json(self) -> str:
+    def _rows(self) -> list[Any]:
         index = {bits: i for i, bits in enumerate(self._sets)}
-        rows = [{index[bits]: mass for bits, mass in item.focal.items()} for item in self]
-        return io.write_json(self.frame, self._sets, rows, self._removed)
+        return [{index[bits]: mass for bits, mass in item.focal.items()} for item in self]
 
 
-def item_by_item(function: Callable[[list[Any]], Any], sources: Sequence[Any]) -> list[Any]:
-    """Call a function of several mass functions on each item of these batches or single ones."""
-    items = max(len(source) for source in sources if source._batched)
-    return [function([s[i] if s._batched else s for s in sources]) for i in range(items)]
+def item_by_item(function: Callable[[list[Any]], Any], sources: Sequence[Any]) -> Any:
+    """Call a function of several mass functions on each item of these batches or single ones.
+
+    Its results are joined into a batch or an array.
+    """
+    shape = next(source.shape for source in sources if source._batched)
+    items = range(math.prod(shape))
+    found = [function([s._item(i) if s._batched else s for s in sources]) for i in items]
+    if isinstance(found[0], Mass):
+        return MassBatch.stack(found).reshape(shape)
+    return np.reshape(found, shape + np.shape(found[0]))
+
+
+def _is_index(key: Any) -> bool:
+    """Whether a key chooses items, as opposed to labels."""
+    if isinstance(key, list) or hasattr(key, "dtype"):
+        return np.asarray(key).dtype.kind in "biu" or not np.size(key)
+    return key is ... or isinstance(key, int | slice)
+
+
+def _with_logs(mass: Mass, logs: Iterable[tuple[int, float]]) -> Mass:
+    """An item with those of its stored logarithms that a float would lose."""
+    needed = {bits: log for bits, log in logs if -np.inf < log < LOG_UNDERFLOW}
+    return mass._with_logs(needed) if needed else mass
 
 
 def _starts(counts: Any) -> NDArray[np.int64]:
@@ -429,8 +598,8 @@ def _density(evidence: Evidence) -> float:
     """The share of the masses that are above 0, in a sample of the items."""
     if not evidence._batched:
         return 1.0
-    step = max(1, evidence._shape[0] // 32)
-    return float(np.mean([column[::step] > 0 for column in evidence.focal.values()]))
+    step = max(1, math.prod(evidence._shape) // 32)
+    return float(np.mean([column.flat[::step] > 0 for column in evidence.focal.values()]))
 
 
 @dataclass(frozen=True, eq=False)

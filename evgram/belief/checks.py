@@ -1,5 +1,6 @@
 """The limits on what is computed, and the errors for input that makes no sense."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -61,30 +62,43 @@ def check_limit(f: int | None) -> None:
         raise ValueError(f"The focal limit f is a whole number, at least 1, or None; got {f!r}.")
 
 
+def choose[T](options: Mapping[str, T], name: str, what: str) -> T:
+    """The option of this name, in any letter case and with spaces or underscores for hyphens."""
+    if (key := "-".join(str(name).lower().replace("_", " ").split())) not in options:
+        raise ValueError(f"Unknown {what} {name!r}. Choose from {', '.join(options)}.")
+    return options[key]
+
+
 def check_surviving(survives: Any) -> None:
     """Refuse total conflict, given whether any mass is off ∅: one truth value, or (items,)."""
     if isinstance(survives, np.ndarray):
         if not survives.all():
-            raise TotalConflictError(f" at item {survives.argmin()}")
+            raise TotalConflictError(_at(survives.argmin(), survives.shape))
     elif not survives:
         raise TotalConflictError
 
 
+def _at(item: Any, shape: tuple[int, ...]) -> str:
+    """Where an item of a flattened batch is, in words. A single mass function has no shape."""
+    return f" at item {', '.join(map(str, np.unravel_index(item, shape)))}" if shape else ""
+
+
 def check_and_rescale(masses: Floats) -> float:
     """Check masses (focal sets[, items]), scale them in place to sum to 1, and return the least."""
-    at = " at item {}" if masses.ndim == 2 else ""
+    shape = masses.shape[1:]
     if not (least := float(masses.min(initial=1))) >= 0:
-        first = np.argwhere(~(masses >= 0))[0]
+        first = (masses >= 0).argmin()
+        at = _at(first % masses[0].size, shape)
         raise ValueError(
-            f"Masses must be numbers from 0 to 1; got {masses[*first]}{at.format(first[-1])}. "
+            f"Masses must be numbers from 0 to 1; got {masses.flat[first]}{at}. "
             "Give an unknown mass to the frame."
         )
     totals = np.atleast_1d(masses.sum(axis=0))
     error = np.abs(totals - 1)
     if (worst := error.max(initial=0)) > SUM_TOLERANCE:
-        item = error.argmax()
-        cure = "Put what is unknown on the frame" if totals[item] < 1 else "Divide by the sum"
-        raise ValueError(f"Masses must sum to 1, not {totals[item]:.7g}{at.format(item)}. {cure}.")
+        total, at = totals.flat[error.argmax()], _at(error.argmax(), shape)
+        cure = "Put what is unknown on the frame" if total < 1 else "Divide by the sum"
+        raise ValueError(f"Masses must sum to 1, not {total:.7g}{at}. {cure}.")
     if worst > ROUNDED:
         masses /= totals
     return least

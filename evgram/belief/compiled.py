@@ -216,7 +216,7 @@ def _conjoin(
     total = masses[:count].sum()
     for k in range(count):
         masses[k] /= total
-    return count, total
+    return count, float(total)
 
 
 @kernel()
@@ -252,7 +252,7 @@ def dempster(a: Packed, b: Packed) -> Packed:
     size = len(a[1]) * len(b[1]) + 1
     sets, masses = np.empty((size, a[0].shape[1]), np.uint64), np.empty(size)
     count, _ = _conjoin(b, a, (sets, masses), False, np.empty(0))
-    return sets[:count], masses[:count]
+    return sets[:count].copy(), masses[:count].copy()  # a view would keep the whole buffer
 
 
 def message(belief: Packed, contour: Floats) -> Packed:
@@ -266,7 +266,7 @@ def message(belief: Packed, contour: Floats) -> Packed:
     sets = np.empty((highest.size + 1, belief[0].shape[1]), np.uint64)
     order, masses = np.argsort(-highest, kind="stable"), np.empty(len(sets))
     count = _nest(belief[1], highest, order, sets, masses, np.empty_like(sets[0]))
-    return sets[:count], masses[:count]
+    return sets[:count].copy(), masses[:count].copy()
 
 
 @kernel()

@@ -3,22 +3,21 @@
 Inside evgram a subset is a bit set: a Python integer in which bit i stands for label i.
 """
 
-from __future__ import annotations
-
 import difflib
+import inspect
 import itertools
 import math
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from evgram.belief.transforms import Indicators, from_indicators, to_indicators
 
 Subset = Any  # one label, an iterable of labels, or the frame itself
-E = TypeVar("E", bound=Any)  # a Mass or a MassBatch
 
 MAX_PRODUCT_SIZE = 2**20
 
@@ -214,13 +213,28 @@ class ProductFrame(Frame):
         Parameters
         ----------
         holds : callable, optional
-            A test, which gets one label for each variable, in the frame's order.
+            A test. Parameters that are named after variables get those variables' labels. If none
+            is, it gets one label for each variable, in the frame's order.
         **subsets : label or iterable of labels
             The labels that each named variable may take. Join alternatives with ``|``.
         """
         self._check_names(subsets)
         axes = (f.members(f.bits(subsets.get(name, f))) for name, f in self.variables.items())
-        return frozenset(t for t in itertools.product(*axes) if holds is None or holds(*t))
+        tuples = itertools.product(*axes)
+        return frozenset(tuples if holds is None else filter(self._by_name(holds), tuples))
+
+    def _by_name(self, holds: Callable[..., object]) -> Callable[[tuple[Any, ...]], object]:
+        """A test of one label for each variable, as a test of their tuple."""
+        order = {name: i for i, name in enumerate(self.variables)}
+        given = inspect.signature(holds).parameters.values()
+        named = {one.name: order[one.name] for one in given if one.name in order}
+        if [*named.values()] == [i for i, one in enumerate(given) if one.name in order]:
+            with suppress(TypeError):  # no name is out of its place, so the places may decide
+                inspect.signature(holds).bind(*order)
+                return lambda labels: holds(*labels)
+        spare = (x for x in given if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD))
+        self._check_names(one.name for one in spare if one.default is one.empty)
+        return lambda labels: holds(**{name: labels[i] for name, i in named.items()})
 
     def _check_names(self, names: Iterable[str]) -> None:
         if unknown := [name for name in names if name not in self.variables]:
@@ -279,7 +293,7 @@ class Refinement:
         if uncovered := self.fine.full ^ reduce(operator.or_, self._images):
             raise ValueError(f"The refinement leaves out {self.fine.describe(uncovered)}.")
 
-    def __call__(self, evidence: E) -> E:
+    def __call__[E: Any](self, evidence: E) -> E:
         _check_domain(evidence.frame, self.coarse)
         return evidence._move(self.fine, _images_of(evidence._sets, self._covers))
 
@@ -330,11 +344,11 @@ class Coarsening:
         self.inverse = Refinement(coarse, fine, groups)
         self.fine, self.coarse = self.inverse.fine, self.inverse.coarse
 
-    def __call__(self, evidence: E) -> E:
+    def __call__[E: Any](self, evidence: E) -> E:
         _check_domain(evidence.frame, self.fine)
         return evidence._move(self.coarse, _images_of(evidence._sets, self.inverse._covers.T))
 
-    def inner(self, evidence: E) -> E:
+    def inner[E: Any](self, evidence: E) -> E:
         """Return the inner reduction: each set goes to the groups wholly in it, or else to ∅.
 
         Parameters

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from evgram import text as texts
 from evgram.belief import transforms
 from evgram.belief.checks import Floats, Focal
+from evgram.belief.faint import LOG_UNDERFLOW
 from evgram.belief.frame import Frame, ProductFrame, Subset
 from evgram.belief.transforms import View
 from evgram.files import staged
@@ -34,13 +35,14 @@ _COLUMNS = {"set": {"set", "focal set", "subset"}, "mass": {"mass", "m"}}  # and
 
 def read_table(frame: Frame, values: Any, view: View, batch: bool) -> Focal:
     """The masses behind a view: an array by bit set, or a mapping from subsets."""
-    labels, ndim = len(frame), 1 + batch
+    labels = len(frame)
     if isinstance(values, Mapping):
         values = _tabulate(frame, values, view)
     table = np.array(values, float)
-    if table.ndim != ndim or table.shape[-1] != 1 << labels or not np.isfinite(table).all():
+    fits = (table.ndim > 1) == batch and table.shape[-1:] == (1 << labels,)
+    if not fits or not np.isfinite(table).all():
         raise ValueError(
-            f"A table has {ndim} axes, the last with a finite number for each of the 2^{labels} "
+            f"A table's last axis has a finite number for each of the 2^{labels} "
             f"subsets; got the shape {table.shape}. Those of batches are (items, subsets)."
         )
     return transforms.Lattice(labels).focal(transforms.from_table(table, view, labels))
@@ -61,7 +63,7 @@ def _tabulate(frame: Frame, values: Mapping[Subset, float], view: View) -> Float
 def read_weights(frame: Frame, weights: Mapping[Subset, Any], log: bool, batch: bool) -> Focal:
     """The masses that have these canonical weights, and 1 on every other set."""
     shape = np.broadcast_shapes(*map(np.shape, weights.values())) if batch else ()
-    if batch and len(shape) != 1:
+    if batch and not shape:
         raise ValueError(f"The weights of a batch are (items,); got the shape {shape}.")
     logs = {frame.bits(subset): np.array(w, float) for subset, w in weights.items()}
     logs = logs if log else {bits: transforms.log_of_weights(w) for bits, w in logs.items()}
@@ -179,8 +181,19 @@ def read_pandas(
     return read_sets(frame, table.get("set", table.index)), _numbers(table["mass"])
 
 
-def write_json(frame: Frame, sets: Iterable[int], masses: list[Any], removed: Any) -> str:
-    """`masses` follows the focal sets. A batch has rows, which are lists or {index: mass}."""
+class Stored(NamedTuple):
+    """What the JSON text of a mass function or a batch holds."""
+
+    frame: Frame
+    sets: list[int]
+    masses: Any  # as `sets` are ordered; a batch has rows, which are lists or {index: mass}
+    removed: Any  # the weight of conflict
+    logs: dict[int, Focal]  # of the faint masses, by row
+    shape: tuple[int, ...] = ()  # of a batch with several axes
+
+
+def write_json(stored: Stored) -> str:
+    frame, sets, masses, removed, logs, shape = stored
 
     def encode(frame: Frame) -> Any:
         if isinstance(frame, ProductFrame):
@@ -192,19 +205,22 @@ def write_json(frame: Frame, sets: Iterable[int], masses: list[Any], removed: An
             raise TypeError(f"JSON holds labels that are text, numbers or tuples; not {value!r}.")
         return value.tolist()
 
-    content = {
+    content: dict[str, Any] = {
         "format": FORMAT,
         "frame": encode(frame),
         "focal_sets": [frame.members(bits) for bits in sets],
         "masses": masses,
         "removed_conflict_weight": removed,
     }
+    if logs:
+        index = {bits: i for i, bits in enumerate(sets)}
+        content["faint"] = [(n, index[a], x) for n, row in logs.items() for a, x in row.items()]
+    if len(shape) > 1:
+        content["shape"] = shape
     return json.dumps(content, default=plain, allow_nan=False)
 
 
-def read_json(text: str | bytes, batch: bool) -> tuple[Frame, list[int], Any, Floats]:
-    """The frame, focal sets, masses and removed weight of conflict."""
-
+def read_json(text: str | bytes, batch: bool) -> Stored:
     def frozen(label: Any) -> Any:
         return tuple(map(frozen, label)) if isinstance(label, list) else label
 
@@ -227,7 +243,14 @@ def read_json(text: str | bytes, batch: bool) -> tuple[Frame, list[int], Any, Fl
         raise ValueError(f"The JSON text has {len(sets)} focal sets but {len(masses)} masses.")
     if not ((removed > -1e-9) & (removed < np.inf)).all():
         raise ValueError(f"A weight of conflict is finite, and 0 or more; got {removed}.")
-    return frame, sets, np.empty((0, len(sets))) if batch and not masses else masses, removed
+    logs = defaultdict[int, Focal](dict)
+    for row, column, log in content.get("faint", ()):
+        known = row in range(len(masses) if batch else 1) and column in range(len(sets))
+        if not (known and -np.inf < log < LOG_UNDERFLOW):
+            raise ValueError(f"{[row, column, log]} is no faint mass's row, set and logarithm.")
+        logs[row][sets[column]] = float(log)
+    masses = np.empty((0, len(sets))) if batch and not masses else masses
+    return Stored(frame, sets, masses, removed, logs, tuple(content.get("shape", ())))
 
 
 def write_csv(path: str | Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
@@ -278,6 +301,10 @@ def _csv_text(path: Path) -> str:
 
 def _mass(cell: str) -> float:
     return texts.number(cell[:-1]) / 100 if cell[-1:] == "%" else texts.number(cell)
+
+
+def count(shape: tuple[int, ...]) -> str:
+    return " × ".join(map(str, shape))
 
 
 def listed(parts: Iterable[str], count: int) -> str:

@@ -25,7 +25,8 @@ def estimate(frame: Frame, counts: Mapping[Any, float], form: Estimator = "multi
     counts : mapping of label to float
         How often each label was seen. One that is left out was never seen.
     form : {"multinomial", "one-against-all"}
-        The first gives a label seen n times the mass n / (N + 1), and the rest to Ω. The second is
+        The first is the imprecise Dirichlet model with s = 1, which for two labels is Dempster's
+        model. It gives a label seen n times the mass n / (N + 1), and the rest to Ω. The second is
         the paper's: it fuses a binary trial for each label that was seen. It does not tend to the
         frequencies, and keeps mass on labels that were never seen.
 
@@ -56,7 +57,7 @@ def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None
     ----------
     frame : Frame
         The possible causes.
-    likelihoods : mapping or array_like, shape ([items,] labels)
+    likelihoods : mapping or array_like, shape ([items...,] labels)
         The plausibility of the observation under each label, from 0 to 1.
     f : int, optional
         Cut to so many focal sets, by D1. The exact result has up to 2 ** labels.
@@ -66,14 +67,14 @@ def generalised_bayes(frame: Frame, likelihoods: ArrayLike, f: int | None = None
     >>> generalised_bayes(Frame(["a", "b", "c"]), {"a": 0.3, "b": 0.8, "c": 0}).unnormalise()
     Mass({b}: 0.56, {a, b}: 0.24, ∅: 0.14, {a}: 0.06)
     """
-    values = np.asarray(in_order(likelihoods, frame, "likelihood"), float).T
-    if values.ndim not in (1, 2) or len(values) != len(frame):
+    values = np.asarray(in_order(likelihoods, frame, "likelihood"), float)
+    if values.shape[-1:] != (len(frame),):
         raise ValueError(f"Give {len(frame)} likelihoods, or a row of them for each item.")
-    single = values.ndim == 1
+    values = values if (single := values.ndim == 1) else np.moveaxis(values, -1, 0)
     rows = values.tolist() if single else values
     if not (all(0 <= v <= 1 for v in rows) if single else ((values >= 0) & (values <= 1)).all()):
         raise ValueError("Likelihoods lie between 0 and 1. Divide densities by their highest.")
-    result = Mass.vacuous(frame) if single else MassBatch.vacuous(frame, values.shape[1])
+    result = Mass.vacuous(frame) if single else MassBatch.vacuous(frame, values.shape[1:])
     if f is None and len(frame) > 8:
         doubtful = int(((values > 0) & (values < 1)).sum(axis=0).max(initial=0))
         check_size(2 ** (doubtful if single else len(frame)), result._focal_limit)
@@ -93,7 +94,7 @@ def fit_reliability(
     evidence : Batch
         The source's masses, on items that it was not trained on. The fit is by least squares.
     truth : iterable of labels
-        Each item's true label.
+        Each item's true label, in the shape of the items.
     contextual : bool
         Give a dict with one for each label. It is 1 for a label that the source never doubts.
 
@@ -104,6 +105,8 @@ def fit_reliability(
     0.75
     """
     frame, doubt = evidence.frame, 1 - evidence.contour()
+    if doubt.ndim > 2:
+        doubt, truth = doubt.reshape(-1, len(frame)), np.array(truth, object).ravel()
     true = [frame.index(label) for label in truth]
     if not true or doubt.shape != (len(true), len(frame)):
         raise ValueError(f"Give a batch, and one true label for each item; got {len(true)}.")

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evgram.belief import checks, io, products, transforms
+from evgram.belief import checks, faint, io, measures, products, transforms
 from evgram.belief.checks import ROUNDED, Floats, Focal
+from evgram.belief.faint import UNDERFLOW, Faint
 from evgram.belief.frame import Frame, ProductFrame, Refinement, Subset, as_frame, check_same
-from evgram.belief.products import UNDERFLOW
 from evgram.belief.transforms import Indicators, PerSet, View, alone, evenly, members, to_indicators
 from evgram.files import reading
 
@@ -47,7 +47,7 @@ class Evidence:
     _zero: Any = 0.0  # a new mass of 0, from which a sum can start
     _removed: Any = 0.0  # the weight of the conflict that normalisation has taken out
     _least: float = 0.0  # a lower bound on the masses above 0, which warns of underflow
-    _logs: Focal | None = None  # the logarithms of the masses, once some are too small for a float
+    _faint: Focal | None = None  # the exact masses, if some are too small for a float
 
     # Belief, plausibility and other views
 
@@ -122,8 +122,14 @@ class Evidence:
     @property
     def conflict_weight(self) -> Any:
         """W = −log(1 − K), summed over the steps of Dempster's or the conjunctive rule so far."""
-        with np.errstate(divide="ignore"):
-            return self._removed + np.log1p(np.divide(self.conflict, self.pl(self.frame)))
+        surviving = self._surviving()
+        return self._removed + np.logaddexp(0, faint.log(self.conflict) - faint.log(surviving))
+
+    def _surviving(self) -> Any:
+        """1 − K, summed from the other masses so that it is precise when K is near 1."""
+        if not self._faint:
+            return self.pl(self.frame)
+        return sum((mass for bits, mass in self._faint.items() if bits), self._zero)
 
     def contour(self) -> Floats:
         """Return the plausibility of each label, as an array ([items,] labels)."""
@@ -137,7 +143,7 @@ class Evidence:
         """Return the contour ([items,] labels), scaled to probabilities that sum to 1."""
         contour = self.normalise()._expect(members)
         if self._batched:
-            return contour / contour.sum(axis=1, keepdims=True)
+            return contour / contour.sum(axis=-1, keepdims=True)
         return contour.dot(1 / sum(contour.tolist()))  # quicker than dividing a short array
 
     def nonspecificity(self) -> Any:
@@ -147,6 +153,43 @@ class Evidence:
             if (size := bits.bit_count()) > 1:
                 total += mass * log2(size)
         return total
+
+    def entropy(self, kind: str = "pignistic") -> Any:
+        """Return the uncertainty of the normalised masses, in bits.
+
+        Parameters
+        ----------
+        kind : str
+            For a probability, each of these is Shannon's entropy. Sums are over the focal sets A.
+
+            - "pignistic": that of BetP, which Jousselme et al. call ambiguity.
+            - "aggregate": the highest of any probability that the masses allow. It needs `table`.
+            - "jirousek-shenoy": that of `plausibility_transform`, plus `nonspecificity`.
+            - "nguyen", "pal", "deng": −Σ m(A) log₂ m(A) / n, where n is 1, the size of A, and the
+              number of its non-empty subsets.
+            - "dissonance", "confusion", "discord": −Σ m(A) log₂ of pl(A), bel(A) and BetP(A).
+            - "strife": −Σ m(A) log₂ Σ m(B) size(A ∩ B) / size(A).
+        """
+        measure = checks.choose(measures.ENTROPIES, kind, "entropy")
+        focal = self.normalise().focal
+        masses = np.array([*focal.values()]).reshape(len(focal), -1).T
+        return measure(to_indicators(focal, len(self.frame)), masses).reshape(self._shape) + 0.0
+
+    def conflict_with(self, other: Evidence, kind: str = "dempster") -> Any:
+        """Return how far two normalised sources conflict, from 0 to 1. See also `distance`.
+
+        Parameters
+        ----------
+        other : Mass or MassBatch
+            Masses on the same frame.
+        kind : {"dempster", "contour", "pignistic", "cosine"}
+            The mass K that their conjunction leaves on ∅; 1 less the highest product of their
+            contours (Destercke and Burger); the most by which their BetP of a set differs (Liu);
+            or 1 less the cosine of their contours.
+        """
+        self._check_with(other)
+        measure = checks.choose(measures.CONFLICTS, kind, "measure of conflict")
+        return measure(self.normalise(), other.normalise())
 
     def table(self, view: View = "m") -> Floats:
         """Return a view of each of ``frame.subsets()``, as an array ([items,] 2 ** labels).
@@ -193,7 +236,10 @@ class Evidence:
         sets, zero = list(self.focal | other.focal), self._zero + other._zero
         checks.check_pairs(len(sets) ** 2)
         gap = np.array([zero + self.focal.get(a, 0) - other.focal.get(a, 0) for a in sets])
-        return transforms.jousselme(to_indicators(sets, len(self.frame)), gap)
+        found = transforms.jousselme(
+            to_indicators(sets, len(self.frame)), gap.reshape(len(sets), -1)
+        )
+        return found.reshape(gap.shape[1:])[()]
 
     def _expect(self, per_set: PerSet, *arguments: Any) -> Floats:
         """The sum over the focal sets A of m(A) times the row that `per_set` gives for A."""
@@ -202,7 +248,15 @@ class Evidence:
             rows = transforms.for_all_subsets(per_set, labels).take([*self.focal], 0)
         else:
             rows = per_set(to_indicators(self.focal, labels), *arguments)
-        return np.array([*self.focal.values()]).T.dot(rows)
+        masses = np.array([*self.focal.values()])
+        return np.tensordot(masses, rows, (0, 0)) if self._batched else masses.dot(rows)
+
+    def _log_contour(self) -> Floats:
+        if not self._faint:
+            return faint.log(self.contour())
+        logs = np.array([mass.log for mass in self._faint.values()])
+        sets = to_indicators(self._faint, len(self.frame)).T
+        return np.stack([np.logaddexp.reduce(logs[one], initial=-np.inf) for one in sets], axis=-1)
 
     # Decisions, which all use the normalised masses
 
@@ -234,7 +288,7 @@ class Evidence:
         if not self._batched:
             return acts[int(best.argmax())]
         plain = {type(act) for act in acts} in ({str}, {int}, {float}, {bool})
-        return (np.array(acts) if plain else np.fromiter(acts, object))[best.argmax(axis=1)]
+        return (np.array(acts) if plain else np.fromiter(acts, object))[best.argmax(axis=-1)]
 
     def best(self, by: Criterion | None = None, *, costs: Any = None) -> Any:
         """Return all the acts that tie for best: a tuple, or for a batch booleans (items, acts).
@@ -298,7 +352,7 @@ class Evidence:
 
     def _best(self, by: Criterion | None, costs: Any) -> tuple[Sequence[Any], Indicators]:
         acts, scores, tie = self._scores(by, costs)
-        top = scores.max(axis=1, keepdims=True) if self._batched else max(scores.tolist())
+        top = scores.max(axis=-1, keepdims=True) if self._batched else max(scores.tolist())
         return acts, scores >= top - tie
 
     def _chosen(self, acts: Sequence[Any], chosen: Indicators) -> Any:
@@ -320,25 +374,17 @@ class Evidence:
         """The conjunctive rule (Bordes, Eq. 2), or with `normalise` Dempster's."""
         raise NotImplementedError
 
-    def _conjoin_logs(self, other: Evidence) -> Self:
-        """Dempster's rule where a mass would round to 0, and so be lost to all later evidence."""
-        a, b = self._log_masses(), other._log_masses()
+    def _conjoin_faint(self, other: Evidence, normalise: bool) -> Self:
+        """The same, where a product would round to 0."""
+        a, b = (one._faint or faint.as_faint(one.focal) for one in (self, other))
         products.check_product(a, b, self._focal_limit)
-        logs, total = products.dempster_of_logs(a, b)
-        exp: Any = np.exp if self._batched else math.exp
-        focal = {bits: exp(log) for bits, log in logs.items()}
-        new = self.from_bits(self.frame, focal, self._removed + other._removed - total)
-        new._logs = logs
-        return new
+        product = products.by_pairs(a, b, True)
+        new = self.from_bits(self.frame, product, self._removed + other._removed)
+        return new.normalise() if normalise else new
 
     def _smallest(self) -> float:
-        """The smallest mass above 0. It rounds to 0 if only its logarithm can be stored."""
-        if self._logs:
-            return math.exp(min(self._logs.values()))
-        return min(filter(None, self.focal.values()))
-
-    def _log_masses(self) -> Focal:
-        return self._logs or {bits: math.log(mass) for bits, mass in self.focal.items() if mass}
+        """The smallest mass above 0, or 0 if that is faint."""
+        return 0.0 if self._faint else min(filter(None, self.focal.values()))
 
     def decombine(self, source: Evidence) -> Any:
         """Return Dempster's combination with one of its sources taken out again.
@@ -366,15 +412,19 @@ class Evidence:
         """Return the masses without ∅, divided by their sum. `conflict_weight` stays the same."""
         if 0 not in self.focal:
             return self
-        surviving = self.pl(self.frame)
-        checks.check_surviving(surviving)
-        focal = {bits: mass / surviving for bits, mass in self.focal.items() if bits}
-        log: Any = np.log if self._batched else math.log
-        return self.from_bits(self.frame, focal, self._removed - log(surviving))
+        removed = -faint.log(surviving := self._surviving())
+        checks.check_surviving(removed < math.inf)
+        exact = self._faint or self.focal
+        focal = {bits: mass / surviving for bits, mass in exact.items() if bits}
+        return self.from_bits(self.frame, focal, self._removed + removed)
 
     def unnormalise(self) -> Self:
         """Return the masses with the conflict of every normalisation so far put back on ∅."""
-        return self._transfer(np.exp(-self._removed), 0, 0)._with(_removed=0.0)
+        if not np.any(removed := np.maximum(self._removed, 0)):
+            return self
+        masses = {self.frame.full: Faint(-removed), 0: -np.expm1(-removed)}
+        conflict = (self if np.ndim(removed) else Mass).from_bits(self.frame, masses)
+        return self._conjoin(conflict, False)._with(_removed=0.0)
 
     # Moving mass between sets
 
@@ -446,8 +496,8 @@ class Evidence:
 
     def negate(self) -> Self:
         """Return the negation, which has each mass on the complement of its set."""
-        full = self.frame.full
-        return self.from_bits(self.frame, {full ^ bits: m for bits, m in self.focal.items()})
+        full, exact = self.frame.full, self._faint or self.focal
+        return self.from_bits(self.frame, {full ^ bits: mass for bits, mass in exact.items()})
 
     def approximate(self, f: int | None, method: Method = "d1") -> Self:
         """Return the f − 1 heaviest focal sets, with the other masses moved. ∅ keeps its mass.
@@ -473,7 +523,7 @@ class Evidence:
     def _move(self, frame: Frame, targets: Iterable[int]) -> Self:
         """Send the mass of each of `_sets` to its target, a bit set of `frame`."""
         focal: Focal = {}
-        for bits, mass in zip(targets, self.focal.values()):  # noqa: B905
+        for bits, mass in zip(targets, (self._faint or self.focal).values()):  # noqa: B905
             focal[bits] = focal[bits] + mass if bits in focal else mass
         return self.from_bits(frame, focal, self._removed)
 
@@ -481,11 +531,12 @@ class Evidence:
         """Leave `share` of each mass on its set A, and send the rest to (A ∩ keep) ∪ add."""
         if isinstance(share, float) and share in (0, 1):
             return self if share else self._move(self.frame, [a & keep | add for a in self.focal])
-        focal, rest = {bits: mass * share for bits, mass in self.focal.items()}, 1 - share
+        exact = self._faint or self.focal
+        focal, rest = {bits: mass * share for bits, mass in exact.items()}, 1 - share
         if add == keep:  # all the rest goes to one set
             focal[add] = focal.get(add, self._zero) + rest
         else:
-            for bits, mass in self.focal.items():
+            for bits, mass in exact.items():
                 target = bits & keep | add
                 focal[target] = focal.get(target, 0.0) + mass * rest
         return self.from_bits(self.frame, focal, self._removed)
@@ -588,6 +639,10 @@ class Evidence:
         """
         new = cls.__new__(cls)
         new.frame, new.focal, new._removed = frame, focal, removed
+        for mass in focal.values():  # if the first is not faint, none is
+            if type(mass) is Faint:
+                new.focal, new._faint = faint.rounded(focal)
+            break
         return new
 
     @classmethod
@@ -662,9 +717,13 @@ class Evidence:
         text : str or bytes
             The JSON text.
         """
-        frame, sets, masses, removed = io.read_json(text, cls._batched)
-        new = cls._checked(frame, sets, masses)
-        return new._with(_removed=new._zero + removed.tolist())
+        stored = io.read_json(text, cls._batched)
+        new = cls._checked(stored.frame, stored.sets, stored.masses)._restored(stored)
+        return new._with(_removed=new._zero + stored.removed.tolist())
+
+    def _restored(self, stored: io.Stored) -> Self:
+        """These masses with the faint ones that were stored, and in the stored shape."""
+        raise NotImplementedError
 
     def to_json(self) -> str:
         """Write the masses as JSON. The labels must be text, numbers, None or tuples of them.
@@ -675,8 +734,14 @@ class Evidence:
             An object with ``format``, ``frame``, ``focal_sets``, ``masses`` and
             ``removed_conflict_weight``. A batch has a row of masses for each item.
         """
-        masses = np.array([*self.focal.values()]).T.tolist()
-        return io.write_json(self.frame, self._sets, masses, self._removed)
+        return io.write_json(self._stored())
+
+    def _stored(self) -> io.Stored:
+        raise NotImplementedError
+
+    def to_latex(self) -> str:
+        """Return the table of `to_pandas` as LaTeX, which needs the package booktabs."""
+        return self.to_pandas().to_latex()  # type: ignore[attr-defined]
 
     def plot(self) -> Figure:
         """Return a figure of each label's belief and plausibility, and a `Mass`'s focal sets."""
@@ -696,7 +761,7 @@ class Evidence:
 
     @property
     def _focal_limit(self) -> int:
-        return checks.focal_limit(self.frame._size, *self._shape)
+        return checks.focal_limit(self.frame._size, math.prod(self._shape))
 
     def _with(self, **changes: Any) -> Self:
         """A shallow copy, with some attributes replaced."""
@@ -713,7 +778,8 @@ class Evidence:
             )
         check_same(self.frame, other.frame)
         if self._shape and other._shape and self._shape != other._shape:
-            raise ValueError(f"The batches differ: {self._shape[0]} and {other._shape[0]} items.")
+            ours, theirs = (io.count(one._shape) for one in (self, other))
+            raise ValueError(f"The batches differ: {ours} and {theirs} items.")
 
 
 class Mass(Evidence):
@@ -828,14 +894,13 @@ class Mass(Evidence):
         *views : {"bel", "pl", "q"}
             Columns to add after ``mass``.
         """
-        import pandas as pd
+        from evgram.belief.tables import Table
 
         if unknown := [view for view in views if view not in ("bel", "pl", "q")]:
             raise ValueError(f"Unknown views {unknown}. Choose from 'bel', 'pl' and 'q'.")
         sets = [[*labels] for labels, _ in self.items()]
         columns = {view: [*map(getattr(self, view), sets)] for view in ("mass", *views)}
-        index = pd.Index(io.write_sets(self.frame, self._ranked()), name="set")
-        return pd.DataFrame(columns, index)
+        return Table(columns, io.write_sets(self.frame, self._ranked())).rename_axis("set")
 
     def to_csv(self, path: str | Path) -> None:
         """Write the focal sets and their masses, heaviest first.
@@ -859,10 +924,8 @@ class Mass(Evidence):
         if other.frame is not self.frame:
             self._check_with(other)
         least = self._least * other._least
-        if least < UNDERFLOW and normalise:
-            least = self._smallest() * other._smallest()
-            if least < UNDERFLOW:
-                return self._conjoin_logs(other)
+        if least < UNDERFLOW and (least := self._smallest() * other._smallest()) < UNDERFLOW:
+            return self._conjoin_faint(other, normalise)
         new = object.__new__(type(self))
         new.frame, new._least, new._removed = self.frame, least, self._removed + other._removed
         new.focal, total = products.of_floats(self.focal, other.focal, self.frame._size, normalise)
@@ -871,6 +934,24 @@ class Mass(Evidence):
                 raise checks.TotalConflictError
             new._removed -= math.log(total)
         return new
+
+    def _stored(self) -> io.Stored:
+        logs = {0: self._faint_logs} if self._faint else {}
+        return io.Stored(self.frame, [*self.focal], [*self.focal.values()], self._removed, logs)
+
+    def _restored(self, stored: io.Stored) -> Self:
+        return self._with_logs(stored.logs[0]) if stored.logs else self
+
+    @property
+    def _faint_logs(self) -> Focal:
+        """The logarithms of the masses that a float does not hold."""
+        return {a: m.log for a, m in (self._faint or {}).items() if self.focal[a] < UNDERFLOW}
+
+    def _with_logs(self, logs: Focal) -> Self:
+        """The inverse of `_faint_logs`."""
+        exact = faint.as_faint(self.focal) | {bits: Faint(log) for bits, log in logs.items()}
+        focal = dict.fromkeys(exact, 0.0) | self.focal
+        return self._with(focal=focal, _faint=exact, _least=0.0)
 
     def _cut(self, f: int, summarise: bool) -> Self:
         if len(self.focal) <= f:
@@ -896,8 +977,7 @@ class Mass(Evidence):
 
     def _value(self) -> tuple[Any, ...]:
         masses = frozenset(item for item in self.focal.items() if item[1])
-        tiny = frozenset(item for item in (self._logs or {}).items() if not self.focal[item[0]])
-        return self.frame, masses, tiny, self._removed
+        return self.frame, masses, frozenset(self._faint_logs.items()), self._removed
 
     def __str__(self) -> str:
         ranked, describe = self._ranked().items(), self.frame.describe

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -12,7 +12,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from evgram.belief.checks import Floats, TotalConflictError, check_limit
+from evgram.belief.checks import (
+    Floats,
+    FocalLimitError,
+    TotalConflictError,
+    check_limit,
+)
 from evgram.belief.frame import Frame, ProductFrame, Subset
 from evgram.belief.io import listed
 from evgram.belief.mass import Mass
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 
 Bucket = list[tuple[Mass, str | None]]  # masses, and the eliminated variable that sent each
 
+MAX_MESSAGE_PAIRS = 2**22  # of focal sets with no `f`, in each of the many steps of messages
 _VACUOUS = Mass.vacuous(ProductFrame({}))
 
 
@@ -86,8 +92,20 @@ class Network:
         f : int, optional
             Cut each combination to so many focal sets, by D1.
         """
-        self._frame(variable)
-        return self._solve(variable, f).marginal(variable)
+        return self.joint(variable, f=f).marginal(variable)
+
+    def joint(self, *variables: str, f: int | None = None) -> Mass:
+        """Return all the evidence about several variables together, on their `ProductFrame`.
+
+        Parameters
+        ----------
+        *variables : str
+            Their names, in the order that the result is to have.
+        f : int, optional
+            Cut each combination to so many focal sets, by D1.
+        """
+        frame = ProductFrame({name: self._frame(name) for name in variables})
+        return self._solve(variables, f).extend(frame)
 
     def marginals(self, f: int | None = None) -> dict[str, Mass]:
         """Return a dict of each variable's `marginal`, from one pass up and one down.
@@ -97,7 +115,7 @@ class Network:
         f : int, optional
             Cut each combination to so many focal sets, by D1.
         """
-        buckets, found = self._collect(None, f), {}
+        buckets, found = self._collect((), f), {}
         from_above: dict[str | None, Mass] = {None: _VACUOUS}
 
         def join(a: Mass, b: Mass) -> Mass:
@@ -128,7 +146,7 @@ class Network:
             Cut each combination to so many focal sets, by D1.
         """
         try:
-            return float(self._solve(None, f).conflict_weight)
+            return float(self._solve((), f).conflict_weight)
         except TotalConflictError:
             return math.inf
 
@@ -153,10 +171,10 @@ class Network:
             raise ValueError(f"{variable!r} is not among the variables {list(self.variables)}.")
         return self.variables[variable]
 
-    def _solve(self, keep: str | None, f: int | None) -> Mass:
+    def _solve(self, keep: Collection[str], f: int | None) -> Mass:
         return _eliminate(tuple(mass for mass, _ in self._collect(keep, f)[None]), None, f)
 
-    def _collect(self, keep: str | None, f: int | None) -> dict[str | None, Bucket]:
+    def _collect(self, keep: Collection[str], f: int | None) -> dict[str | None, Bucket]:
         """Eliminate all variables but `keep`. Give their buckets, and under None what is left."""
         sizes = {name: len(frame) for name, frame in self.variables.items()}
         order = elimination_order(map(_scope, self.masses), sizes, keep)
@@ -180,7 +198,7 @@ class Network:
 
 
 def elimination_order(
-    scopes: Iterable[Iterable[str]], sizes: Mapping[str, int], keep: str | None = None
+    scopes: Iterable[Iterable[str]], sizes: Mapping[str, int], keep: Collection[str] = ()
 ) -> Iterator[tuple[str, int]]:
     """Each variable but `keep`, fewest neighbours first, and the size of the frame it needs."""
     around = {name: {name} for name in sizes}
@@ -191,7 +209,7 @@ def elimination_order(
     queue = sorted((len(around[name]), position[name], name) for name in sizes)
     while queue:
         count, _, name = heapq.heappop(queue)
-        if name == keep or name not in around or count != len(around[name]):
+        if name in keep or name not in around or count != len(around[name]):
             continue
         clique = around.pop(name)
         yield name, math.prod(sizes[member] for member in clique)
@@ -240,6 +258,8 @@ def pass_messages(
         return d1(sets, masses, np.argsort(-masses, kind="stable"), f)
 
     def fuse(a: Packed, b: Packed) -> Packed:
+        if f is None and len(a[1]) * len(b[1]) > MAX_MESSAGE_PAIRS:
+            raise FocalLimitError("The messages have too many focal sets. Give a limit, as f=15.")
         return limit(*dempster(a, b))
 
     def send(belief: Packed, contour: Floats) -> Packed:

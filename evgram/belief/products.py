@@ -4,10 +4,7 @@
 None subtracts, so a small mass keeps its precision and a set that cannot arise gets no mass.
 """
 
-import math
-import operator
 from collections.abc import Collection
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +14,6 @@ from evgram.belief import checks
 from evgram.belief.checks import Floats, Focal, check_pairs, check_size
 from evgram.belief.transforms import Lattice, Step, dense, transform
 
-UNDERFLOW = 1e-290  # products below this are computed as logarithms
 _BLOCK = 2**18  # values worked on at once
 _EIGHT_SETS, _EIGHT_ZEROS = tuple(range(8)), (0.0,) * 8
 
@@ -162,7 +158,7 @@ def by_labels(
         block = slice(start, start + rows)
         x[block] = _convolve(x[block], y[block], labels)
     x[:, 0] *= keep_conflict
-    return Lattice(labels).nonzero(x.reshape(*shape, -1))
+    return Lattice(labels).nonzero(x.reshape(*shape, 1 << labels))
 
 
 def _convolve(x: Floats, y: Floats, labels: int) -> Floats:
@@ -172,30 +168,3 @@ def _convolve(x: Floats, y: Floats, labels: int) -> Floats:
     (x0, x1), (y0, y1) = np.hsplit(x, 2), np.hsplit(y, 2)  # without and with the last label
     outside = _convolve(x0, y0 + y1, labels - 1) + _convolve(x1, y0, labels - 1)
     return np.hstack([outside, _convolve(x1, y1, labels - 1)])
-
-
-def dempster_of_logs(a: Focal, b: Focal) -> tuple[Focal, Any]:
-    """Dempster's rule on the logarithms of masses, and the logarithm of 1 − K."""
-    first, second = ({s: _Log(x) for s, x in logs.items()} for logs in (a, b))
-    product = by_pairs(first, second, False)
-    total = reduce(operator.add, product.values()).log if product else -math.inf
-    checks.check_surviving(total > -math.inf)
-    return {bits: mass.log - total for bits, mass in product.items()}, total
-
-
-class _Log:
-    """A mass, or an array of masses, that is stored as its logarithm and so cannot underflow."""
-
-    __slots__ = ("log",)
-
-    def __init__(self, log: Any) -> None:
-        self.log = log
-
-    def __mul__(self, other: "_Log") -> "_Log":
-        return _Log(self.log + other.log)
-
-    def __add__(self, other: "_Log") -> "_Log":
-        x, y = self.log, other.log
-        if isinstance(x, float):  # NumPy is slow on single numbers
-            return _Log((x if x > y else y) + math.log1p(math.exp(-abs(x - y))))
-        return _Log(np.logaddexp(x, y))

@@ -3,27 +3,40 @@
 import itertools
 import math
 import operator
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial, reduce
+from typing import Any, Literal
 
 import numpy as np
 
-from evgram.belief import products, transforms
+from evgram.belief import faint, products, transforms
 from evgram.belief.batch import MassBatch, item_by_item
-from evgram.belief.checks import Focal, FocalLimitError, check_size, focal_limit
-from evgram.belief.frame import Frame
-from evgram.belief.mass import Evidence, Method
+from evgram.belief.checks import (
+    ROUNDED,
+    Floats,
+    Focal,
+    FocalLimitError,
+    check_size,
+    choose,
+    focal_limit,
+)
+from evgram.belief.frame import Frame, Subset
+from evgram.belief.mass import TIE, Evidence, Mass, Method
 
 Sources = Sequence[Evidence]
 Cut = Callable[[Evidence], Evidence] | None  # the approximation to apply between steps
 
-MAX_PICKS = 2**22  # ways to pick one focal set from each source, for PCR5
+MAX_PICKS = 2**22  # ways to pick one focal set from each source
 
 
 def combine(
-    *sources: Evidence, rule: str = "dempster", f: int | None = None, method: Method = "d1"
+    *sources: Evidence,
+    rule: str | Callable[..., Subset] = "dempster",
+    f: int | None = None,
+    method: Method = "d1",
+    weights: Sequence[Any] | Literal["distance"] | None = None,
 ) -> Any:
     """Combine sources of evidence on one frame.
 
@@ -31,7 +44,7 @@ def combine(
     ----------
     *sources : Mass or MassBatch
         One or more sources. A `Mass` broadcasts over a batch.
-    rule : str
+    rule : str or callable
         Which rule to use:
 
         - "dempster", for independent and reliable sources. The product of one mass from each
@@ -47,10 +60,17 @@ def combine(
         - "bold": the same with the disjunctive weights, which need some mass on ∅.
         - "average": the mean of the masses.
         - "murphy": Dempster's rule, with the average in the place of each source.
+        - A function of your own. It gets one focal set of each source, as frozensets of labels,
+          and returns the set to which the product of their masses goes.
     f : int, optional
-        Cut the sources, the steps between and the result to so many focal sets.
+        Cut the sources, the steps between and the result to so many focal sets. If that changes
+        the most plausible label under the first two rules, the result is instead the nested sets
+        of the exact contour.
     method : {"d1", "summarisation"}
         How to cut, as in `Mass.approximate`.
+    weights : sequence or "distance", optional
+        For "average" and "murphy", each source's weight: a number, or one for each item.
+        "distance" weighs a source by the sum of 1 − `Mass.distance` to the others (Deng et al.).
 
     Returns
     -------
@@ -66,25 +86,56 @@ def combine(
     >>> combine(a, b, rule="conjunctive")
     Mass(∅: 0.48, {a}: 0.32, {b}: 0.12, Ω: 0.08)
     """
-    fuse = RULES.get(rule) or RULES[rule_name(rule)]
+    fuse = partial(_own, rule) if callable(rule) else RULES.get(rule) or RULES[rule_name(rule)]
     for source in sources or [None]:
         if not isinstance(source, Evidence):
             raise TypeError(
                 "combine takes one or more Mass or MassBatch. Unpack a list with *, "
                 "and list the focal sets of a compact batch with MassBatch.stack."
             )
+    if weights is not None:
+        if fuse not in (_average, _murphy):
+            raise ValueError("Weights are for the rules 'average' and 'murphy'. Others discount.")
+        fuse = partial(fuse, shares=_shares(sources, weights))
     if f is None:
         return fuse(sources, None)
     cut = operator.methodcaller("approximate", f, method)
-    return cut(fuse([cut(source) for source in sources], cut))
+    result = cut(fuse([cut(source) for source in sources], cut))
+    return _keep_the_best(result, sources, f) if fuse in (_dempster, _conjunctive) else result
+
+
+def _keep_the_best(result: Evidence, sources: Sources, f: int) -> Evidence:
+    """Mend the items whose most plausible labels are not those of the product of the contours."""
+    exact, found = reduce(np.add, (one._log_contour() for one in sources)), result._log_contour()
+
+    def best(logs: Floats) -> Any:
+        return logs >= logs.max(axis=-1, keepdims=True) - TIE * len(sources)
+
+    wrong = (best(exact) != best(found)).any(axis=-1) & (exact.max(axis=-1) > -np.inf)
+    if f == 1 or not wrong.any():
+        return result
+
+    def nested(mass: Mass, logs: Floats) -> Mass:
+        contour = np.exp(logs - logs.max())
+        # Only the f highest levels fit. Those below rise to the last of them.
+        floor = np.unique(contour[contour > 0])[-f:][0]
+        focal = Mass.consonant(mass.frame, np.where(contour, contour.clip(floor), 0)).focal
+        removed = mass.conflict_weight
+        new = Mass.from_bits(mass.frame, focal, float(removed))
+        return new.unnormalise() if mass.conflict else new
+
+    if isinstance(result, Mass):
+        return nested(result, exact)
+    assert isinstance(result, MassBatch)
+    mended = MassBatch.stack(map(nested, result[wrong], exact[wrong]))
+    order = np.where(wrong, wrong.size + wrong.cumsum().reshape(wrong.shape) - 1, result._numbers)
+    return MassBatch.concatenate([result.reshape(-1), mended])._items(order)
 
 
 def rule_name(rule: str) -> str:
     """The key in `RULES` of any spelling of a rule, such as "Dubois_Prade"."""
-    name = "-".join(str(rule).lower().replace("_", " ").split()).replace("averaging", "average")
-    if name not in RULES:
-        raise ValueError(f"Unknown rule {rule!r}. Choose from {', '.join(RULES)}.")
-    return name
+    spelt = re.sub("(?i)averaging", "average", str(rule))
+    return choose({name: name for name in RULES}, spelt, "rule")
 
 
 def _fold(step: Callable[[Any, Any], Evidence], sources: Sources, cut: Cut) -> Evidence:
@@ -111,7 +162,7 @@ def _yager(sources: Sources, cut: Cut) -> Evidence:
     """The conflict goes to the frame."""
     joint = _conjunctive(sources, cut)
     frame, full = joint.frame, joint.frame.full
-    if joint._sparse:
+    if joint._sparse or joint._faint:
         return joint._move(frame, [bits or full for bits in joint._sets])._with(_removed=0.0)
     focal = joint.focal.copy()
     if 0 in focal:
@@ -135,20 +186,46 @@ def _on_masses(rule: Callable[[Sources, Evidence], Focal], sources: Sources, cut
     like = _result_like(sources)
     if not any(source._sparse for source in sources):
         return like.from_bits(like.frame, rule(sources, like))
-    return MassBatch.stack(item_by_item(lambda masses: _on_masses(rule, masses, cut), sources))
+    return item_by_item(lambda masses: _on_masses(rule, masses, cut), sources)
 
 
-def _average(sources: Sources, like: Evidence) -> Focal:
-    total: Focal = defaultdict(lambda: like._zero)
-    for source in sources:
-        for bits, mass in source.focal.items():
-            total[bits] += mass
-    return {bits: mass / len(sources) for bits, mass in total.items()}
+def _shares(sources: Sources, weights: Any) -> Floats:
+    """Each source's share of an average, from the `weights` of `combine`: (sources, items...)."""
+    zero = _result_like(sources)._zero
+    if isinstance(weights, str) and weights == "distance":
+        weights = [zero + 1e-300 for _ in sources]  # sources that all clash count alike
+        for i, j in itertools.combinations(range(len(sources)), 2):
+            near = np.maximum(1 - sources[i].distance(sources[j]), 0)
+            weights[i], weights[j] = weights[i] + near, weights[j] + near
+    if isinstance(weights, str) or len(weights) != len(sources):
+        raise ValueError(f"Give 'distance', or a weight for each of the {len(sources)} sources.")
+    if any(np.shape(weight) not in ((), np.shape(zero)) for weight in weights):
+        raise ValueError("A source's weight is one number, or for a batch one for each item.")
+    shares = np.array([zero + weight for weight in weights])
+    if not ((shares >= 0) & (shares < np.inf)).all() or not shares.any(axis=0).all():
+        raise ValueError("Weights are finite and 0 or more, and some must be above 0.")
+    return shares / shares.sum(axis=0)
 
 
-def _murphy(sources: Sources, cut: Cut) -> Evidence:
+def _average(sources: Sources, cut: Cut, shares: Floats | None = None) -> Evidence:
+    like, count = _result_like(sources), len(sources)
+    if any(source._sparse for source in sources):
+        each = itertools.repeat(None) if shares is None else iter(shares.reshape(count, -1).T)
+        return item_by_item(lambda masses: _average(masses, cut, next(each)), sources)
+    is_faint = any(source._faint for source in sources)
+    total: Focal = {}
+    own = [1 / count] * count if shares is None else shares if like._batched else shares.tolist()
+    for source, share in zip(sources, own, strict=True):
+        focal = faint.as_faint(source._faint or source.focal) if is_faint else source.focal
+        share = share if source._batched else like._zero + share
+        for bits, mass in focal.items():
+            total[bits] = total[bits] + mass * share if bits in total else mass * share
+    return like.from_bits(like.frame, total)
+
+
+def _murphy(sources: Sources, cut: Cut, shares: Floats | None = None) -> Evidence:
     """Dempster's rule, with the average in the place of each source."""
-    average = _on_masses(_average, sources, cut)
+    average = _average(sources, cut, shares)
     return _dempster([average if cut is None else cut(average)] * len(sources), cut)
 
 
@@ -157,7 +234,12 @@ def _lowest_weights(sources: Sources, like: Evidence) -> Focal:
         itertools.chain(*(source.focal for source in sources)), len(like.frame), like._shape
     )
     logs = (sets.log_weights(sets.array(source.focal, like._shape)) for source in sources)
-    return sets.focal(sets.from_log_weights(reduce(np.minimum, logs)))
+    masses, conflict = sets.normal_from_log_weights(reduce(np.minimum, logs))
+    focal, conflict = sets.focal(masses), np.where(conflict > ROUNDED, conflict, 0)[()]
+    if not conflict.any():
+        return focal
+    kept = faint.Faint(-conflict) if conflict.max() > 1e2 else np.exp(-conflict)
+    return {bits: kept * mass for bits, mass in focal.items()} | {0: -np.expm1(-conflict)}
 
 
 def _cautious(sources: Sources, cut: Cut, bold: bool = False) -> Evidence:
@@ -175,6 +257,32 @@ def _cautious(sources: Sources, cut: Cut, bold: bool = False) -> Evidence:
     return result.negate() if bold else result
 
 
+def _picks(sources: Sources, like: Evidence) -> Iterator[tuple[tuple[int, Any], ...]]:
+    """Each way to pick one focal set, with its mass, from every source."""
+    picks = math.prod(len(source.focal) for source in sources)
+    if picks > MAX_PICKS // max(1, math.prod(like._shape) // 256) + 1000:
+        raise FocalLimitError(
+            "There are too many ways to pick one focal set from each source. For three or more "
+            "sources, rule='pcr6' needs no such list."
+        )
+    return itertools.product(*(source.focal.items() for source in sources))
+
+
+def _own(target: Callable[..., Subset], sources: Sources, cut: Cut) -> Evidence:
+    """A user's rule, which names the set that gets the product of each pick."""
+    frame = sources[0].frame
+    labels = cache(lambda bits: frozenset(frame.members(bits)))
+
+    def rule(sources: Sources, like: Evidence) -> Focal:
+        result: Focal = defaultdict(lambda: like._zero)
+        for pick in _picks(sources, like):
+            sets, masses = zip(*pick, strict=True)
+            result[frame.bits(target(*map(labels, sets)))] += math.prod(masses)
+        return dict(result)
+
+    return _on_masses(rule, sources, cut)
+
+
 def _pcr(sources: Sources, like: Evidence, join: Callable[[Any, Any], Any]) -> Focal:
     """Pick a set from each source. If they conflict, they share their product by their masses.
 
@@ -183,13 +291,8 @@ def _pcr(sources: Sources, like: Evidence, join: Callable[[Any, Any], Any]) -> F
     picks = math.prod(len(source.focal) for source in sources)
     if join is operator.add and len(sources) > 2 and picks > 2000:
         return _pcr6_by_integral(sources, like)
-    if picks > MAX_PICKS // max(1, math.prod(like._shape) // 256) + 1000:
-        raise FocalLimitError(
-            "There are too many ways to pick one focal set from each source. For three or more "
-            "sources, rule='pcr6' needs no such list."
-        )
     result: Focal = defaultdict(lambda: like._zero)
-    for pick in itertools.product(*(source.focal.items() for source in sources)):
+    for pick in _picks(sources, like):
         common, product = like.frame.full, 1.0
         for bits, mass in pick:
             common, product = common & bits, product * mass
@@ -259,6 +362,6 @@ RULES: dict[str, Callable[[Sources, Cut], Evidence]] = {
     "pcr6": partial(_on_masses, partial(_pcr, join=operator.add)),
     "cautious": _cautious,
     "bold": partial(_cautious, bold=True),
-    "average": partial(_on_masses, _average),
+    "average": _average,
     "murphy": _murphy,
 }

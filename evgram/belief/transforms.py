@@ -1,8 +1,9 @@
 """Sets and masses as arrays, and the linear transforms between masses and their other views.
 
-Arrays of masses are (sets,) for one mass function, and (items, sets) for a batch.
+Arrays of masses are (sets,) for one mass function, and (items..., sets) for a batch.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, reduce
 from typing import Any, Literal, get_args
@@ -56,7 +57,7 @@ def transform(step: Step, values: Floats, labels: int) -> Floats:
     if labels <= 4:
         return values.dot(_power(step, labels))
     items = values.shape[:-1]
-    values = values.T
+    values = values.reshape(-1, values.shape[-1]).T
     for done in range(0, labels, 4):  # take the four leading labels, and put them last
         block = _power(step, min(4, labels - done))
         values = values.reshape(len(block), -1).T @ block
@@ -70,7 +71,7 @@ def _power(step: Step, labels: int) -> Floats:
 
 def dense(focal: Focal, labels: int, shape: tuple[int, ...]) -> Floats:
     """The mass of every subset, indexed by its bits."""
-    if labels > MAX_TABLE_LABELS or (shape and shape[0] << labels > MAX_CELLS):
+    if labels > MAX_TABLE_LABELS or math.prod(shape) << labels > MAX_CELLS:
         raise ValueError(
             f"A table holds every subset: up to {MAX_TABLE_LABELS} labels and {MAX_CELLS:,} "
             "values. Ask for the subsets that you need, with bel, pl, q or weights."
@@ -78,7 +79,7 @@ def dense(focal: Focal, labels: int, shape: tuple[int, ...]) -> Floats:
     table = np.zeros((1 << labels, *shape))
     for bits, mass in focal.items():
         table[bits] = mass
-    return table.T
+    return np.moveaxis(table, 0, -1) if shape else table
 
 
 class Lattice:
@@ -115,6 +116,17 @@ class Lattice:
         logs = self.zeta(log_weights)
         return self.moebius(np.exp(logs[..., :1] - logs))
 
+    def normal_from_log_weights(self, log_weights: Floats) -> tuple[Floats, Floats]:
+        """The same masses normalised, and the weight of their conflict, which may be very large."""
+        logs = self.zeta(log_weights)
+        logs = logs[..., :1] - logs
+        if not self.sets[0]:
+            logs[..., 0] = logs[..., 1:].max(axis=-1)
+        masses = self.moebius(np.exp(logs - logs[..., :1]))
+        masses[..., 0] *= self.sets[0] > 0
+        total = masses.sum(axis=-1)
+        return masses / total[..., None], -logs[..., 0] - np.log(total)
+
     def focal(self, masses: Floats) -> Focal:
         """List the focal sets of masses that came out of a transform, if they are masses."""
         least, totals = masses.min(initial=0), masses.sum(axis=-1, keepdims=True)
@@ -128,9 +140,10 @@ class Lattice:
 
     def nonzero(self, values: Floats) -> Focal:
         """The sets whose value is not 0 for some item, and their values."""
-        used = np.flatnonzero(values if values.ndim == 1 else values.any(axis=0))
+        used = np.flatnonzero(values.any(axis=(*range(values.ndim - 1),)))
+        used = used if values.size else np.array([len(self.sets) - 1])  # no items, but a shape
         checks.check_size(len(used), checks.focal_limit(self.labels))
-        columns = values[used].tolist() if values.ndim == 1 else values.T[used]
+        columns = values[used].tolist() if values.ndim == 1 else np.moveaxis(values, -1, 0)[used]
         return dict(zip(map(self.sets.__getitem__, used.tolist()), columns, strict=True))
 
 
@@ -155,7 +168,7 @@ class Intersections(Lattice):
 
 def lattice(focal_sets: Iterable[int], labels: int, shape: tuple[int, ...]) -> Lattice:
     """The cheaper of the two lattices that hold these sets."""
-    cells = max((1, *shape)) << labels
+    cells = math.prod(shape) << labels or 1 << labels
     if labels <= 4 or cells <= 2**12:
         return Lattice(labels)
     most = MAX_LATTICE if cells > 2**20 else 64
@@ -269,7 +282,7 @@ def for_all_subsets(per_set: PerSet, labels: int) -> Floats:
 
 
 def jousselme(sets: Indicators, gap: Floats) -> Any:
-    """The distance between mass functions whose masses differ by `gap`: (sets[, items])."""
+    """The distance between mass functions whose masses differ by `gap`: (sets, items)."""
     rows = np.column_stack([sets, ~sets.any(axis=1)]).astype(float)  # ∅ resembles only itself
     sizes, square = rows.sum(axis=1), 0.0
     for start in range(0, len(sets), 256):

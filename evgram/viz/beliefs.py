@@ -36,7 +36,7 @@ def plot_masses(masses: Mass | Mapping[str, Mass]) -> Figure:
         check_same(frame, mass.frame)
         heaviest |= {a: m for a, m in mass.focal.items() if m > heaviest.get(a, 0)}
     sets = _heaviest(heaviest, MAX_ROWS)
-    labels = _most_plausible(np.max([mass.contour() for mass in named.values()], axis=0))
+    labels = _most_plausible(np.array([mass.contour() for mass in named.values()]).max(axis=0))
 
     height = 1.2 + max(len(sets), len(labels)) * (0.18 + 0.12 * len(named))
     figure = Chart((10, height), dpi=100, layout="constrained")
@@ -86,15 +86,18 @@ def _most_plausible(contour: Floats) -> list[int]:
 
 def plot_batch(batch: MassBatch) -> Figure:
     """Draw each label's belief above its plausibility, with the items from left to right."""
-    contour = batch.contour()
-    shown = _most_plausible(contour.mean(axis=0))
+    contour = (batch := batch.reshape(-1)).contour()
+    shown = _most_plausible(contour.sum(axis=0))
     labels = [batch.frame.labels[i] for i in shown]
     rows = {"Belief": [batch.bel([label]) for label in labels], "Plausibility": contour.T[shown]}
     figure = Chart((10, 1.6 + 0.5 * len(labels)), dpi=100, layout="constrained")
     axes = figure.subplots(2, sharex=True)
     smooth = "antialiased" if len(batch) > 800 else "nearest"
     for ax, (title, values) in zip(axes, rows.items(), strict=True):
-        image = ax.imshow(values, "Blues", aspect="auto", interpolation=smooth, clim=(0, 1))
+        span = -0.5, max(len(batch), 1) - 0.5, len(labels) - 0.5, -0.5
+        image = ax.imshow(
+            values, "Blues", aspect="auto", interpolation=smooth, clim=(0, 1), extent=span
+        )
         _name_top_rows(ax, labels, title, len(batch.frame))
     axes[1].set_xlabel("item")
     axes[1].xaxis.set_major_locator(MaxNLocator(integer=True))
