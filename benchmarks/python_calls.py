@@ -159,11 +159,11 @@ def in_town(buildings: int, use: Callable[[Scene], Call]) -> Call:
     return use(replace(inputs.frame(), pose=Pose(*inputs.PLACE, 0), map=town))
 
 
-def classifying(items: int) -> Call:
+def classifying(kind: type, items: int) -> Call:
     rng = np.random.default_rng(0)
     y = rng.integers(10, size=items)
     x = rng.normal(size=(items, 20)) + 2 * np.eye(20)[y]
-    return lambda: eg.EvidentialClassifier().fit(x, y).predict_mass(x)
+    return lambda: kind().fit(x, y).predict_mass(x)
 
 
 def _cases() -> dict[str, Callable[[], Call]]:
@@ -231,7 +231,8 @@ def _cases() -> dict[str, Callable[[], Call]]:
             evaluate, eg.Model.load("unizg"), eg.datasets.load("unizg:test")[:n], jobs=1
         )
     for n in 2_000, 20_000:
-        cases[f"EvidentialClassifier: {n:,} items"] = partial(classifying, n)
+        for kind in eg.EvidentialClassifier, eg.EvidentialKNN, eg.PrototypeClassifier:
+            cases[f"{kind.__name__}: {n:,} items"] = partial(classifying, kind, n)
     return cases
 
 

@@ -22,6 +22,7 @@ from evgram.parse import Parse
 from evgram.scene import Ints, Segments
 from evgram.sources.base import FREQUENCY, Discount, Fusion
 from evgram.sources.context import SEPARATE, own_features, pool, surroundings
+from evgram.unknown import set_apart
 
 MAX_COST = 1000.0  # of a class in the CRF
 LEVELS = 4  # of the stacked machine, with regions of about 130, 40, 13 and 4 segments
@@ -58,7 +59,7 @@ def local(fusion: Fusion) -> Parse:
 def _regions(fusion: Fusion, beliefs: Consonant, labels: Ints, seconds: dict[str, float]) -> Parse:
     """The parse whose objects are the connected regions of one label."""
     objects = Graph.of(fusion.segments).components(labels)
-    return Parse(fusion, beliefs, objects, first_of(objects, labels), seconds)
+    return Parse(fusion, beliefs, *set_apart(fusion, objects, first_of(objects, labels)), seconds)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ scene → segments → sources → fusion → sources that read the fusion → s
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,21 +15,24 @@ import numpy as np
 
 from evgram._cache import timed
 from evgram._parallel import Jobs, one_thread
-from evgram.belief import Consonant, Mass, Subset, check_limit
-from evgram.belief.pooling import carry
+from evgram.belief import Batch, Consonant, Mass, Subset, check_limit
+from evgram.belief.pooling import Discounted, carry
 from evgram.belief.rules import rule_name
 from evgram.grammar import Annealing, Grammar, Problem, Weights, notation, search
 from evgram.grammar.rules import Kind, refine
-from evgram.parse import Parse
+from evgram.parse import UNLIKE, Parse
 from evgram.scene import Class, Classes, Scene, Segments
 from evgram.sources import Discount, Fusion, FusionReader, Source
 from evgram.sources.base import MAP, Answer, Combination, Unnamed
+from evgram.sources.confidence import Confidence
+from evgram.sources.conflict import discount_conflicting
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import DEEP, Decoded, Deep
 from evgram.sources.dinov2 import locate
 from evgram.sources.external import Detector, External, lend
 from evgram.sources.ground import UNTRAINED, Places
 from evgram.sources.map import MapSource
+from evgram.unknown import set_apart
 
 if TYPE_CHECKING:
     from evgram.datasets import Dataset
@@ -63,6 +67,7 @@ class Model:
     added: tuple[str, ...] = ()  #: the names of the sources that `with_source` added
     rule: Combination = "dempster"  #: by which those are combined with each other
     balanced: bool = False  #: whether it undoes an image's white balance and exposure
+    confidence: Confidence = field(default_factory=Confidence)  #: its record on held-out frames
 
     def parse(
         self,
@@ -74,6 +79,8 @@ class Model:
         segments: int | None = None,
     ) -> Parse:
         """Return the `Parse` of a scene: its labels, its objects, and their uncertainty.
+
+        It warns of a picture that is unlike the streets that the model was trained on.
 
         Parameters
         ----------
@@ -97,11 +104,12 @@ class Model:
             raise TypeError(f"parse takes a Scene, not a {type(scene).__name__}; see eg.datasets.")
         check_limit(f)
         model = self.without(*([without] if isinstance(without, str) else without))
-        if method != "evidential":
-            from evgram import baselines
+        from evgram import baselines
 
-            return baselines.choose(model, method, annealing, f)(fuse(model, scene, segments))
-        return interpret(fuse(model, scene, segments), model.grammar, annealing, f)
+        parse = baselines.choose(model, method, annealing, f)(fuse(model, scene, segments))
+        if parse.strange:
+            warnings.warn(f"{scene.name} is {UNLIKE}", stacklevel=2)
+        return parse
 
     def at(self, scene: Scene) -> Model:
         """Return the model for one scene, with its networks run and its files read, once.
@@ -142,13 +150,16 @@ class Model:
         seconds : dict, optional
             The time of each stage is added to it.
         """
-        fusion = Fusion(segments, self.classes, {} if seconds is None else seconds, rule=self.rule)
+        seconds = {} if seconds is None else seconds
+        fusion = Fusion(segments, self.classes, seconds, rule=self.rule, confidence=self.confidence)
         with one_thread():
             for source in self.sources:
                 with timed(fusion.seconds, "sources"):
                     answer = ask(source, segments, self.grammar)
                     answer = replace(answer, own=source.name not in self.added)
                     fusion = fusion.add(source.name, answer, self.discounts[source.name])
+            with timed(fusion.seconds, "sources"):
+                fusion = discount_conflicting(fusion)
             for reader in self.readers:
                 with timed(fusion.seconds, reader.name):
                     reading = reader.read_fusion(fusion, self.grammar)
@@ -237,6 +248,23 @@ class Model:
         from evgram import training
 
         return training.add_source(self, source, dataset, jobs, progress)
+
+    def with_calibration(self, dataset: Dataset, jobs: Jobs = -1, progress: bool = True) -> Model:
+        """Return the model with its beliefs and sets of labels calibrated on these frames.
+
+        Do this for another town or camera, and after adding or dropping a source. No label changes.
+
+        Parameters
+        ----------
+        dataset : Dataset
+            Labelled frames that the model was not trained on, like those that it is to parse. Up to
+            120 are read. Their classes are matched as in `compare`.
+        jobs, progress : int or str, bool
+            As in `fit`.
+        """
+        from evgram import training
+
+        return training.calibrate(self, dataset, jobs, progress)
 
     def with_rule(
         self,
@@ -432,7 +460,8 @@ def interpret(
         with timed(seconds, "propagation"):
             beliefs = graph.propagate(f)
             objects, classes = graph.labelled(beliefs, fusion.groups)
-    return Parse(fusion, beliefs.segments, objects, classes, seconds, graph, energies, beliefs)
+    found = set_apart(fusion, objects, classes, graph, beliefs)
+    return Parse(fusion, beliefs.segments, *found, seconds, graph, energies, beliefs)
 
 
 def cutters(model: Model) -> list[Any]:
@@ -472,5 +501,7 @@ class Inherited:
     parents: tuple[int, ...]  # the coarse class of each fine one
     name: str = "inherited"
 
-    def evidence(self, segments: Segments, classes: Classes) -> Consonant:
-        return Consonant(classes.frame, self.model.fuse(segments).masses.contour()[:, self.parents])
+    def evidence(self, segments: Segments, classes: Classes) -> Batch:
+        fusion = self.model.fuse(segments)
+        masses = Consonant(classes.frame, fusion.masses.contour()[:, self.parents])
+        return Discounted(masses, fusion.unexplained)

@@ -19,7 +19,8 @@ from evgram.grammar.attributes import SHAPE
 from evgram.grammar.graph import Graph, first_of, measure_objects
 from evgram.grammar.propagation import Beliefs
 from evgram.scene import VOID, Classes, Ints, Scene, Segments, nearest, resample
-from evgram.sources.base import FREQUENCY, MAP, Fusion
+from evgram.sources import confidence
+from evgram.sources.base import FREQUENCY, MAP, STRANGE, Fusion
 from evgram.sources.external import CORNERS
 from evgram.sources.map import AlignedMap
 
@@ -29,11 +30,14 @@ if TYPE_CHECKING:
 
 __all__ = ["Parse"]
 
+UNKNOWN = "unknown"  # the name of an object of no known class
+UNLIKE = "unlike the streets that the model was trained on. Do not rely on its labels."
+
 
 def boxes_of(objects: Ints) -> Ints:
     """The corners of each id from 1 in a map, or zeros if it is absent: (ids, 4)."""
     spans = (span or (slice(0, 0),) * 2 for span in find_objects(objects))
-    return np.array([(u.start, v.start, u.stop, v.stop) for v, u in spans])
+    return np.array([(u.start, v.start, u.stop, v.stop) for v, u in spans], int).reshape(-1, 4)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,18 +49,14 @@ class Parse:
     """
 
     fusion: Fusion  #: the evidence that the method was given
-    beliefs: MassBatch | Mixture | Consonant  #: each segment's masses after propagation
-    segment_objects: Ints  #: (segments,) each segment's object, from 0; −1 for the mask
+    uncalibrated: MassBatch | Mixture | Consonant  #: each segment's masses after propagation
+    segment_objects: Ints  #: (segments,) each segment's object, from 0; −1 if it is void
     object_classes: Ints  #: (objects,) the most plausible class of each object
+    unknown_objects: NDArray[np.bool_]  #: (objects,) whether each is of no known class
     seconds: Mapping[str, float]  #: the time of each stage
     graph: ParseGraph | None = None  #: the objects, shapes and relations; None with no grammar
     energies: Sequence[float] = ()  #: the criterion after each sweep of the last annealing
     propagated: Beliefs | None = None  #: the masses of the objects and wholes of `graph`
-
-    def __post_init__(self) -> None:
-        if self.segments.masked and self.segment_objects[-1] >= 0:  # the last object is the mask
-            objects = np.append(self.segment_objects[:-1], -1)
-            vars(self).update(segment_objects=objects, object_classes=self.object_classes[:-1])
 
     @property
     def scene(self) -> Scene:
@@ -78,10 +78,40 @@ class Parse:
         """Each source's mass functions: ``sources["lidar"][i]`` is that of segment i."""
         return self.fusion.sources
 
-    @property
+    @cached_property
     def fused(self) -> Consonant:
-        """Each segment's fused evidence, before the grammar."""
-        return self.fusion.masses
+        """Each segment's fused evidence, before the grammar. Its mass on Ω includes `unknown`."""
+        fusion, known = self.fusion, self.fusion.masses.contour()
+        contour = known + fusion.unexplained[:, None] * (1 - known)
+        return Consonant(self.classes.frame, np.maximum(contour, fusion.unknown[:, None]))
+
+    @cached_property
+    def beliefs(self) -> Consonant:
+        """Each segment's masses after propagation, calibrated on the model's held-out frames."""
+        return Consonant(
+            self.classes.frame, confidence.contour_of(self._probabilities, self.fusion.unknown)
+        )
+
+    @cached_property
+    def _probabilities(self) -> Floats:
+        return self.fusion.confidence.probabilities(*self._clues())
+
+    def _clues(self) -> tuple[Floats, Floats]:
+        fusion, fused = self.fusion, self.fusion.masses.contour()
+        prior = fusion.log_contours.get(FREQUENCY, np.zeros(fused.shape))
+        known = self.segment_objects + 1, self.uncalibrated.contour(), prior
+        conditions = confidence.conditions(self.segments, fused)
+        return confidence.clues(self.segments, fused, *known), conditions
+
+    @property
+    def discounted(self) -> Mapping[str, float]:
+        """The sources that conflicted with the rest, each with the share of trust that it lost."""
+        return self.fusion.discounted
+
+    @property
+    def strange(self) -> bool:
+        """Whether the picture is unlike the streets that the model was trained on."""
+        return self.fusion.strangeness > STRANGE
 
     @property
     def sighting(self) -> AlignedMap | None:
@@ -90,21 +120,34 @@ class Parse:
 
     @cached_property
     def segment_classes(self) -> Ints:
-        """Each segment's label."""
-        return self.object_classes[self.segment_objects]
+        """Each segment's most plausible class, even where it has no label."""
+        return np.append(self.object_classes, 0)[self.segment_objects]
+
+    @cached_property
+    def segment_labels(self) -> NDArray[np.uint8]:
+        """Each segment's label, or 255."""
+        labels = np.where(self.unknown_objects, VOID, self.object_classes)
+        return np.append(labels, VOID).astype(np.uint8)[self.segment_objects]
+
+    @property
+    def object_names(self) -> list[str]:
+        """The name of each object's class, or "unknown"."""
+        names = np.array([*self.classes.names, UNKNOWN], object)
+        return names[np.where(self.unknown_objects, -1, self.object_classes)].tolist()
 
     @cached_property
     def labels(self) -> NDArray[np.uint8]:
-        """The map of labels, as indices into ``classes.names``. It is 255 outside a mask."""
-        return self._paint_labels(self.segment_classes)
+        """The map of labels, as indices into ``classes.names``.
+
+        It is void, 255, on unknown objects, where there is no evidence, and outside a mask.
+        """
+        return self.paint(self.segment_labels)
 
     @cached_property
     def local_labels(self) -> NDArray[np.uint8]:
         """The labels that the fused evidence gives without the grammar."""
-        return self._paint_labels(self.fused.contour().argmax(axis=1))
-
-    def _paint_labels(self, labels: Ints) -> NDArray[np.uint8]:
-        return self.paint(np.where(self.segment_objects < 0, VOID, labels).astype(np.uint8))
+        best = self.fusion.masses.contour().argmax(axis=1).astype(np.uint8)
+        return self.paint(np.where(self.segment_labels == VOID, VOID, best))
 
     @cached_property
     def objects(self) -> Ints:
@@ -125,13 +168,21 @@ class Parse:
 
     @cached_property
     def segment_ignorance(self) -> Floats:
-        """The mass that each segment's fused evidence gives to no single class."""
-        return np.sort(self.fused.contour(), axis=1)[:, -2]
+        """The mass that each segment's `beliefs` give to no single class."""
+        return np.sort(self.beliefs.contour(), axis=1)[:, -2]
 
     @cached_property
     def ignorance(self) -> Floats:
-        """The map of `segment_ignorance`, from 0 to 1. It is the best guide to errors."""
+        """The map of `segment_ignorance`, from 0 to 1: `unknown`, and doubt between classes."""
         return self.paint(self.segment_ignorance)
+
+    @cached_property
+    def unknown(self) -> Floats:
+        """The map of the lack of evidence, from 0 to 1, apart from doubt and from conflict.
+
+        It is high where the image is unlike the training frames, and where no source speaks.
+        """
+        return self.paint(self.fusion.unknown)
 
     @cached_property
     def segment_conflict(self) -> Floats:
@@ -173,8 +224,7 @@ class Parse:
     def belief(self, subset: Subset = None) -> Floats:
         """Return the map of the belief in some classes after propagation, from 0 to 1.
 
-        Propagation takes an object's segments as independent witnesses, so the belief in a large
-        object's label is close to 1, right or wrong. It is no probability of being right.
+        It is a lower bound: of the pixels with a belief of b or more, at least that share is right.
 
         Parameters
         ----------
@@ -199,8 +249,9 @@ class Parse:
 
     def _of_labels(self, measure: Callable[[Subset], Any]) -> Floats:
         """A measure of each segment's own label."""
-        by_class = np.array([measure(name) for name in self.classes.names])
-        return by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1)
+        by_class = np.array([measure([name]) for name in self.classes.names])
+        values = by_class[self.segment_classes, np.arange(len(self.segments))].clip(0, 1)
+        return np.where(self.segment_labels == VOID, 0, values)
 
     def sure_labels(self, coverage: float = 0.8) -> NDArray[np.uint8]:
         """Return the labels of least ignorance, with 255 (void) on the other pixels.
@@ -215,16 +266,28 @@ class Parse:
         sure = self.ignorance <= np.quantile(self.ignorance, coverage)
         return np.where(sure, self.labels, VOID)
 
-    def label_sets(self, level: float = 0.1) -> NDArray[np.bool_]:
-        """Return a mask (rows, columns, classes) of each label and every other plausible class.
+    def label_sets(
+        self, level: float | None = None, *, coverage: float | None = None
+    ) -> NDArray[np.bool_]:
+        """Return a mask (rows, columns, classes) of the classes that each pixel may have.
 
         Parameters
         ----------
-        level : float
-            A class is kept if its plausibility before propagation is above this. So the fused
-            evidence gives each set a belief of at least 1 − `level`.
+        level : float, optional
+            Keep each label, and every class whose plausibility before propagation is above this.
+            So the fused evidence gives each set a belief of at least 1 − `level`. It is 0.1
+            by default.
+        coverage : float, optional
+            Instead give small sets that hold the true class on this share of the pixels, over
+            frames like those that the model was calibrated on. A set may be empty.
         """
-        return self.paint(self._sets(level))
+        if coverage is None:
+            return self.paint(self._sets(0.1 if level is None else level))
+        if level is not None:
+            raise ValueError("Give a level or a coverage, and not both.")
+        credence = confidence.credence(self._probabilities, self.fusion.unknown)
+        sets = credence >= self.fusion.confidence.threshold(coverage)
+        return self.paint(sets & (self.segment_objects >= 0)[:, None])
 
     def label_at(self, row: int, column: int, level: float = 0.1) -> str:
         """Return one pixel of `label_sets` in words, such as "road or sidewalk", label first.
@@ -238,6 +301,8 @@ class Parse:
         """
         segment = self.segment_at(row, column)
         members = np.flatnonzero(self._sets(level)[segment])
+        if len(members) and self.segment_labels[segment] == VOID:
+            return UNKNOWN
         ordered = sorted(members, key=lambda c: c != self.segment_classes[segment])
         return " or ".join(self.classes.names[c] for c in ordered) or "void"
 
@@ -283,7 +348,7 @@ class Parse:
     def tree(self) -> list[Node]:
         """The parse tree: the `Node` of each whole, and of each object that is in no whole."""
         roots = self.require_graph().tree(self.propagated)
-        return [root for root in roots if self.segment_objects[root.segments[0]] >= 0]
+        return [root for root in roots if self.segment_objects[root.segments].max() >= 0]
 
     def table(self, tree: bool = False) -> pd.DataFrame:
         """List the objects, or the nodes of the parse tree.
@@ -311,27 +376,34 @@ class Parse:
         count = len(self.object_classes)
         table = pd.DataFrame(
             {
-                "class": np.array(self.classes.names)[self.object_classes],
-                "thing": self.classes.things[self.object_classes],
+                "class": self.object_names,
+                "thing": self.classes.things[self.object_classes] | self.unknown_objects,
                 "pixels": np.bincount(self.objects.ravel(), minlength=count + 1)[1:],
                 "belief": self.object_beliefs,
                 **dict(zip(CORNERS, self.boxes.T, strict=True)),
             },
             index=pd.RangeIndex(1, count + 1, name="object"),
         )
-        if self.graph is None or self.propagated is None:
+        if self.graph is None or self.propagated is None or not count:
             return table
         objects = self.segment_objects % (count + 1)
         leaves = first_of(objects, self.graph.objects)[:count]
         subclasses = np.array(self.graph.subclasses(self.propagated.roles.contour().argmax(axis=1)))
-        joined = np.bincount(first_of(self.graph.objects, objects))[:count] > 1
-        table["subclass"] = np.where(joined, table["class"], subclasses[leaves])
+        joined = (
+            np.bincount(
+                objects, self.graph.objects != first_of(objects, self.graph.objects)[objects]
+            )[:count]
+            > 0
+        )
+        table["subclass"] = np.where(
+            joined | self.unknown_objects, table["class"], subclasses[leaves]
+        )
         shapes = measure_objects(Graph.of(self.segments).coarsen(objects))[0]
         table[[attribute.name for attribute in SHAPE[1:5]]] = shapes[:count, 1:]
         if self.graph.problem.grammar.wholes:
             table["whole"] = ""
             for root in (root for root in self.tree if root.parts):
-                table.loc[np.unique(objects[root.segments]) + 1, "whole"] = repr(root)
+                table.loc[np.setdiff1d(objects[root.segments], count) + 1, "whole"] = repr(root)
         return table
 
     def _nodes(self) -> list[dict[str, Any]]:
@@ -339,8 +411,8 @@ class Parse:
         pixels = np.bincount(self.paint(np.arange(len(self.segments))).ravel())
 
         def add(node: Node, whole: int | None) -> None:
-            first, *others = np.unique(self.segment_objects[node.segments]) + 1
-            place = {"whole": whole, "object": None if others else first}
+            ids = np.setdiff1d(self.segment_objects[node.segments] + 1, 0)
+            place = {"whole": whole, "object": ids[0] if len(ids) == 1 else None}
             size = pixels[node.segments].sum()
             rows.append({"name": node.name, **place, "pixels": size, "mass": node.mass})
             row = len(rows) - 1

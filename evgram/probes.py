@@ -57,8 +57,10 @@ class Explanation:
 
     def __repr__(self) -> str:
         size = np.count_nonzero(self.parse.segment_objects == self.object - 1)
+        unknown = "unknown, or else " * bool(self.parse.unknown_objects[self.object - 1])
         return (
-            f"Object {self.object} ({size} segments) is {self.label} rather than {self.rival}: "
+            f"Object {self.object} ({size} segments) is {unknown}{self.label} "
+            f"rather than {self.rival}: "
             f"the sources weigh {self.evidence:+.1f}, and the rules {self.rules.sum():+.1f}."
         )
 
@@ -75,7 +77,7 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
     """
     graph, segment = parse.require_graph(), parse.segment_at(row, column)
     if parse.segment_objects[segment] < 0:
-        raise ValueError(f"The mask leaves out pixel ({row}, {column}), so it has no label.")
+        raise ValueError(f"Pixel ({row}, {column}) has no label: it is masked, or has no evidence.")
     own, shown = int(graph.objects[segment]), graph.problem.grammar.symbols.shown
     roles = (parse.propagated or graph.propagate()).roles.contour().argmax(axis=1)
     evidence = graph.problem.doubt[graph.objects == own].sum(axis=0)

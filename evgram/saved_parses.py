@@ -8,7 +8,7 @@ import shapely
 from evgram.archive import Format, Members, members_of
 from evgram.belief import Consonant, Frame, MassBatch, OneAgainstAll
 from evgram.belief.batch import SparseBatch
-from evgram.belief.pooling import Mixture, Pooled, Separable, Witness
+from evgram.belief.pooling import Discounted, Mixture, Pooled, Separable, Witness
 from evgram.grammar import ParseGraph
 from evgram.grammar.propagation import Beliefs
 from evgram.maps.alignment import Alignment
@@ -16,7 +16,7 @@ from evgram.maps.projection import Plan
 from evgram.parse import Parse
 from evgram.scene import Camera, Lens, Pose, Scene, Segments
 from evgram.scene.streetmap import Grid, StreetMap
-from evgram.sources.base import Answer, Fusion, Reading
+from evgram.sources.base import Answer, Fusion, Reading, log_contour
 from evgram.sources.map import AlignedMap, View
 from evgram.storage import OF_GRAMMARS
 
@@ -46,6 +46,7 @@ KINDS: dict[str, type] = OF_GRAMMARS | {
     "pooled": Pooled,
     "witness": Witness,
     "mixture": Mixture,
+    "discounted": Discounted,
 }
 
 
@@ -76,7 +77,7 @@ def _build(kind: str, members: Members, version: int) -> Any:
         case "batch", {"frame": frame, "sets": sets, "masses": masses, "removed": removed}:
             return MassBatch.from_bits(frame, dict(zip(sets, masses, strict=True)), removed)
         case "fusion", {"sources": sources, "discounts": trust}:
-            logs = {name: trust[name].log_contour(x.contour()) for name, x in sources.items()}
+            logs = {name: log_contour(x, trust[name]) for name, x in sources.items()}
             members["log_contours"] = logs
         case "beliefs", {"wholes": wholes}:
             members["wholes"] = dict(wholes)

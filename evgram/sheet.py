@@ -27,7 +27,7 @@ def sheet(parse: Parse, scale: int = 1) -> Image.Image:
     width = max(1, round((cell - GAP) * min(1, 2 / aspect)))
     height = max(1, round(width * aspect))
     row = height + LINE + GAP // 2
-    shown = np.union1d(parse.fused.contour().argmax(axis=1), parse.object_classes)
+    shown = np.setdiff1d([_local(parse), parse.segment_labels], VOID)
     key, x, y = [], GAP, 6 // columns * row + GAP // 2
     for member in (parse.classes.members[c] for c in shown):
         room = 20 + round(_font(1).getlength(member.name)) + GAP
@@ -67,25 +67,36 @@ def _views(parse: Parse, shape: tuple[int, int]) -> dict[str, NDArray[Any]]:
     """Four RGB images and two maps of values from 0 to 1, at this size and by their titles."""
     image: Any = cv2.resize(parse.segments.scene.image, shape[::-1], interpolation=cv2.INTER_AREA)
     ids, palette = resample(parse.segments.ids, shape).astype(np.intp), parse.classes.palette
-    things = parse.classes.things[parse.object_classes]
+    things = np.append(parse.classes.things[parse.object_classes] & ~parse.unknown_objects, False)
+    unknown = np.append(parse.unknown_objects, False)
     hues = np.array([distinct_colour(n, 0.85, 255) for n in np.cumsum(things).tolist()], np.uint8)
     grey: Any = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    objects, parsed = parse.segment_objects[ids], parse.segment_objects >= 0
+    objects = parse.segment_objects[ids]
     found = tint(grey, hues.take(objects, axis=0))
-    np.copyto(found, grey - grey // 4, where=~(things[objects] & parsed[ids])[..., None])
-    counts = f"{things.sum()} things in colour, {(~things).sum()} regions of stuff"
+    np.copyto(found, grey - grey // 4, where=~things[objects][..., None])
+    found[unknown[objects] & (np.indices(shape).sum(axis=0) % 8 < 3)] = 255
+    counts = f"{things.sum()} things in colour, {(~things & ~unknown).sum() - 1} regions of stuff"
+    counts += f", {unknown.sum()} unknown in stripes" * unknown.any().item()
+    rates = ", ".join(f"{name} by {rate:.0%}" for name, rate in parse.discounted.items())
+    doubted = f"it discounts {rates}" if rates else "the labels before the grammar"
     local, final = (
-        tint(image, palette[np.where(parsed, labels, VOID)].take(ids, axis=0))
-        for labels in (parse.fused.contour().argmax(axis=1), parse.segment_classes)
+        tint(image, palette[labels].take(ids, axis=0))
+        for labels in (_local(parse), parse.segment_labels)
     )
     return {
         f"Image: {parse.scene.name}": image,
         f"Objects: {counts}": outline(found, objects),
-        "Fusion: the labels before the grammar": local,
+        f"Fusion: {doubted}": local,
         "Labels of the parse": final,
         "Ignorance: the evidence fits more than one class": parse.segment_ignorance[ids],
         "Conflict: the sources speak against the label": parse.segment_conflict[ids],
     }
+
+
+def _local(parse: Parse) -> Ints:
+    return np.where(
+        parse.segment_labels == VOID, VOID, parse.fusion.masses.contour().argmax(axis=1)
+    )
 
 
 def _heat(values: NDArray[Any]) -> Image.Image:

@@ -8,6 +8,7 @@ import numpy as np
 from evgram._cache import digest
 from evgram.archive import Format, Members, members_of
 from evgram.baselines import CRF, StackedMachine
+from evgram.belief.prototypes import Reach
 from evgram.grammar import Grammar, Rule, Weights
 from evgram.grammar.rules import from_format_1
 from evgram.grammar.symbols import Whole
@@ -15,8 +16,10 @@ from evgram.model import Inherited, Model
 from evgram.networks import Perceptrons
 from evgram.scene import Class, Classes
 from evgram.sources.base import Discount, Frequency, Unnamed
+from evgram.sources.confidence import Confidence
 from evgram.sources.context import ContextNetwork
 from evgram.sources.deep import Deep
+from evgram.sources.familiar import Prototypes
 from evgram.sources.ground import Horizon, LidarGround, Places, StereoGround
 from evgram.sources.learned import Learned
 from evgram.sources.map import MapSource
@@ -31,6 +34,7 @@ OF_GRAMMARS: dict[str, type] = {
     "whole": Whole,
     "weights": Weights,
     "discount": Discount,
+    "confidence": Confidence,
 }
 KINDS: dict[str, type] = OF_GRAMMARS | {
     "model": Model,
@@ -48,6 +52,8 @@ KINDS: dict[str, type] = OF_GRAMMARS | {
     "inherited": Inherited,
     "places": Places,
     "unnamed": Unnamed,
+    "prototypes": Prototypes,
+    "reach": Reach,
 }
 
 
@@ -101,4 +107,4 @@ def _from_format_3(kind: str, members: Members) -> Any:
 
 
 _CURE = "Save the model without it, and add it again after loading."
-MODEL = Format("model", 5, KINDS, _build, members_of, _CURE)
+MODEL = Format("model", 6, KINDS, _build, members_of, _CURE)

@@ -58,5 +58,6 @@ def test_with_no_network_and_no_copy_the_classical_model_still_parses(tmp_path):
 @pytest.mark.dinov2
 def test_with_a_copy_the_default_model_needs_neither_a_network_nor_torch(tmp_path):
     done = parse_photo(tmp_path, HF_HUB_OFFLINE="1")
-    assert (done.returncode, done.stderr) == (0, "")
+    (warning,) = done.stderr.splitlines()
+    assert done.returncode == 0 and "photo is unlike the streets" in warning
     assert "with the model general" in done.stdout

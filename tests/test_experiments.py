@@ -44,7 +44,8 @@ def test_scores_equal_scikit_learns(scored, street, parse):
 
 def test_abstention_and_label_sets_equal_counts_of_pixels(scored, street, parse):
     true, wrong = street.labels[100:], (parse.labels != street.labels)[100:].ravel()
-    shares = parse.paint(parse.fused.contour() / parse.fused.contour().sum(axis=1)[:, None])[100:]
+    known = parse.fusion.masses.contour()
+    shares = parse.paint(known / known.sum(axis=1)[:, None])[100:]
     errors = scored.abstention().set_index(["doubt", "coverage"]).error
     for name, doubt in ("ignorance", parse.ignorance[100:]), ("softmax", -shares.max(axis=2)):
         surest = wrong[np.argsort(doubt.ravel())[: round(0.95 * wrong.size)]]

@@ -52,7 +52,7 @@ DEGENERATE = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*unlike the streets")
 @pytest.mark.parametrize("fault", DEGENERATE)
 @pytest.mark.parametrize("method", ["evidential", "stochastic", "crf", "local", "stacked"])
 def test_a_degenerate_scene_gives_sound_maps(model, fault, method):
@@ -63,7 +63,8 @@ def test_a_degenerate_scene_gives_sound_maps(model, fault, method):
     measures = parse.ignorance, parse.conflict, parse.relative_confidence, abs(parse.disagreement)
     for values in *measures, parse.belief(), parse.plausibility("road") - parse.belief("road"):
         assert ((values >= -1e-9) & (values <= 1)).all()
-    assert parse.labels.max() < len(model.classes)
+    assert parse.strange == (fault in ("blank", "saturated"))
+    assert parse.strange or parse.labels.max() < len(model.classes)
     assert parse.table()["pixels"].sum() == parse.labels.size
     assert sheet(parse).width == 1400
 

@@ -56,7 +56,9 @@ def test_the_context_network_improves_on_the_sources_that_it_reads(model, parse,
     assert np.mean(parse.local_labels != street.labels) < 0.8 * np.mean(without != street.labels)
     logs = parse.fusion.log_contours
     counted = logs["objects"] + logs["frequency"] + logs["map"]  # its sources do not count twice
-    assert parse.fused.contour() == pytest.approx(np.exp(counted - counted.max(axis=1)[:, None]))
+    assert parse.fusion.masses.contour() == pytest.approx(
+        np.exp(counted - counted.max(axis=1)[:, None])
+    )
 
 
 class Veto:
@@ -83,14 +85,11 @@ def test_a_parse_is_repeatable(model, parse, street, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["street", "unizg", "kitti2015"])
-def test_vacuous_evidence_gives_neither_fragments_nor_a_rare_class(name, street):
+def test_the_class_frequencies_alone_give_one_region_and_no_label(name, street):
     model = eg.Model.load(name)
-    shares = model.sources[-1].shares
-    parse = model.parse(street, without=set(model.source_names) - {"frequency"})
-    assert parse.object_classes.tolist() == [shares.argmax()]
-    nothing = model.parse(street, without=model.source_names)
-    assert len(nothing.object_classes) == 1
-    assert shares[nothing.object_classes[0]] > 0.03
+    nothing = model.parse(street.shrunk(60_000), without=set(model.source_names) - {"frequency"})
+    assert len(nothing.graph) == 1
+    assert (nothing.labels == 255).all()
     assert (nothing.ignorance == 1).all()
     assert (nothing.belief() == 0).all()
 
@@ -186,7 +185,7 @@ def test_shipped_models_are_small_and_hold_only_arrays_and_text(name):
     assert path.stat().st_size < 8e6
     with np.load(path, allow_pickle=False) as archive:
         assert json.loads(archive["model.json"])["format"] <= MODEL.version
-        assert all(archive[key].dtype.kind == "f" for key in archive if key != "model.json")
+        assert all(archive[key].dtype.kind in "fi" for key in archive if key != "model.json")
     assert ("non-commercial" in eg.Model.load(name).licence) == (name != "street")
 
 
@@ -252,8 +251,6 @@ def test_a_stored_model_is_saved_again_with_nothing_lost(name, tmp_path):
     eg.Model.load(tmp_path / "new.npz").save(tmp_path / "again.npz")
     old, new, again = map(content, [DATA / f"{name}.npz", *sorted(tmp_path.iterdir())[::-1]])
     assert new == again
-    if name == "format-5":
-        assert new == old
     assert {*(values_in(old) - values_in(new))} <= {"size"}  # which is now "scaled size"
 
 

@@ -10,7 +10,7 @@ from evgram.cli import main
 from evgram.sources import Detection, Detector
 
 DATA = Path(__file__).parent / "data"
-MAPS = "labels", "objects", "local_labels", "ignorance", "conflict", "disagreement"
+MAPS = "unknown", "labels", "objects", "local_labels", "ignorance", "conflict", "disagreement"
 
 
 def reopened(parse, folder):

@@ -93,7 +93,7 @@ def test_the_inspector_explains_the_pixel_and_parses_again(model, scene):
     assert (widget.explanation.parse.labels == model.parse(scene, without="objects").labels).all()
     for switch in widget.switches.values():
         switch.value = False
-    assert not widget.explanation.sources
+    assert "no source speaks" in widget._status.value
     with pytest.raises(ValueError, match="outside"):
         widget._select(10**4, 0)
     assert widget.explanation.row == 5

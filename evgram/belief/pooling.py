@@ -99,6 +99,32 @@ class Pooled:
 
 
 @dataclass(frozen=True, eq=False)
+class Discounted:
+    """A `Batch` that moves a share of each item's masses to Ω, as its source does not know it."""
+
+    masses: Batch  # what the source says if the item is of one of the labels
+    unknown: Floats  # (items,)
+
+    @property
+    def frame(self) -> Frame:
+        return self.masses.frame
+
+    def contour(self) -> Floats:
+        return 1 - (1 - self.unknown[:, None]) * (1 - self.masses.contour())
+
+    def __len__(self) -> int:
+        return len(self.unknown)
+
+    def __getitem__(self, item: int) -> Mass:
+        return self.masses[item].discount(reliability=1 - float(self.unknown[item]))
+
+
+def if_known(batch: Batch) -> Batch:
+    """The masses without the share that is `Discounted`."""
+    return batch.masses if isinstance(batch, Discounted) else batch
+
+
+@dataclass(frozen=True, eq=False)
 class Mixture:
     """A `Batch` in which each item is a weighted average of its group's masses and its own."""
 

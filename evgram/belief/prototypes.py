@@ -59,4 +59,4 @@ class Reach:
 
     def unknown(self, squared: Floats) -> Floats:
         """The mass on Ω, at these squared distances from the nearest prototype."""
-        return 1 - support(squared, self.gamma, self.beta)
+        return 1 - support(squared.astype(float), self.gamma, self.beta)

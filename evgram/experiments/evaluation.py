@@ -219,10 +219,11 @@ class Truth:
     def tally(self, parse: Parse) -> dict[str, Floats]:
         """The counts that `Evaluation` holds for one frame and one method."""
         counts, size, from_model = self.counts, self.counts.shape[1], self.scored.from_model
-        labels, pixels = from_model[parse.segment_classes], counts.sum(axis=1)
+        labels = np.where(parse.segment_labels == VOID, size - 1, from_model[parse.segment_classes])
+        pixels = counts.sum(axis=1)
         wrong = pixels - counts[np.arange(len(labels)), labels]
         contour = parse.fused.contour()
-        softmax = contour / contour.sum(axis=1, keepdims=True)
+        softmax = (known := parse.fusion.masses.contour()) / known.sum(axis=1, keepdims=True)
         doubts = parse.segment_ignorance, parse.segment_conflict, 1 - softmax.max(axis=1)
         given = np.eye(len(parse.classes))[parse.segment_classes]  # the label is in every set
         members = (
@@ -233,7 +234,7 @@ class Truth:
         objects = sum_by(
             parse.segment_objects[parsed], self.overlap[parsed], len(parse.object_classes)
         )
-        found = from_model[parse.object_classes]
+        found = np.where(parse.unknown_objects, size - 1, from_model[parse.object_classes])
         return {
             "confusion": confusion(counts, labels),
             "matches": match_things(objects, found, self.classes, self.numbered, size - 1),

@@ -36,7 +36,7 @@ def panoptic_ids(parse: Parse) -> Ints:
     classes, ids = parse.object_classes, np.arange(1, len(parse.object_classes) + 1)
     _, first, alike = np.unique(classes, return_index=True, return_inverse=True)
     ids = np.where(parse.classes.things[classes], ids, ids[first][alike])
-    return np.append(ids, 0)[parse.segment_objects]
+    return np.append(np.where(parse.unknown_objects, 0, ids), 0)[parse.segment_objects]
 
 
 def coco_entries(parse: Parse) -> dict[str, Any]:
@@ -98,6 +98,7 @@ def _cityscapes(parse: Parse) -> bytes:
 
 def _arrays(parse: Parse) -> bytes:
     maps = {"belief": parse.belief(), "ignorance": parse.ignorance, "conflict": parse.conflict}
+    maps["unknown"] = parse.unknown
     single: dict[str, Any] = {name: values.astype(np.float32) for name, values in maps.items()}
     np.savez_compressed(buffer := io.BytesIO(), **single)
     return buffer.getvalue()

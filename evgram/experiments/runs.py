@@ -35,6 +35,7 @@ from evgram.experiments.exports import (
 from evgram.files import reading, writing
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
+from evgram.parse import UNLIKE
 from evgram.scene import Scene
 
 COCO_FILE = f"{COCO}.json"  # COCO's tools look for its pictures in the folder of the same name
@@ -66,8 +67,8 @@ class Run:
         The settings of `Model.parse`, which are the same for every frame.
     exports : str or iterable of {"coco", "cityscapes", "arrays", "parses"}
         Further files to write, each kind in a folder of its name: COCO's panoptic format, the ids
-        of Cityscapes, the maps of belief, ignorance and conflict as NumPy arrays, and the files of
-        `Parse.save`.
+        of Cityscapes, the maps of belief, ignorance, unknown and conflict as NumPy arrays, and the
+        files of `Parse.save`.
     """
 
     def __init__(
@@ -136,31 +137,39 @@ class Run:
                     key = digest(run_key, scene_key(scene := task.read()))
                 if key == task.done:
                     return None
-                parse = parse_scene(scene)
+                with warnings.catch_warnings():  # this may be another process; see `strange`
+                    warnings.filterwarnings("ignore", f".*{UNLIKE}")
+                    parse = parse_scene(scene)
                 parse.labels  # noqa: B018 (the labels are lazy, and the total includes them)
             record = {
                 "seconds": {"search": 0.0, **parse.seconds, **seconds},
-                "objects": dict(enumerate((classes[c] for c in parse.object_classes), 1)),
+                "objects": dict(enumerate(parse.object_names, 1)),
                 "boxes": dict(enumerate(parse.boxes.tolist(), 1)),
                 "beliefs": dict(enumerate(parse.object_beliefs.round(4).tolist(), 1)),
+                "discounted": dict(parse.discounted),
+                "strange": parse.strange,
             }
             line = {"frame": task.name, "key": key, "record": record}
             line |= coco_entries(parse) if COCO in kinds else {}
             # Workers hand the files back, as they may be on other machines.
             return line, [FORMATS[kind].encode(parse) for kind in kinds]
 
-        resumed, failed = 0, dict[str, str]()
+        resumed, failed, strange = 0, dict[str, str](), list[str]()
         with _open_folder(out, self.settings, self.dataset.names, overwrite) as folder:
             tasks = [_Task(one.name, one.read, folder.done(one.name)) for one in entries]
             for _, result in Workers(jobs, True).map_frames(parse_frame, tasks, "Parsing", failed):
                 if result:
                     folder.add(*result)
+                    strange += [result[0]["frame"]] * result[0]["record"]["strange"]
                 else:
                     resumed += 1
             if entries and COCO in kinds:
                 folder.write_coco(coco_categories(self.model.classes), failed)
             if entries:
                 folder.finish({"evgram": version("evgram"), "classes": classes}, failed)
+        if strange:
+            more = f", like {len(strange) - 1} more of the frames," * (len(strange) > 1)
+            warnings.warn(f"{min(strange)}{more} is {UNLIKE}", stacklevel=2)
         return Outcome(folder.out, resumed, failed)
 
 

@@ -146,6 +146,14 @@ class Segments:
         """Return the same segments of the scene's image in grey."""
         return replace(self, scene=replace(self.scene, image=grey(self.scene.image)))
 
+    def without_disparity(self) -> Self:
+        """Return the same segments with no depth from stereo."""
+        kept = "area", "centre", "image", "lab", "colour", "_contacts", "neighbourhood"
+        vars(result := replace(self, disparity=None)).update(
+            {name: value for name, value in vars(self).items() if name in kept}
+        )
+        return result
+
     def with_map_of(self, other: Scene) -> Self:
         """Return the same segments with another map and pose. Nothing is cut or measured again.
 

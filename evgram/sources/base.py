@@ -13,15 +13,18 @@ from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 import numpy as np
 
 from evgram.belief import Batch, Consonant, Discount, Floats, Frame, MassBatch, combine
-from evgram.belief.pooling import Pooled, Separable, Witness, carry, listed
+from evgram.belief.pooling import Discounted, Pooled, Separable, Witness, carry, if_known, listed
 from evgram.grammar import Grammar, Problem
 from evgram.grammar.problem import weight_of
 from evgram.scene import Classes, Ints, Segments
+from evgram.sources.confidence import Confidence
 
 FREQUENCY = "frequency"  # the name of the source of class frequencies
 FREQUENCY_WEIGHT = 0.7  # 1 would favour pixel accuracy, and 0 the accuracy of rare classes
 MAP = "map"  # the name of the map's source
 OWN_RELIABILITY = 0.95  # of all of a model's own evidence, against a source that was added to it
+UNNAMED = "unnamed"  # the name of the source that stands for the frequencies in a blank model
+STRANGE = 0.4  # the mean unfamiliarity above which a picture is unlike the training frames
 
 Combination = str | Callable[..., Batch]  # a rule of `combine`, or a function of batches
 
@@ -93,11 +96,59 @@ class Fusion:
     rule: Combination = "dempster"  #: by which those are combined with each other
     links: Mapping[str, Floats] = field(default_factory=dict)  #: of the sources that give any
     groups: Ints | None = None  #: each segment's thing as a source sees it, or 0
+    discounted: Mapping[str, float] = field(default_factory=dict)  #: the rates due to conflict
+    confidence: Confidence = field(default_factory=Confidence)  #: the model's record
 
     @cached_property
     def masses(self) -> Consonant:
-        """The fused evidence in brief: the consonant mass functions that have its contour."""
+        """The fused evidence in brief: the consonant mass functions that have its contour.
+
+        It takes each segment to be of a known class. `unfamiliar` says how far that may be false.
+        """
         return Consonant(self.classes.frame, self._pooled.contour())
+
+    @cached_property
+    def unfamiliar(self) -> Floats:
+        """The mean mass that the learned sources give to Ω, as they all read the same image."""
+        each = [x.unknown for x in self.sources.values() if isinstance(x, Discounted)]
+        return np.mean(each, axis=0, dtype=float) if each else np.zeros(len(self.segments))
+
+    @cached_property
+    def strangeness(self) -> float:
+        """The mean of `unfamiliar` over the pixels that are parsed."""
+        parsed = np.s_[: len(self.segments) - self.segments.masked]
+        return float(np.average(self.unfamiliar[parsed], weights=self.segments.area[parsed]))
+
+    @cached_property
+    def unexplained(self) -> Floats:
+        """The share of `unfamiliar` that the added sources leave on Ω too."""
+        return self.unfamiliar * self._silence(self.added)
+
+    @cached_property
+    def unknown(self) -> Floats:
+        """Each segment's mass on Ω for lack of evidence. How common a class is does not count."""
+        silence = self._silence(self.log_contours.keys() - {FREQUENCY, UNNAMED})
+        return self.unexplained + (1 - self.unfamiliar) * silence
+
+    def _silence(self, names: Collection[str]) -> Floats:
+        """The product of these sources' masses on Ω, with each source taken as consonant."""
+        spans = (np.ptp(x, axis=1) for name, x in self.log_contours.items() if name in names)
+        return np.exp(-sum(spans, np.zeros(len(self.segments))))
+
+    def discounting(self, rates: Mapping[str, float]) -> Self:
+        """Return the fusion with less trust in some sources.
+
+        Parameters
+        ----------
+        rates : mapping of str to float
+            The share of its reliability that each loses.
+        """
+        discounts, logs = dict(self.discounts), dict(self.log_contours)
+        for name, rate in rates.items():
+            trust = Discount(discounts[name].reliability * (1 - rate), discounts[name].weight)
+            discounts[name], logs[name] = trust, log_contour(self.sources[name], trust)
+        discounted = {**self.discounted, **rates}
+        return replace(self, discounts=discounts, log_contours=logs, discounted=discounted)
 
     @cached_property
     def _pooled(self) -> Pooled:
@@ -135,7 +186,7 @@ class Fusion:
         if not (added := [self._witness(name, move) for name in counted if name in self.added]):
             return ours
         theirs = self._by_rule(added, frame)
-        both = Witness(ours, own_reliability(theirs.contour())), Witness(theirs)
+        both = Witness(ours, own_reliability(theirs.contour(), self.unfamiliar)), Witness(theirs)
         return Pooled(frame, count, both)
 
     def _keeps_its_sets(self, name: str) -> bool:
@@ -199,7 +250,7 @@ class Fusion:
         return replace(
             self,
             sources={**self.sources, name: evidence},
-            log_contours={**self.log_contours, name: discount.log_contour(evidence.contour())},
+            log_contours={**self.log_contours, name: log_contour(evidence, discount)},
             readings=readings,
             discounts={**self.discounts, name: discount},
             added=added,
@@ -208,13 +259,21 @@ class Fusion:
         )
 
 
-def own_reliability(added: Floats) -> Floats:
+def log_contour(masses: Batch, discount: Discount) -> Floats:
+    """What a source adds to the choice among the known classes."""
+    return discount.log_contour(if_known(masses).contour())
+
+
+def own_reliability(added: Floats, unfamiliar: Floats) -> Floats:
     """How far a model's own evidence is trusted at each segment, given the added sources' contour.
 
     Its sources are not independent, and are sure of much that is wrong in a new town. So as far as
-    an added source speaks, they count as one witness that may err.
+    an added source speaks, they count as one witness that may err, and that yields where the
+    segment is `unfamiliar` to it.
     """
-    return 1 - (1 - OWN_RELIABILITY) * (1 - added.min(axis=1) / added.max(axis=1))
+    return 1 - (1 - OWN_RELIABILITY * (1 - unfamiliar)) * (
+        1 - added.min(axis=1) / added.max(axis=1)
+    )
 
 
 @runtime_checkable
@@ -257,10 +316,11 @@ class Unnamed:
     segmenter it is against things, which are then found only where a detector sees them.
     """
 
-    name: str = "unnamed"
+    name: str = UNNAMED
 
     def read_fusion(self, fusion: Fusion, grammar: Grammar) -> Reading:
-        frame, batches = fusion.classes.frame, (one.masses for one in fusion.added.values())
+        frame, trust = fusion.classes.frame, fusion.discounts
+        batches = (one.masses for name, one in fusion.added.items() if trust[name].reliability)
         sets = (bits for batch in batches if isinstance(batch, MassBatch) for bits in batch.focal)
         named = frame.full ^ reduce(operator.and_, sets, frame.full)
         stuff = [member.name for member in fusion.classes if not member.thing]

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evgram._cache import memoize
-from evgram.belief import Floats, OneAgainstAll
+from evgram.belief import Batch, Floats, OneAgainstAll
+from evgram.belief.pooling import Discounted
 from evgram.kernels import kernel
 from evgram.scene import Classes, Ints, Segments, resample
 from evgram.sources import descriptors
+from evgram.sources.familiar import Prototypes, gist
 
 DENSE = {"gabor": descriptors.gabor, "sift": descriptors.colour_sift}
 BY_SEGMENT = {"position": descriptors.position, "geometry": descriptors.geometry}
@@ -25,10 +27,17 @@ class Learned:
     svm: Floats = field(repr=False)  # (features + 1, classes), the intercepts last
     calibration: Floats = field(repr=False)  # (2, classes, SCORES): logits of m(yes) and m(no)
     grey: Learned | None = field(default=None, repr=False)  # the same, trained without colour
+    prototypes: Prototypes | None = None  # the `gist` of some training frames, for `DENSE` words
 
-    def evidence(self, segments: Segments, classes: Classes) -> OneAgainstAll:
+    def evidence(self, segments: Segments, classes: Classes) -> Batch:
         source = self.grey if self.grey and segments.colourless else self
-        return source.classify(encode(self.name, segments, source.vocabulary), classes)
+        if not (known := source.prototypes):
+            return source.classify(encode(self.name, segments, source.vocabulary), classes)
+        words = words_of(self.name, segments, source.vocabulary), len(source.vocabulary), segments
+        unknown = known.reach.unknown(known.distances(gist(*words)))
+        return Discounted(
+            source.classify(bag_of_words(*words), classes), unknown.repeat(len(segments))
+        )
 
     def classify(self, features: Floats, classes: Classes) -> OneAgainstAll:
         """Turn (items, features) into calibrated evidence. A row with NaN is vacuous."""
@@ -55,15 +64,24 @@ def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
     if name == "lbp":
         return bag_of_words(descriptors.lbp(segments.lab), descriptors.LBP_WORDS, segments)
     if name in DENSE:
-        key = name, segments.image, vocabulary
-        words = memoize("words", lambda: _quantise(DENSE[name](segments.lab), vocabulary), *key)
-        return bag_of_words(words, len(vocabulary), segments)
+        return bag_of_words(words_of(name, segments, vocabulary), len(vocabulary), segments)
     weights = _closeness(BY_SEGMENT[name](segments), _lifted(vocabulary))
     weights -= weights.max(axis=1, keepdims=True)
     weights /= 2
     np.exp(np.maximum(weights, -30, out=weights), out=weights)
     weights /= np.sqrt(np.vecdot(weights, weights))[:, None]
     return weights
+
+
+def words_of(name: str, segments: Segments, vocabulary: Floats) -> Ints:
+    """The nearest word at each point of a dense descriptor's grid: (rows, columns, 1)."""
+
+    def quantise() -> Ints:
+        lifted = _lifted(vocabulary)  # a row at a time, the distances stay in the processor's cache
+        rows = [_closeness(row, lifted).argmax(axis=1) for row in DENSE[name](segments.lab)]
+        return np.array(rows, np.int16)[..., None]
+
+    return memoize("words", quantise, name, segments.image, vocabulary)
 
 
 def describe(name: str, segments: Segments) -> Floats:
@@ -73,12 +91,6 @@ def describe(name: str, segments: Segments) -> Floats:
     grid = DENSE[name](segments.lab)
     u, v = (segments.centre / segments.ids.shape[::-1] * grid.shape[1::-1]).astype(int).T
     return grid[v, u]
-
-
-def _quantise(grid: Floats, vocabulary: Floats) -> Ints:
-    """The nearest word at each point of a descriptor's grid: (rows, columns, 1)."""
-    lifted = _lifted(vocabulary)  # a row at a time, the distances stay in the processor's cache
-    return np.array([_closeness(row, lifted).argmax(axis=1) for row in grid], np.int16)[..., None]
 
 
 def _lifted(vocabulary: Floats) -> Floats:

@@ -9,7 +9,7 @@ from evgram._cache import digest
 from evgram._keys import readable, unique_key
 from evgram._parallel import Jobs, Workers
 from evgram.belief import Floats, Frame, Mass
-from evgram.datasets import Dataset
+from evgram.datasets import LABELLED, Dataset
 from evgram.grammar import Grammar, Rule
 from evgram.grammar.learning import Observations, learn
 from evgram.model import Model
@@ -20,6 +20,7 @@ from evgram.sources.context import CONTEXT
 from evgram.sources.deep import DEEP, Deep
 from evgram.sources.dinov2 import BACKBONE, load_backbone, need_torch
 from evgram.sources.ground import UNTRAINED
+from evgram.training.confidence import fit_confidence
 from evgram.training.joint import Joint
 from evgram.training.methods import fit_methods
 from evgram.training.readers import fit_context, fit_map
@@ -91,6 +92,14 @@ def add_source(model: Model, source: Source, dataset: Dataset, jobs: Jobs, progr
     model.with_source(source)  # refuses a name that is taken before the work, not after it
     discount = fit_discount(model, source, dataset, Workers(jobs, progress))
     return model.with_source(source, discount.reliability, discount.weight)
+
+
+def calibrate(model: Model, dataset: Dataset, jobs: Jobs, progress: bool) -> Model:
+    """See `Model.with_calibration`."""
+    if dataset.classes is None or not len(dataset):
+        raise ValueError(f"{dataset.name} has no labels to calibrate on. {LABELLED}")
+    confidence = fit_confidence([model] * len(dataset), dataset, Workers(jobs, progress))
+    return replace(model, confidence=confidence)
 
 
 def _choose(sources: str | Sequence[str | Source]) -> dict[str, Source | None]:

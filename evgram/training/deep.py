@@ -23,6 +23,7 @@ from evgram.sources.deep import DEEP, Deep
 from evgram.sources.dinov2 import device, load_backbone, locate
 from evgram.sources.modules import Decoder
 from evgram.sources.things import BOX, CELLS
+from evgram.training.familiar import of_patches
 from evgram.training.joint import Joint
 from evgram.training.views import View, view
 
@@ -76,7 +77,8 @@ def fit_deep(joint: Joint, backbone: str | Path, workers: Workers) -> tuple[Deep
 
     some = chain(*joint.spread(LATER_FRAMES // len(joint.sizes)))
     later = sorted({*some, *np.unique(folds, return_index=True)[1]})
-    return deep, replace(joint.dataset, entries=tuple(map(settled, later)))
+    dataset = replace(joint.dataset, entries=tuple(map(settled, later)))
+    return replace(deep, prototypes=of_patches(deep, dataset, workers)), dataset
 
 
 def _numbered(views: Sequence[View], sets: NDArray[np.bool_]) -> Ints:

@@ -18,6 +18,7 @@ from evgram.networks import fit_perceptrons
 from evgram.scene import Ints, sum_by
 from evgram.sources.context import CONTEXT, SEPARATE
 from evgram.sources.deep import DEEP
+from evgram.training.confidence import fit_confidence
 from evgram.training.sources import draw_samples, true_counts
 
 TUNING_FRAMES = 120
@@ -52,7 +53,7 @@ def fit_methods(
     workers: Workers,
     baselines: bool = True,
 ) -> Model:
-    """The model with the best weights for its grammar and, if asked, with its baselines."""
+    """The model with the best weights for its grammar, its calibration and, if asked, baselines."""
     best = _tune(dataset, held_out, list(GRIDS) if baselines else ["evidential"], workers)
     grammar = replace(model.grammar, weights=best.pop("evidential"))
     if baselines:
@@ -61,7 +62,9 @@ def fit_methods(
         frames = hierarchies(dataset, some, held_out, shares, workers, sources)
         machine = fit_stacked(frames, dataset.folds()[some], len(shares), workers)
         best["stacked"] = replace(machine, sources=sources)
-    return replace(model, grammar=grammar, baselines=best)
+    tuned = [replace(held_out[k], grammar=grammar) for k in dataset.folds()]
+    confidence = fit_confidence(tuned, dataset, workers)
+    return replace(model, grammar=grammar, baselines=best, confidence=confidence)
 
 
 def _tune(

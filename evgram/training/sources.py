@@ -13,6 +13,7 @@ from sklearn.cluster import KMeans
 from evgram._parallel import Workers
 from evgram.belief import Floats
 from evgram.belief.calibration import calibrate
+from evgram.belief.pooling import if_known
 from evgram.datasets import Dataset, Entry
 from evgram.experiments.evaluation import Scored, Truth
 from evgram.grammar.learning import Example, Observations, majority, no_evidence, observe
@@ -20,11 +21,14 @@ from evgram.model import Model, run_on
 from evgram.scene import Classes, Ints, Scene, Segments
 from evgram.sources.base import FREQUENCY_WEIGHT, Discount, Frequency, Source, own_reliability
 from evgram.sources.deep import DEEP, Deep
-from evgram.sources.learned import DENSE, SCORES, WORDS, Learned, describe, encode
+from evgram.sources.familiar import gist
+from evgram.sources.learned import DENSE, SCORES, WORDS, Learned, describe, encode, words_of
+from evgram.training.familiar import of_gists
 
 VOCABULARY_FRAMES = 40
 MAX_SAMPLES, MAX_DISCOUNT_SAMPLES = 120_000, 150_000  # segments, over all frames
 GREY = " in grey"  # after the name of a source that reads colour, for its twin that does not
+GIST = " gist"  # after the name of a source, for its view of a whole frame
 SVM_PENALTY = 1e-4
 FITTED_RELIABILITY = 0.999
 BESIDE_DEEP = 0.45  # the weight of the class frequencies, which the decoders have partly learned
@@ -82,9 +86,14 @@ def fit_sources(
         sources[DEEP] = deep
         for k, ready in enumerate(held_out):
             ready[DEEP] = deep.only(k)
-    known = classes, vocabularies, MAX_SAMPLES // len(dataset)
+    common = classes, vocabularies, MAX_SAMPLES // len(dataset)
     views = [(e, [*held_out[k].values()]) for e, k in zip(dataset.entries, folds, strict=True)]
-    sampled = workers.map(lambda view: _sample(*known, view[0].read(), view[1]), views, "Features")
+    sampled = workers.map(lambda view: _sample(*common, view[0].read(), view[1]), views, "Features")
+    gists = {
+        name: np.vstack([one.pop(name + GIST) for one, _ in sampled])
+        for name in learned
+        if name.removesuffix(GREY) in DENSE
+    }
     frames = np.repeat(np.arange(len(dataset)), [len(one["class"]) for one, _ in sampled])
     table = {key: np.concatenate([one.pop(key) for one, _ in sampled]) for key in [*sampled[0][0]]}
     y, pixels = table["class"], np.bincount(table["class"], table["pixels"], len(classes))
@@ -105,10 +114,14 @@ def fit_sources(
     fits = workers.map(lambda job: _fit(*job), jobs, "SVMs")
     for name, (svms, calibration) in zip(learned, fits, strict=True):
         kind = name.removesuffix(GREY)
-        sources[name] = source = Learned(kind, vocabularies[name], svms.mean(axis=0), calibration)
+        known = of_gists(gists[name], folds) if name in gists else None
+        source = Learned(kind, vocabularies[name], svms.mean(axis=0), calibration, None, known)
+        sources[name] = source
         features, table[name] = table[name], np.ones((len(y), len(classes)))
         for fold, svm in enumerate(svms):
-            held_out[fold][name] = unseen = replace(source, svm=svm)
+            held_out[fold][name] = unseen = replace(
+                source, svm=svm, prototypes=known and known.without(fold)
+            )
             rows = folds[frames] == fold
             table[name][rows] = unseen.classify(features[rows], classes).contour()
     for own, name in product([sources, *held_out], DENSE.keys() & learned):
@@ -138,7 +151,8 @@ def _descriptors(scene: Scene, classes: Classes) -> dict[str, Floats]:
 def _vocabulary(name: str, described: Sequence[Floats]) -> Floats:
     if (name := name.removesuffix(GREY)) not in WORDS:
         return np.zeros((0, 0), np.float32)
-    values = np.vstack(described).astype(np.float32)
+    # Rounding hides the last bit of OpenCV's filters, which differs between processes.
+    values = np.vstack(described).astype(np.float16).astype(np.float32)
     known = np.unique(values[np.isfinite(values).all(axis=1)], axis=0)
     if not len(known):  # no frame has this sensor
         return np.zeros((1, values.shape[1]), np.float32)
@@ -169,9 +183,12 @@ def _sample(
     table = {"class": y, "pixels": counts.sum(axis=0)[y] / quota[y]}
     for name, vocabulary in vocabularies.items():
         seen = grey if name.endswith(GREY) else segments
-        table[name] = encode(name.removesuffix(GREY), seen, vocabulary)[picked].astype(np.float16)
+        kind = name.removesuffix(GREY)
+        table[name] = encode(kind, seen, vocabulary)[picked].astype(np.float16)
+        if kind in DENSE:
+            table[name + GIST] = gist(words_of(kind, seen, vocabulary), len(vocabulary), seen)
     for source in ready:
-        table[source.name] = source.evidence(segments, classes).contour()[picked]
+        table[source.name] = if_known(source.evidence(segments, classes)).contour()[picked]
     return table, observe(Example.true(no_evidence(classes, segments), counts))
 
 
@@ -250,17 +267,17 @@ def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Worker
 
     count = MAX_DISCOUNT_SAMPLES // len(dataset) + 1
 
-    def sample(entry: Entry) -> tuple[Floats, Floats, Floats]:
+    def sample(entry: Entry) -> tuple[Floats, ...]:
         both = model.with_source(source).at(scene := entry.read())
         segments = both.cut(scene)
         counts = Truth.of(segments, scored).counts[:, :-1]
         rows = np.random.default_rng(0).permutation(len(segments))[:count]
         new = both.without(*model.source_names).fuse(segments).sources[source.name].contour()
-        own = both.without(source.name).fuse(segments).masses.contour()
-        return counts[rows], own[rows], new[rows]
+        own = both.without(source.name).fuse(segments)
+        return counts[rows], own.masses.contour()[rows], new[rows], own.unfamiliar[rows]
 
     samples = workers.map(sample, dataset.entries, "Discount")
-    counts, own, new = map(np.vstack, zip(*samples, strict=True))
+    counts, own, new, unfamiliar = map(np.concatenate, zip(*samples, strict=True))
     if not counts.any():
         raise ValueError(f"{dataset.name} has no labelled pixel of the model's classes.")
     counts *= (counts.sum(axis=0) + 1) ** (FREQUENCY_WEIGHT - 1)  # as the model weighs classes
@@ -272,7 +289,7 @@ def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Worker
     def loss(x: Floats) -> float:
         # The model's own temperature is free, or the source would be used to correct it.
         logs = discount(x).log_contour(new)
-        trust = own_reliability(np.exp(logs))[:, None]
+        trust = own_reliability(np.exp(logs), unfamiliar)[:, None]
         logs = logs + np.log(trust * own + (1 - trust) + 1e-30)
         fused = np.exp(log_softmax(x[2] * logs, axis=1))
         return -float((counts * np.log(fused @ pools + 1e-30)).sum())

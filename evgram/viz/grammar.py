@@ -12,7 +12,7 @@ from evgram.grammar.graph import Graph
 from evgram.grammar.values import among
 from evgram.parse import Parse
 from evgram.probes import Explanation
-from evgram.scene.segments import sum_by
+from evgram.scene import VOID, sum_by
 from evgram.sheet import outline, tint
 from evgram.viz.beliefs import class_colours, draw_intervals, draw_stacks
 from evgram.viz.charts import BAD, CENTRED, GOOD, Chart, Picture, add_key, chart_axes, titled
@@ -124,9 +124,10 @@ def plot_parse_graph(parse: Parse) -> Figure:
         A parse by the method "evidential".
     """
     segments, count = parse.require_graph().problem.segments, len(parse.object_classes)
-    objects = parse.segment_objects % (count + 1)  # a mask comes last, and touches nothing
+    objects = parse.segment_objects % (count + 1)  # what is void comes last
     coarse = Graph.of(segments).coarsen(objects)
-    pairs = np.column_stack([coarse.source, coarse.target])[coarse.source < coarse.target]
+    pairs = np.column_stack([coarse.source, coarse.target])
+    pairs = pairs[(coarse.source < coarse.target) & (coarse.target < count)]
     title = f"{count} objects, and the {len(pairs)} relations between those that touch"
     figure, (ax,) = panels([title], parse.scene.shape, parse.classes, columns=1)
     image, palette = thin(parse.scene.image), parse.classes.palette
@@ -135,7 +136,7 @@ def plot_parse_graph(parse: Parse) -> Figure:
     centres /= np.bincount(objects, segments.area)[:count, None]
     centres *= image.shape[0] / parse.segments.ids.shape[0]
     ax.add_collection(LineCollection(list(centres[pairs]), colors="0.2", lw=0.7))
-    colours = palette[parse.object_classes] / 255
+    colours = palette[np.where(parse.unknown_objects, VOID, parse.object_classes)] / 255
     ax.scatter(centres[:, 0], centres[:, 1], 70, colours, edgecolors="black", zorder=3)
     return figure
 

@@ -135,6 +135,7 @@ class Inspector(Live):
         self._parse = lru_cache(8)(lambda off: interpret(fuse(model.without(*off)), model.grammar))
         self._whole: Parse = self._parse(())
         self._pixel = pixel or _in_doubt(self._whole)
+        self.explanation = explain(self._whole, *self._pixel)  # refuses a pixel with no label
         self._clicks = Event(source=self.picture, watched_events=["click"])
         self._clicks.on_dom_event(self._clicked)
         self._follow(*self.switches.values())
@@ -154,6 +155,9 @@ class Inspector(Live):
     def _draw(self) -> None:
         off = tuple(name for name, switch in self.switches.items() if not switch.value)
         parse = self._parse(off)
+        if not parse.objects[self._pixel]:
+            self._status.value = "This pixel has no label: it is masked, or no source speaks of it."
+            return
         self.explanation = explain(parse, *self._pixel)
         self.figure = self.explanation.plot()
         share = np.mean(parse.labels != self._whole.labels)
@@ -165,6 +169,8 @@ class Inspector(Live):
 
 
 def _in_doubt(parse: Parse) -> tuple[int, int]:
+    if not len(parse.object_classes):
+        return 0, 0
     largest = parse.table().sort_values(["thing", "pixels"]).index[-1]
     doubt = np.where(parse.objects == largest, parse.ignorance, -1)
     pixels = np.argwhere(doubt == doubt.max())
