@@ -24,7 +24,7 @@ def scene_key(scene: Scene) -> str:
 @lru_cache(maxsize=4)
 def _map_key(osm: StreetMap) -> str:
     shapes = b"".join(shapely.to_wkb(osm.shapes))
-    return digest(shapes, osm.grid, osm.layers, osm.kinds, osm.heights)
+    return digest(shapes, osm.grid, osm.layers, osm.kinds, osm.heights, osm.ids)
 
 
 def unique_key() -> str:

@@ -34,7 +34,7 @@ from evgram._cache import cache_folder, cached
 from evgram.belief import Floats
 from evgram.files import byte_progress, check_bytes, reading, staged
 from evgram.maps.track import Box
-from evgram.scene.streetmap import KEYS, Grid, StreetMap, Tags, from_shapes, is_area, is_drawn
+from evgram.scene.streetmap import ID, KEYS, Grid, StreetMap, Tags, from_shapes, is_area, is_drawn
 
 MAX_BYTES = 300_000_000  # of XML, unpacked
 MAX_AREA = 100.0  # km² in one download
@@ -168,6 +168,9 @@ def _features(found: _Elements, points: Floats) -> tuple[list[Any], list[Tags], 
         if not is_drawn(relation.tags) and outer:  # until 2017, the outer way could carry the tags
             relation.tags.update(outer[0].tags)
     relations = [relation for relation in relations if is_drawn(relation.tags)]
+    for kind, elements in ("way", found.ways), ("relation", found.relations):
+        for number, element in elements.items():
+            element.tags[ID] = f"{kind}/{number}"
     members = {way for relation in relations for way, _ in relation.parts}
     wanted = {i: way for i, way in found.ways.items() if i in members or is_drawn(way.tags)}
     rows = {i: [*map(found.rows.get, way.parts)] for i, way in wanted.items()}

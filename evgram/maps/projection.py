@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.kernels import kernel
 from evgram.scene import Camera, Pose
-from evgram.scene.streetmap import MAJOR_ROADS, SERVICE_ROADS, StreetMap, areas_near
+from evgram.scene.streetmap import MAJOR_ROADS, SERVICE_ROADS, Grid, StreetMap, areas_near
 
 LAYERS = "nothing", "vegetation", "rail", "sidewalk", "road", "building"  # later ones lie on top
 SAMPLES = 32  # poses drawn to blur the map
@@ -47,22 +47,18 @@ class Plan:
 
     @classmethod
     def of(cls, street_map: StreetMap, pose: Pose, camera: Camera) -> Self:
-        place = street_map.grid.place(pose)
-        ahead, left = camera.offset
-        place[:2] += np.array([-left, ahead]) @ _axes(place[2])
-        place[2] += camera.pan
-        turn = np.eye(3)
-        turn[:2, :2] = _axes(place[2])
+        place, turn = place_of(street_map.grid, pose, camera), np.eye(3)
+        turn[:2, :2] = axes_of(place[2])
         on_grid = np.isfinite(place).all()
         areas = areas_near(street_map, place[:2], REACH) if on_grid else street_map[:0]
         return cls(areas, place, turn @ np.array(pose.covariance) @ turn.T)
 
     def pose(self, shifts: Floats, camera: Camera) -> Pose:
         """The mean and covariance of shifts (n, 3), as a pose of the camera's vehicle."""
-        moves = np.column_stack([shifts[:, :2] @ _axes(self.place[2]), shifts[:, 2]])
+        moves = np.column_stack([shifts[:, :2] @ axes_of(self.place[2]), shifts[:, 2]])
         place = self.place + moves.mean(axis=0) - [0, 0, camera.pan]
         ahead, left = camera.offset
-        place[:2] -= np.array([-left, ahead]) @ _axes(place[2])
+        place[:2] -= np.array([-left, ahead]) @ axes_of(place[2])
         return self.areas.grid.pose(place, np.cov(moves.T))
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
@@ -73,7 +69,7 @@ class Plan:
     @cached_property
     def shapes(self) -> NDArray[np.object_]:
         """The areas' polygons in the plan's frame."""
-        origin, axes = self.place[:2], _axes(self.place[2])
+        origin, axes = self.place[:2], axes_of(self.place[2])
         return shapely.transform(self.areas.shapes, lambda points: (points - origin) @ axes.T)
 
     @cached_property
@@ -146,7 +142,13 @@ class Plan:
         return depths.take(np.argsort(order), axis=1)
 
 
-def _axes(yaw: float) -> Floats:
+def place_of(grid: Grid, pose: Pose, camera: Camera) -> Floats:
+    """The camera's easting, northing and yaw on the grid."""
+    place, (ahead, left) = grid.place(pose), camera.offset
+    return place + np.append(np.array([-left, ahead]) @ axes_of(place[2]), camera.pan)
+
+
+def axes_of(yaw: float) -> Floats:
     """The directions to the right and ahead, as rows."""
     return np.array([[np.sin(yaw), -np.cos(yaw)], [np.cos(yaw), np.sin(yaw)]])
 

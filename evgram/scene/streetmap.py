@@ -19,6 +19,7 @@ from evgram.scene.camera import Pose
 CREDIT = "© OpenStreetMap contributors"
 
 Tags = Mapping[str, str]
+ID = "@id"  # the tag that holds an element's type and number
 
 # Sizes in metres, for features whose tags give none. Roads and paths are listed by width.
 LEVEL, ROOF = 3.0, 2.0  # the height of a storey, and what a roof adds to the storeys
@@ -70,6 +71,13 @@ class Grid:
         """Points (..., 2) to their latitudes and longitudes."""
         return _projection(self.epsg)(points[..., 0], points[..., 1], inverse=True)[::-1]
 
+    def geojson(self, shape: Any) -> dict[str, Any]:
+        """A Shapely geometry on the grid as GeoJSON's, which has the longitude first."""
+        shape = shapely.transform(
+            shape, lambda x: np.column_stack(self.to_degrees(x)[::-1]).round(7)
+        )
+        return shapely.orient_polygons(shape).__geo_interface__
+
     def convergence(self, *, latitude: Any, longitude: Any) -> Any:
         """The radians to add to a yaw from true east, to measure it from the grid's east."""
         factors = _projection(self.epsg).get_factors(longitude, latitude)
@@ -104,6 +112,7 @@ class StreetMap:
     layers: NDArray[np.str_]  #: "building", "road", "sidewalk", "rail", "vegetation" or "land use".
     kinds: NDArray[np.str_]  #: The type of road, building or land use, as OpenStreetMap tags it.
     heights: Floats  #: A building's underside and top, in metres above the ground: (areas, 2).
+    ids: NDArray[np.str_]  #: Each area's element in OpenStreetMap, such as "way/25", or "".
 
     @classmethod
     def from_features(cls, features: Any, grid: Grid | None = None) -> StreetMap:
@@ -123,6 +132,11 @@ class StreetMap:
             {k: v for k, v in zip(columns[known], row[known], strict=True) if type(v) is str}
             for row, known in zip(values, features.notna().to_numpy(), strict=True)
         ]
+        if features.index.nlevels == 2:  # OSMnx's index is the element's type and number
+            tags = [
+                own | {ID: "{}/{}".format(*key)}
+                for own, key in zip(tags, features.index, strict=True)
+            ]
         return from_shapes(grid, features.geometry.to_crs(grid.epsg).to_numpy(), tags)
 
     @cached_property
@@ -139,7 +153,7 @@ class StreetMap:
 
     def __reduce__(self) -> tuple[Any, ...]:  # one array pickles faster than many polygons
         packed = shapely.to_ragged_array(self.shapes) if len(self) else None
-        return _unpickle, (self.grid, packed, self.layers, self.kinds, self.heights)
+        return _unpickle, (self.grid, packed, self.layers, self.kinds, self.heights, self.ids)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {layer}" for layer, n in Counter(self.layers.tolist()).items())
@@ -161,10 +175,10 @@ def from_shapes(grid: Grid, shapes: Sequence[Any], tags: Sequence[Tags]) -> Stre
     """Make a map from Shapely geometries on the grid, and the OpenStreetMap tags of each."""
     valid = shapely.make_valid(np.array(shapes, object))
     features = zip(valid, shapely.area(valid) > 0, tags, strict=True)
-    areas = [area for feature in features for area in _areas(*feature)]
-    shapes, layers, kinds, heights = zip(*areas, strict=True) if areas else [()] * 4
+    areas = [(*area, one[2].get(ID, "")) for one in features for area in _areas(*one)]
+    shapes, layers, kinds, heights, ids = zip(*areas, strict=True) if areas else [()] * 5
     arrays = np.array(shapes, object), np.array(layers, str), np.array(kinds, str)
-    whole = StreetMap(grid, *arrays, np.array(heights, float).reshape(-1, 2))
+    whole = StreetMap(grid, *arrays, np.array(heights, float).reshape(-1, 2), np.array(ids, str))
     for _ in range(2):  # a collection may hold multipolygons
         parts, rows = shapely.get_parts(whole.shapes, return_index=True)
         whole = replace(whole[rows], shapes=parts)

@@ -268,23 +268,26 @@ def web_map(
 
     street_map, pose, shapes = _shapes(scene, reach)
     where = [pose.latitude, pose.longitude]
-    page = folium.Map(where, zoom_start=18, tiles=None, control_scale=True)
-    if tiles:  # their server refuses a request with no Referer
-        folium.TileLayer("OpenStreetMap", referrer_policy="origin").add_to(page)
-
-    def longitude_first(points: Floats) -> Floats:
-        return np.column_stack(street_map.grid.to_degrees(points)[::-1]).round(7)
-
+    page = base_map(where, tiles)
     for name, colour in (COLOURS | MARKS).items():
         if len(shapes[name]):
-            area = shapely.transform(shapely.multipolygons(shapes[name]), longitude_first)
-            area = shapely.orient_polygons(area).__geo_interface__
+            area = street_map.grid.geojson(shapely.multipolygons(shapes[name]))
             style = {"color": colour, "weight": 1, "fillOpacity": 0.5, "fillRule": "nonzero"}
             layer = folium.GeoJson(area, name=name, tooltip=name, style=style, attribution=CREDIT)
             layer.add_to(page)
     if track is not None:
         folium.PolyLine(np.column_stack(track.degrees()).tolist(), color=TRACK).add_to(page)
     folium.CircleMarker(where, 3, color="black", fill=True).add_to(page)
+    return page
+
+
+def base_map(where: Any, tiles: bool) -> Any:
+    """A `folium.Map` at a latitude and a longitude."""
+    import folium
+
+    page = folium.Map([*where], zoom_start=18, max_zoom=22, tiles=None, control_scale=True)
+    if tiles:  # their server refuses a request with no Referer
+        folium.TileLayer("OpenStreetMap", referrer_policy="origin").add_to(page)
     return page
 
 
