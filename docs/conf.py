@@ -13,6 +13,7 @@ MODULES = [
     "evgram.belief",
     "evgram.datasets",
     "evgram.datasets.street",
+    "evgram.drives",
     "evgram.experiments",
     "evgram.grammar",
     "evgram.maps",

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from evgram.startup import start_worker
 Jobs = int | str  # a number of processes, −1 for one for each core, or a Dask scheduler's address
 _Pool = Callable[[Iterable[Callable[[], Any]]], Iterator[Any]]  # gives results as they finish
 
+CLUSTER = 8  # the workers among which a short drive is shared, if their number is unknown
 MAX_SAME_FAILURES = 10  # a run stops if this many of its first frames fail with the same message
 SCHEDULER_TIMEOUT, WORKER_TIMEOUT = 10, 60  # seconds
 _cores = ContextVar("the cores that this task has to itself, or 0 outside tasks", default=0)
@@ -63,22 +64,32 @@ class Workers:
             return _cache.memoize("training", compute, key, job[0]) if key else compute()
 
         results: list[Any] = [None] * len(items)
-        for index, result in self._as_completed(run, list(enumerate(items)), title):
+        for index, result in self.shown(
+            self._as_completed(run, [*enumerate(items)]), title, len(items)
+        ):
             if isinstance(result, _Failure):
                 raise OSError(f"{title}, item {index + 1} of {len(items)}: {result.message}")
             results[index] = result
         return results
 
     def map_frames[T](
-        self, work: Callable[[Any], T], frames: Sequence[Any], title: str, failed: dict[str, str]
+        self,
+        work: Callable[[Any], T],
+        frames: Sequence[Any],
+        title: str,
+        failed: dict[str, str],
+        together: int = 1,
     ) -> Iterator[tuple[int, T]]:
         """Each frame's index and result, as they finish, going on past the frames that fail.
 
         At the end, each of those gets a warning, and its cause is put in `failed` under its `name`.
         If all frames fail, or the first ones all fail alike, that is a `ValueError`.
+        A worker is given up to `together` frames in a row.
         """
         causes: dict[int, str] = {}
-        results = self._as_completed(partial(_catch_errors, work), frames, title)
+        results = self.shown(
+            self._in_runs(partial(_catch_errors, work), frames, together), title, len(frames)
+        )
         for count, (index, result) in enumerate(results, 1):
             if not isinstance(result, _Failure):
                 yield index, result
@@ -92,7 +103,15 @@ class Workers:
             failed[frames[index].name] = cause
             warnings.warn(f"Frame {frames[index].name} is left out: {cause}", stacklevel=3)
 
-    def _as_completed(self, function: Callable, items: Sequence[Any], title: str) -> Iterable[Any]:
+    def _in_runs(self, function: Callable, items: Sequence[Any], most: int) -> Iterator[Any]:
+        workers = CLUSTER if isinstance(self.jobs, str) else joblib.effective_n_jobs(self.jobs or 1)
+        size = max(min(most, -(-len(items) // workers)), 1) if workers > 1 else 1
+        runs = [*batched(items, size, strict=False)]
+        for n, found in self._as_completed(lambda run: [*map(function, run)], runs):
+            lost = isinstance(found, _Failure)
+            yield from enumerate([found] * len(runs[n]) if lost else found, n * size)
+
+    def _as_completed(self, function: Callable, items: Sequence[Any]) -> Iterable[Any]:
         if self.jobs == 0:
             raise ValueError("jobs is 1 or more, -1 for one a core, or a Dask scheduler's address.")
         _cache.cache_limit()  # a bad setting is refused once, and not for each item
@@ -103,7 +122,7 @@ class Workers:
         else:
             call = partial(_call_on_one_thread, function, own=joblib.effective_n_jobs(self.jobs))
             results = enumerate(map(call, items))
-        return self.shown(results, title, len(items))
+        return results
 
     def shown[T](self, results: Iterable[T], title: str, count: int) -> Iterable[T]:
         """The results, with a progress bar if that is wanted."""

@@ -21,7 +21,8 @@ INPUTS = "a folder, street, street:train, unizg:train, unizg:test, kitti2015 or 
 METHODS = "evidential", "stochastic", "crf", "local", "stacked"
 BLANK = "blank"
 SOURCES = "paper", "default", "deep"
-EXPORTS = "coco", "cityscapes", "arrays", "parses"
+EXPORTS = "coco", "cityscapes", "arrays", "parses", "video"
+TIME = "time"  # the source that no model holds
 SENSORS = "left", "right", "lidar", "gps"
 STUDIES = {
     "cross-validation": "cross_validate",
@@ -38,7 +39,15 @@ def parse(args: Namespace) -> None:
 
     annealing = Annealing(seed=args.seed)
     dataset, model = _dataset_and_model(args)
-    run = Run(model, dataset, args.method, annealing, args.segments, args.export or ())
+    run = Run(
+        model,
+        dataset,
+        args.method,
+        annealing,
+        args.segments,
+        args.export or (),
+        TIME not in (args.without or ()),
+    )
     out, resumed, failed = run.write(args.out, args.jobs, args.overwrite)
     if resumed:
         print(f"Resumed: {resumed} of the frames were done already.")
@@ -46,6 +55,22 @@ def parse(args: Namespace) -> None:
     print(f"Wrote the results to {out}. See {out / 'pictures' / first}.png")
     if failed:
         raise ValueError(f"{len(failed)} of {len(dataset)} frames failed. Run again to retry them.")
+
+
+def survey(args: Namespace) -> None:
+    """Draw a drive from above, and list the buildings that its map has wrong."""
+    from evgram.drives.files import check_folder
+    from evgram.experiments.runs import default_folders
+
+    out = args.out or next(path for path in default_folders() if not path.exists())
+    check_folder(out.expanduser(), args.overwrite)
+    dataset, model = _dataset_and_model(args)
+    (found := model.survey(dataset, args.cell, args.jobs)).save(out, args.overwrite)
+    changes = [one.change for one in found.changes]
+    missing, gone = map(changes.count, ["missing", "gone"])
+    counts = f"{missing} buildings are missing from the map, and {gone} are gone."
+    print(counts if found.map else "With no --map, no changes were sought.")
+    print(f"Wrote the survey to {out}. See {out / 'map.html'}")
 
 
 def evaluate(args: Namespace) -> None:
@@ -244,11 +269,15 @@ def _announce_compiling() -> None:
 
 def _dataset(args: Namespace, name: str, **settings: Any) -> eg.datasets.Dataset:
     files = {name: getattr(args, name) for name in args.file_options}
-    held_out = args.run in (parse, evaluate)
+    held_out = args.run in (parse, evaluate, survey)
     dataset = eg.datasets.load(name, held_out=held_out, **settings, **files)
     if dataset.notes:
         print(f"With {'; '.join(dataset.notes)}.")
-    if (args.track or args.gps) and not any(note.startswith("map:") for note in dataset.notes):
+    if (
+        args.gps
+        and args.run is not survey
+        and not any(note.startswith("map:") for note in dataset.notes)
+    ):
         _complain("A position is of use only with --map. See `evgram fetch map`.")
     return dataset
 
@@ -257,9 +286,9 @@ def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
     from evgram.sources.deep import fetch_weights
 
     own_classes = args.classes if str(args.model).lower() == BLANK else None
-    if args.run is parse and args.classes and not own_classes:
+    if args.run is not evaluate and args.classes and not own_classes:
         raise ValueError("--classes is for --model blank. Any other model has its own.")
-    if own_classes and (args.run is parse or eg.datasets.is_named(args.input)):
+    if own_classes and (args.run is not evaluate or eg.datasets.is_named(args.input)):
         args.classes = None  # they are the model's, and not those of the frames' labels
     dataset = _dataset(args, args.input, step=args.step, truth=args.run is evaluate)
     sources, name = _own_sources(args, dataset), args.model or dataset.model
@@ -274,12 +303,16 @@ def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
         model = model.with_rules(grammar)
         print(f"With {grammar}: {model.grammar}.")
     reads_map = any("mapped" in rule.attribute for rule in model.grammar.rules())
-    if args.map and (model.map is None or not (model.map.networks or reads_map)):
+    if (
+        args.map
+        and args.run is not survey
+        and (model.map is None or not (model.map.networks or reads_map))
+    ):
         raise ValueError(
             "--map needs a model that was trained with maps, such as --model general, or rules "
             "that read it, such as --grammar common-sense."
         )
-    model = model.without(*args.without or ()).with_fusion(args.fusion or model.rule)
+    model = model.without(*{*(args.without or ())} - {TIME}).with_fusion(args.fusion or model.rule)
     fetch_weights(model.sources)
     print(f"{dataset.name}: {len(dataset)} frame{'s' * (len(dataset) > 1)}, with the model {name}.")
     _announce_compiling()
@@ -401,7 +434,7 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=version("evgram"))
     commands = parser.add_subparsers(required=True, dest="command")
     sub: dict[Callable, ArgumentParser] = {}
-    parsing, reading = [parse, evaluate], [parse, train, evaluate, experiment]
+    parsing, reading = [parse, evaluate, survey], [parse, survey, train, evaluate, experiment]
     for run in lab, notebooks, prepare, reproduce, *reading, grammar, fetch, cache:
         sub[run] = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         sub[run].set_defaults(run=run)
@@ -425,13 +458,21 @@ def _parser() -> ArgumentParser:
     add([reproduce], "--out", "default: evgram-quick or evgram-full", **folder)
 
     add([parse], "input", f"an image, a video, raw:DRIVE, {INPUTS}", nargs="?", default="street")
+    add(
+        [survey],
+        "input",
+        "a video or a folder with a camera and a track, raw:DRIVE, or street:drive",
+    )
+    add([survey], "--cell", "a cell's side", type=float, default=0.5, metavar="METRES")
     add([experiment], "name", "which experiment", choices=STUDIES)
     add([evaluate, experiment], "input", f"labelled frames: {INPUTS}")
     add([train], "input", f"one or more sets of labelled frames: {INPUTS}", nargs="+")
     add([parse], "--method", "how to decide the labels", default="evidential", choices=METHODS)
     repeatable = "repeatable (default: local and evidential)"
     add([evaluate], "--method", repeatable, action="append", choices=METHODS)
-    exports = "also write COCO's format, Cityscapes' ids, maps of doubt or whole parses; repeatable"
+    exports = (
+        "also write COCO's format, Cityscapes' ids, doubt, whole parses or a video; repeatable"
+    )
     add([parse], "--export", exports, action="append", choices=EXPORTS)
     add([parse], "--seed", "of the search", type=int, default=0)
     add([train], "--sources", "to train", choices=SOURCES, default="default")
@@ -442,7 +483,12 @@ def _parser() -> ArgumentParser:
     rules = "common-sense, or a text file of rules to add; repeatable"
     add([*parsing, train], "--grammar", rules, action="append", **file)
     add([*parsing, train], "--backbone", "the DINOv2 of a deep model: a hub name or a folder")
-    add(parsing, "--segments", "about how many to a frame (default: 52 pixels each)", **count)
+    add(
+        [parse, evaluate],
+        "--segments",
+        "about how many to a frame (default: 52 pixels each)",
+        **count,
+    )
     add(parsing, "--without", "leave a source out; repeatable", action="append", metavar="SOURCE")
     folders = {"action": "append", **folder}
     add(parsing, "--scores", "a segmenter's <frame>.npy, .npz or .png; repeatable", **folders)
@@ -454,12 +500,12 @@ def _parser() -> ArgumentParser:
         either("--reliability", type=float, action="append", metavar="R", help=trust)
         either("--calibrate", metavar="INPUT", help="or fit it on these labelled frames")
     for run in reading:
-        _add_file_options(sub[run], labelled=run is not parse)
+        _add_file_options(sub[run], labelled=run not in (parse, survey))
     for run in *reading, reproduce:
         either = sub[run].add_mutually_exclusive_group().add_argument
         either("--jobs", type=_jobs, default=-1, metavar="N", help="processes (default: all cores)")
         either("--dask", dest="jobs", metavar="ADDRESS", help="a Dask scheduler: tcp://HOST:8786")
-    add([parse, experiment], "--out", "default: a new folder, evgram-out", **folder)
+    add([parse, survey, experiment], "--out", "default: a new folder, evgram-out", **folder)
     add([evaluate], "--out", "also write tables to this folder", **folder)
     add([train], "--out", "the model to write", required=True, **file)
     add([*reading, grammar, fetch], "--overwrite", "replace earlier results", action="store_true")

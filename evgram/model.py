@@ -6,7 +6,7 @@ scene → segments → sources → fusion → sources that read the fusion → s
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,9 +21,9 @@ from evgram.belief.rules import rule_name
 from evgram.grammar import Annealing, Grammar, Problem, Weights, notation, search
 from evgram.grammar.rules import Kind, refine
 from evgram.parse import UNLIKE, Parse
-from evgram.scene import Class, Classes, Scene, Segments
+from evgram.scene import Class, Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Fusion, FusionReader, Source
-from evgram.sources.base import MAP, Answer, Combination, Unnamed
+from evgram.sources.base import MAP, TIME, Answer, Combination, Unnamed
 from evgram.sources.confidence import Confidence
 from evgram.sources.conflict import discount_conflicting
 from evgram.sources.context import CONTEXT
@@ -36,6 +36,7 @@ from evgram.unknown import set_apart
 
 if TYPE_CHECKING:
     from evgram.datasets import Dataset
+    from evgram.drives import Survey
 
 Method = Literal["evidential", "stochastic", "crf", "stacked", "local"]
 
@@ -110,6 +111,51 @@ class Model:
         if parse.strange:
             warnings.warn(f"{scene.name} is {UNLIKE}", stacklevel=2)
         return parse
+
+    def parse_drive(
+        self,
+        dataset: Dataset,
+        method: Method = "evidential",
+        annealing: Annealing | None = None,
+        segments: int | None = None,
+    ) -> Iterator[tuple[Parse, Ints]]:
+        """Return an iterator over each frame's `Parse`, with the source ``time``, and lasting ids.
+
+        The ids are an array with one for each object, so ``ids[parse.objects - 1]`` maps them. A
+        thing keeps its id while it is in view. Stuff has ids from 50,001, anew in each frame.
+
+        Parameters
+        ----------
+        dataset : Dataset
+            Frames that have times: a video, a raw drive, or any that were loaded with `fps`.
+        method, annealing, segments : optional
+            As in `parse`.
+        """
+        from evgram import baselines
+        from evgram.drives.clip import Clip, is_timed
+
+        if not is_timed(dataset.entries):
+            raise ValueError(f"{dataset.name} is no drive of timed frames. Load it with `fps`.")
+        label = baselines.choose(self, method, annealing)
+        return Clip(self, label, segments).follow(dataset.entries)
+
+    def survey(
+        self, dataset: Dataset, cell: float = 0.5, jobs: Jobs = -1, progress: bool = True
+    ) -> Survey:
+        """Return the `Survey` of a drive: the street from above, and where its map is wrong.
+
+        Parameters
+        ----------
+        dataset : Dataset
+            Frames with a camera and a pose. Those that lack one are left out, with a warning.
+        cell : float
+            The side of a cell in metres, from 0.2 to 2.
+        jobs, progress : int or str, bool
+            As in `fit`.
+        """
+        from evgram.drives.survey import survey
+
+        return survey(self, dataset, cell, jobs, progress)
 
     def at(self, scene: Scene) -> Model:
         """Return the model for one scene, with its networks run and its files read, once.
@@ -209,7 +255,7 @@ class Model:
         reliability, weight : float
             How far to trust it, as in `Discount`.
         """
-        if source.name in [*self.source_names, CONTEXT]:
+        if source.name in [*self.source_names, CONTEXT, TIME]:
             raise ValueError(f"The name {source.name!r} is taken by another source.")
         discounts = {**self.discounts, source.name: Discount(reliability, weight)}
         if isinstance(source, FusionReader):

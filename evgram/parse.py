@@ -160,10 +160,15 @@ class Parse:
         return boxes_of(self.objects)
 
     @cached_property
+    def segment_beliefs(self) -> Floats:
+        """Each segment's `belief` in its label."""
+        return self._of_labels(self.beliefs.bel)
+
+    @cached_property
     def object_beliefs(self) -> Floats:
         """The mean of `belief` over each object's pixels."""
         ids, area = self.segment_objects + 1, self.segments.area
-        total = np.bincount(ids, area * self._of_labels(self.beliefs.bel))
+        total = np.bincount(ids, area * self.segment_beliefs)
         return total[1:] / np.bincount(ids, area)[1:]
 
     @cached_property

@@ -18,6 +18,7 @@ PUBLIC = [
     "maps.prior",
     "sources",
     "grammar",
+    "drives",
     "experiments",
     "studies",
     "probes",

@@ -21,7 +21,7 @@ from evgram.scene.images import read_frame
 
 __all__ = ["Dataset", "data_folder", "load"]
 
-NAMES = "street, street:train, unizg:train, unizg:test, kitti2015, camvid:<split>, raw:<drive>"
+NAMES = "street, street:train, street:drive, unizg:<split>, kitti2015, camvid:<split>, raw:<drive>"
 _NOT_OPTIONS = "name", "step", "truth", "held_out", "mask"  # among the arguments of `load`
 LABELLED = "A labelled folder holds images/, labels/ and classes.txt."
 
@@ -64,7 +64,7 @@ def load(
     Parameters
     ----------
     name : str or Path
-        A path, or a name. ``street`` and ``street:train`` are synthetic and built in.
+        A path, or a name. ``street``, ``street:train`` and ``street:drive`` are synthetic.
         ``unizg:train``, ``unizg:test``, ``kitti2015``, ``camvid:train``, ``camvid:val``,
         ``camvid:test`` and drives such as ``raw:2011_09_26_drive_0002`` lie in the `data_folder`.
         Add ``:listed`` to the first three of those for only the frames behind evgram's tables.
@@ -98,7 +98,8 @@ def load(
     times : str or Path, optional
         A file with a time on each line, or with the columns ``frame`` and ``time``.
     fps : float, optional
-        Frames a second. Frames count by the numbers in their names, so that a gap is kept.
+        Frames a second, which makes them a drive. They count by the numbers in their names, so
+        that a gap is kept.
     start : str, optional
         The first frame's time, with `fps` or a video. By default it is the date and time in a
         video's name, or else that of the first fix.
@@ -154,6 +155,10 @@ def _named(name: str | Path) -> Dataset | None:
             from evgram.datasets.street import street_dataset  # scipy.spatial is slow to import
 
             return street_dataset(train=str(name).lower().endswith("train"))
+        case ["street", "drive"]:
+            from evgram.datasets.street import street_drive
+
+            return street_drive()
         case ["unizg", "train" | "test" as split]:
             return kitti.unizg(root / kitti.UNIZG_FOLDER, split)
         case ["unizg", _, "listed"] | ["kitti2015", "listed"]:

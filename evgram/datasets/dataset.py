@@ -21,6 +21,7 @@ class Entry:
     stereo: bool = False  # whether it has a stereo pair, in a dataset where only some frames do
     stretch: str = ""  # of road: confidence intervals resample these, or else the groups
     fold: int | None = None  # if it is fixed, as when datasets are joined for training
+    seconds: float | None = None  # when it was taken, on the clock of its drive
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +40,11 @@ class Dataset:
 
     @classmethod
     def of(
-        cls, scenes: Iterable[Scene], classes: Classes | None = None, name: str = "your scenes"
+        cls,
+        scenes: Iterable[Scene],
+        classes: Classes | None = None,
+        name: str = "your scenes",
+        fps: float | None = None,
     ) -> Self:
         """Return a dataset of scenes that are in memory. They have no groups.
 
@@ -51,8 +56,15 @@ class Dataset:
             The classes that their true labels index. Training and scoring need them.
         name : str
             The dataset's name in reports.
+        fps : float, optional
+            Frames a second, if they are a drive.
         """
-        entries = tuple(Entry(scene.name, partial(replace, scene)) for scene in scenes)
+        if fps is not None and not 0 < fps < np.inf:
+            raise ValueError(f"fps is the frames a second, above 0; got {fps}.")
+        entries = tuple(
+            Entry(scene.name, partial(replace, scene), seconds=n / fps if fps else None)
+            for n, scene in enumerate(scenes)
+        )
         return cls(name, entries, classes)
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 
 from evgram.datasets.classlist import Legend, builtin_legend, read_legend
 from evgram.datasets.dataset import Dataset, Entry
-from evgram.datasets.poses import Options, find_poses
+from evgram.datasets.poses import Frames, Options, find_poses, find_seconds
 from evgram.scene import Camera, Pose, Scene, images
 from evgram.scene.calibration import Calibration, read_calibration
 from evgram.scene.images import IMAGE_TYPES, VIDEO_TYPES, VideoFrame, list_images, list_video
@@ -57,7 +57,6 @@ REPLACES = ("gps", "track"), ("fps", "times"), ("start", "times"), ("right", "di
 # An option, another that it needs, and how to say so.
 _CAMERA = 'needs a camera: a camera file, or text such as --camera "fov=70, baseline=0.3"'
 NEEDS = [(name, "camera", _CAMERA) for name in (*DEPTH, "map")]
-NEEDS += [("track", "map", "needs a map, which `evgram fetch map` gets")]
 
 CITYSCAPES_LICENCE = "Trained on Cityscapes (Cordts et al.), whose terms allow no commercial use."
 CAMVID_LICENCE = "Trained on CamVid (Brostow, Fauqueur and Cipolla). CC BY-NC 4.0: non-commercial."
@@ -96,15 +95,31 @@ def load_path(
         raise ValueError(f"{layout.name} has no folder labels/. Name it with --labels.")
 
     names, read = [*pictures][::step], partial(_read_scene, calibration, legend, layout.cityscapes)
-    poses, entries = find_poses(pictures, step, options), []
-    for name, pose, group in zip(names, poses, layout.groups(names), strict=True):
+    when_and_where, entries = _locate(pictures, step, options, asked), []
+    for name, seconds, pose, group in zip(
+        names, *when_and_where, layout.groups(names), strict=True
+    ):
         its_files = {role: found[name] for role, found in files.items() if name in found}
-        entries.append(Entry(name, partial(read, name, pictures[name], its_files, pose), group))
+        scene = partial(read, name, pictures[name], its_files, pose)
+        entries.append(Entry(name, scene, group, seconds=seconds))
     used = {name: value for name, value in options.items() if name not in ("map", "split")}
     notes = (_note(name, value) for name, value in used.items() if value is not None)
     classes = legend.classes if legend else None
     dataset = Dataset(layout.name, (*entries,), classes, licence=layout.licence, notes=(*notes,))
     return dataset, options["map"]
+
+
+def _locate(frames: Frames, step: int, options: Options, asked: Options) -> tuple[Any, Any]:
+    """The frames' times and poses. A folder's file that nobody asked for is dropped if it fails."""
+    try:
+        return find_seconds(frames, step, options), find_poses(frames, step, options)
+    except ValueError as error:
+        unasked = [name for name in ("track", "times") if options[name] and not asked[name]]
+        if not unasked or options["map"] or asked["track"]:
+            raise
+        warnings.warn(f"{options[unasked[0]]} is not used. {error}", stacklevel=4)
+        options[unasked[0]] = None
+        return _locate(frames, step, options, asked)
 
 
 @dataclass(frozen=True)
@@ -290,8 +305,6 @@ def _add_found(asked: Options, found: dict[str, Any]) -> Options:
                 raise ValueError(f"--{name} {cure}.")
             if name in found:
                 warnings.warn(f"{found.pop(name)} is not used, since it {cure}.", stacklevel=4)
-    if "track" not in given and "track" not in found:
-        found.pop("times", None)
     return asked | found | given
 
 

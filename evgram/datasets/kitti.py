@@ -24,6 +24,7 @@ LICENCE = (
 )
 KITTI2015_CREDIT = "Labels by Abu Alhaija, Mustikovela, Mescheder, Geiger and Rother."
 UNIZG_CREDIT = "Labels and disparity by Krešo, Čaušević, Krapac and Šegvić."
+RATE = 10  # frames a second, in a raw drive
 UNIZG_FOLDER = "kitti_semseg_unizg"
 FRAME_LIST = Path(__file__).with_name("frames.csv")  # the frames behind our tables
 
@@ -88,7 +89,12 @@ def raw_drive(folder: Path) -> Dataset:
     rights = list_images(folder / "image_03" / "data")
     name, loaded = folder.name.removesuffix("_sync"), time.time_ns()
     entries = (
-        Entry(frame, partial(_read_raw, folder, path, rights.get(frame), loaded), name)
+        Entry(
+            frame,
+            partial(_read_raw, folder, path, rights.get(frame), loaded),
+            name,
+            seconds=int(frame) / RATE if frame.isdecimal() else None,
+        )
         for frame, path in images.items()
     )
     return Dataset(f"raw:{name}", tuple(entries), licence=LICENCE)

@@ -28,8 +28,8 @@ def find_poses(frames: Frames, step: int, options: Options) -> Sequence[Pose | N
         raise ValueError("Give --gps or --track, and not both.")
     if options["track"]:
         return _on_track(_times(frames, options), step, options)
-    if options["fps"] or options["start"] or options["clock_offset"] is not None:
-        name = next(x for x in ("clock_offset", "start", "fps") if options[x] is not None)
+    if options["start"] or options["clock_offset"] is not None:
+        name = next(x for x in ("clock_offset", "start") if options[x] is not None)
         raise ValueError(f"--{name.replace('_', '-')} is for matching frames to a --track.")
     if options["gps"]:
         if len(frames) > 1 or len(options["gps"]) != 3:
@@ -46,6 +46,16 @@ def find_poses(frames: Frames, step: int, options: Options) -> Sequence[Pose | N
         )
     _warn_of_missing(poses, "have no position and direction in their EXIF tags")
     return poses
+
+
+def find_seconds(frames: Frames, step: int, options: Options) -> Sequence[float | None]:
+    """When each frame that `step` selects was taken, or None if the frames have no times."""
+    try:
+        return _times(frames, options).seconds[::step].tolist()
+    except ValueError:
+        if options["times"] or options["fps"] is not None:
+            raise
+        return [None] * len([*frames][::step])
 
 
 def _fix(latitude: float, longitude: float, heading: float) -> Pose:

@@ -138,6 +138,12 @@ def street_dataset(train: bool = False) -> Dataset:
     return Dataset(name, tuple(entries), STREET, "street")
 
 
+def street_drive() -> Dataset:
+    """All the frames of town 0, a second apart."""
+    entries = (Entry(_name(0, n), partial(Street().scene, n), seconds=n) for n in range(FRAMES))
+    return Dataset("street:drive (synthetic)", tuple(entries), STREET, "street")
+
+
 def _name(seed: int, frame: int) -> str:
     return f"synthetic_{seed}_{frame:02}"
 

@@ -63,7 +63,7 @@ def coco_categories(classes: Classes) -> list[dict[str, Any]]:
     ]
 
 
-def _png(picture: Any) -> bytes:
+def png(picture: Any) -> bytes:
     """Colours are in OpenCV's order: blue, green, red."""
     return cv2.imencode(".png", picture)[1].tobytes()
 
@@ -78,22 +78,22 @@ def _labels(parse: Parse) -> bytes:
 def _objects(parse: Parse) -> bytes:
     if (count := len(parse.object_classes)) > MAX_OBJECTS:
         raise ValueError(f"{parse.scene.name} has {count:,} objects; a file holds {MAX_OBJECTS:,}.")
-    return _png(parse.paint(parse.segment_objects.astype(np.uint16) + 1))
+    return png(parse.paint(parse.segment_objects.astype(np.uint16) + 1))
 
 
 def _picture(parse: Parse) -> bytes:
-    return _png(cv2.cvtColor(np.asarray(sheet(parse)), cv2.COLOR_RGB2BGR))
+    return png(cv2.cvtColor(np.asarray(sheet(parse)), cv2.COLOR_RGB2BGR))
 
 
 def _coco(parse: Parse) -> bytes:
     """An id is red + 256 × green + 256² × blue."""
-    return _png(parse.paint((panoptic_ids(parse)[:, None] >> [16, 8, 0]).astype(np.uint8)))
+    return png(parse.paint((panoptic_ids(parse)[:, None] >> [16, 8, 0]).astype(np.uint8)))
 
 
 def _cityscapes(parse: Parse) -> bytes:
     ids = np.zeros(VOID + 1, np.uint8)
     ids[: len(parse.classes)] = cityscapes_ids(parse.classes)
-    return _png(ids[parse.labels])
+    return png(ids[parse.labels])
 
 
 def _arrays(parse: Parse) -> bytes:

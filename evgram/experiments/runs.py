@@ -7,6 +7,7 @@ are complete. SQLite would save no code here, since the journals of 0.6.0 must s
 
 import itertools
 import json
+import shutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,11 +18,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
+import numpy as np
 
+from evgram import baselines
 from evgram._cache import CODE_HASH, digest, timed
-from evgram._keys import folders_key, model_key, scene_key
+from evgram._keys import folders_key, model_key
 from evgram._parallel import Jobs, Workers
-from evgram.datasets import Dataset
+from evgram.datasets import Dataset, Entry
+from evgram.drives.clip import Clip, Window, is_timed, window
+from evgram.drives.linking import Linker, Sighting
+from evgram.drives.video import write_video
 from evgram.experiments.exports import (
     ALWAYS,
     CITYSCAPES,
@@ -31,15 +37,20 @@ from evgram.experiments.exports import (
     cityscapes_ids,
     coco_categories,
     coco_entries,
+    png,
 )
-from evgram.files import reading, writing
+from evgram.files import reading, staged, writing
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
 from evgram.parse import UNLIKE
-from evgram.scene import Scene
+from evgram.scene.images import read_indices
+from evgram.sources.base import TIME
 
 COCO_FILE = f"{COCO}.json"  # COCO's tools look for its pictures in the folder of the same name
 JOURNAL = Path(".unfinished/journal")
+OBJECTS = "objects"  # in a drive, those files wait beside the journal until their ids are linked
+VIDEO, VIDEO_FILE = "video", "video.mp4"
+TOGETHER = 48  # frames of a drive in a row for one worker, which must also fuse those at each end
 
 
 class Outcome(NamedTuple):
@@ -50,7 +61,8 @@ class Outcome(NamedTuple):
 
 class _Task(NamedTuple):
     name: str
-    read: Callable[[], Scene]
+    place: int  # in the drive
+    frames: Window
     done: str | None  # the key of the result that the folder already has for this frame
 
 
@@ -65,10 +77,13 @@ class Run:
         The frames, which need no labels.
     method, annealing, segments : optional
         The settings of `Model.parse`, which are the same for every frame.
-    exports : str or iterable of {"coco", "cityscapes", "arrays", "parses"}
+    exports : str or iterable of {"coco", "cityscapes", "arrays", "parses", "video"}
         Further files to write, each kind in a folder of its name: COCO's panoptic format, the ids
         of Cityscapes, the maps of belief, ignorance, unknown and conflict as NumPy arrays, and the
-        files of `Parse.save`.
+        files of `Parse.save`. The last is one file, `video.mp4`, and needs frames that have times.
+    time : bool
+        Whether frames that have times get the source ``time`` and lasting ids, as in
+        `Model.parse_drive`.
     """
 
     def __init__(
@@ -79,22 +94,30 @@ class Run:
         annealing: Annealing | None = None,
         segments: int | None = None,
         exports: str | Iterable[str] = (),
+        time: bool = True,
     ) -> None:
         self.exports = sorted({exports} if isinstance(exports, str) else {*exports})
-        if unknown := [name for name in self.exports if name not in EXPORTS]:
-            raise ValueError(f"Unknown export {unknown[0]!r}. Choose from {', '.join(EXPORTS)}.")
+        if unknown := [name for name in self.exports if name not in (*EXPORTS, VIDEO)]:
+            raise ValueError(
+                f"Unknown export {unknown[0]!r}. Choose from {', '.join([*EXPORTS, VIDEO])}."
+            )
+        if VIDEO in self.exports and not is_timed(dataset.entries):
+            raise ValueError("A video needs two or more frames that have times. Give --fps.")
         ids = zip(model.classes.names, cityscapes_ids(model.classes), strict=True)
         if CITYSCAPES in self.exports and (lacking := [name for name, n in ids if not n]):
             warnings.warn(f"Cityscapes has no {', '.join(lacking)}. They get id 0.", stacklevel=2)
         self.model, self.dataset, annealing = model, dataset, annealing or Annealing()
-        self._parse = partial(model.parse, method=method, annealing=annealing, segments=segments)
+        self._label, self._timed = (
+            baselines.choose(model, method, annealing),
+            time and is_timed(dataset.entries),
+        )
         self.settings = {  # two runs are the same if these are equal
             "method": method,
             "segments": segments,
             "annealing": asdict(annealing),
             "input": ", ".join([dataset.name, *dataset.notes]),
             "model": {"trained_on": model.trained_on, "fingerprint": model_key(model)},
-            "sources": model.source_names,
+            "sources": model.source_names + [TIME] * self._timed,
             "exports": self.exports,
         }
 
@@ -125,7 +148,8 @@ class Run:
         failed : dict
             The cause of each failure, by the frame's name.
         """
-        parse_scene, classes, entries = self._parse, self.model.classes.names, self.dataset.entries
+        clip = Clip(self.model, self._label, self.settings["segments"], self._timed)  # type: ignore[arg-type]
+        classes, entries = self.model.classes.names, self.dataset.entries
         run_key = digest(CODE_HASH, self.settings, folders_key(self.model))
         kinds = _kinds(self.settings)
 
@@ -134,12 +158,10 @@ class Run:
             seconds: dict[str, float] = {}
             with timed(seconds, "total"):
                 with timed(seconds, "read"):
-                    key = digest(run_key, scene_key(scene := task.read()))
+                    key = digest(run_key, clip.key(task.frames, task.place))
                 if key == task.done:
                     return None
-                with warnings.catch_warnings():  # this may be another process; see `strange`
-                    warnings.filterwarnings("ignore", f".*{UNLIKE}")
-                    parse = parse_scene(scene)
+                parse, things = clip.parse(task.frames, task.place)
                 parse.labels  # noqa: B018 (the labels are lazy, and the total includes them)
             record = {
                 "seconds": {"search": 0.0, **parse.seconds, **seconds},
@@ -149,15 +171,19 @@ class Run:
                 "discounted": dict(parse.discounted),
                 "strange": parse.strange,
             }
-            line = {"frame": task.name, "key": key, "record": record}
+            line = {"frame": task.name, "key": key, "record": record, "things": things}
             line |= coco_entries(parse) if COCO in kinds else {}
             # Workers hand the files back, as they may be on other machines.
             return line, [FORMATS[kind].encode(parse) for kind in kinds]
 
         resumed, failed, strange = 0, dict[str, str](), list[str]()
         with _open_folder(out, self.settings, self.dataset.names, overwrite) as folder:
-            tasks = [_Task(one.name, one.read, folder.done(one.name)) for one in entries]
-            for _, result in Workers(jobs, True).map_frames(parse_frame, tasks, "Parsing", failed):
+            windows = (window(entries, i) if clip.timed else {i: x} for i, x in enumerate(entries))
+            tasks = [_Task(x[i].name, i, x, folder.done(x[i].name)) for i, x in enumerate(windows)]
+            together = TOGETHER if any(len(task.frames) > 1 for task in tasks) else 1
+            for _, result in Workers(jobs, True).map_frames(
+                parse_frame, tasks, "Parsing", failed, together
+            ):
                 if result:
                     folder.add(*result)
                     strange += [result[0]["frame"]] * result[0]["record"]["strange"]
@@ -166,11 +192,30 @@ class Run:
             if entries and COCO in kinds:
                 folder.write_coco(coco_categories(self.model.classes), failed)
             if entries:
-                folder.finish({"evgram": version("evgram"), "classes": classes}, failed)
+                times = {one.name: one.seconds for one in entries}
+                video = (
+                    partial(self._write_video, folder.out, failed)
+                    if VIDEO in self.exports
+                    else None
+                )
+                folder.finish(
+                    {"evgram": version("evgram"), "classes": classes}, failed, times, video
+                )
         if strange:
             more = f", like {len(strange) - 1} more of the frames," * (len(strange) > 1)
             warnings.warn(f"{min(strange)}{more} is {UNLIKE}", stacklevel=2)
         return Outcome(folder.out, resumed, failed)
+
+    def _write_video(self, out: Path, failed: Mapping[str, str]) -> None:
+        def frame(entry: Entry) -> tuple[Any, Any, Any]:
+            labels, ids = (read_indices(out / x / f"{entry.name}.png") for x in ("labels", OBJECTS))
+            return entry.read().image, labels, ids * self._timed
+
+        entries = self.dataset.entries
+        step = float(np.median(np.diff(np.array([one.seconds for one in entries]))))
+        frames = (frame(one) for one in entries if one.name not in failed)
+        with staged(out / VIDEO_FILE) as scratch:
+            write_video(scratch, frames, self.model.classes, np.clip(1 / max(step, 1e-9), 1, 120))
 
 
 def _kinds(settings: Mapping[str, Any]) -> list[str]:
@@ -216,38 +261,62 @@ class _Folder:
     def done(self, frame: str) -> str | None:
         """The key of the frame's result, if it is in the journal and its files are there."""
         key = None if self._stale else self._keys.get(frame)
-        return (
-            key
-            if key and all(path.exists() for path in self._paths(self.settings, frame))
-            else None
-        )
+        return key if key and all(path.exists() for path in self._first_paths(frame)) else None
 
     def add(self, line: dict[str, Any], files: Sequence[bytes]) -> None:
         if not self._started:
             for path in self._stale:
                 path.unlink(missing_ok=True)
-            for name in _kinds(self.settings):
-                (self.out / name).mkdir(exist_ok=True)
+            for path in *self._paths(self.settings, "any"), *self._first_paths("any"):
+                path.parent.mkdir(exist_ok=True)
             self._log({"settings": self.settings, "frames": self.frames})
             self._started = True
-        for path, content in zip(self._paths(self.settings, line["frame"]), files, strict=True):
+        for path, content in zip(self._first_paths(line["frame"]), files, strict=True):
             self._write(path, [content])
         self._log(line)
 
-    def finish(self, about: dict[str, Any], failed: Mapping[str, str]) -> None:
-        """Write `run.json`, a frame at a time. If any frames failed, the run stays unfinished."""
+    def finish(
+        self,
+        about: dict[str, Any],
+        failed: Mapping[str, str],
+        times: Mapping[str, Any],
+        last: Callable[[], None] | None,
+    ) -> None:
+        """Link a drive's ids, and write `run.json`. If frames failed, the run stays unfinished."""
+        linker = Linker() if TIME in self.settings["sources"] else None
         head = json.dumps({**about, **self.settings, "failed": failed, "frames": {}}, indent=1)
 
         def text() -> Iterator[bytes]:
             yield head.removesuffix("}\n}").encode()
             for n, line in enumerate(self._lines(failed)):
+                if linker:
+                    self._link(line, linker, times[line["frame"]])
                 name, record = json.dumps(line["frame"]), json.dumps(line["record"])
                 yield f"{',' * (n > 0)}\n  {name}: {record}".encode()
             yield b"\n }\n}\n"
 
         self._write(self.out / "run.json", text())
+        if last:
+            last()
         if not failed:
             (self.out / JOURNAL).unlink()
+            shutil.rmtree(self.out / JOURNAL.with_name(OBJECTS), ignore_errors=True)
+
+    def _link(self, line: dict[str, Any], linker: Linker, seconds: float) -> None:
+        """Give a frame's objects their lasting ids, in its file and in its record."""
+        record, name = line["record"], f"{line['frame']}.png"
+        things = [Sighting(*one) for one in line["things"]]
+        ids = linker.number(len(record["objects"]), things, seconds)
+        for key in "objects", "boxes", "beliefs":
+            record[key] = dict(zip(ids.tolist(), record[key].values(), strict=True))
+        first = read_indices(self.out / JOURNAL.with_name(OBJECTS) / name)
+        self._write(self.out / OBJECTS / name, [png(np.append(0, ids).astype(np.uint16)[first])])
+
+    def _first_paths(self, frame: str) -> Iterator[Path]:
+        """Where a frame's files go as it is parsed."""
+        for path in self._paths(self.settings, frame):
+            waits = path.parent.name == OBJECTS and TIME in self.settings["sources"]
+            yield self.out / JOURNAL.with_name(OBJECTS) / path.name if waits else path
 
     def write_coco(self, categories: list[dict[str, Any]], failed: Mapping[str, str]) -> None:
         def text() -> Iterator[bytes]:
@@ -276,10 +345,11 @@ class _Folder:
     def _files(self, settings: Mapping[str, Any], *frames: str) -> list[Path]:
         """All that a run writes, apart from `run.json`."""
         index = [self.out / COCO_FILE] if COCO in _kinds(settings) else []
+        index += [self.out / VIDEO_FILE] * (VIDEO in (settings.get("exports") or ()))
         return [*self._paths(settings, *frames), *index]
 
     def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
-        scratch = self.out / JOURNAL.with_name("part")
+        scratch = self.out / JOURNAL.with_name(f"part{path.suffix}")
         with writing(path), scratch.open("wb") as file:
             file.writelines(chunks)
         scratch.replace(path)

@@ -23,6 +23,7 @@ FREQUENCY = "frequency"  # the name of the source of class frequencies
 FREQUENCY_WEIGHT = 0.7  # 1 would favour pixel accuracy, and 0 the accuracy of rare classes
 MAP = "map"  # the name of the map's source
 OWN_RELIABILITY = 0.95  # of all of a model's own evidence, against a source that was added to it
+TIME = "time"  # the name of the source of the frames before and after
 UNNAMED = "unnamed"  # the name of the source that stands for the frequencies in a blank model
 STRANGE = 0.4  # the mean unfamiliarity above which a picture is unlike the training frames
 
@@ -174,7 +175,15 @@ class Fusion:
         return Problem(grammar, self.segments, evidence, self._links(), mapped)
 
     def _pool(self, frame: Frame, move: Callable[[Batch, Batch | None], Batch]) -> Pooled:
-        """Combine the model's own sources, then the added ones, and then those two."""
+        """Combine the model's own sources, then the added ones, then those two, and then time."""
+        if (
+            TIME in self.readings and TIME in self.log_contours
+        ):  # it corrects the fusion of all the others
+            logs = {name: x for name, x in self.log_contours.items() if name != TIME}
+            before = replace(self, log_contours=logs)._pool(frame, move).witnesses
+            return Pooled(
+                frame, len(self.segments), (*before, Witness(move(self.sources[TIME], None)))
+            )
         replaced = {name for reading in self.readings.values() for name in reading.replaces}
         counted, count = [x for x in self.log_contours if x not in replaced], len(self.segments)
         speaking = [x for x in counted if x not in self.added and self.log_contours[x].any()]
