@@ -28,7 +28,7 @@ from evgram.experiments.evaluation import Scored
 from evgram.experiments.metrics import iou, mean
 from evgram.maps import StreetMap
 from evgram.scene import VOID
-from evgram.scene.streetmap import ID, Grid, from_shapes
+from evgram.scene.streetmap import Grid, from_shapes
 
 load = eg.datasets.load
 
@@ -141,20 +141,13 @@ def near_the_track(survey: Survey) -> np.ndarray:
 
 
 def invented(survey: Survey, rng: np.random.Generator) -> StreetMap:
-    """Up to five squares of 6 m, on the street beside the track, and clear of the mapped buildings."""
-    built, found = shapely.STRtree(survey.map["building"].shapes), []
-    for point in rng.permutation(survey.track[np.isfinite(survey.track[:, 0]), :2]):
+    """Up to five squares of 6 m, beside the track and clear of the mapped buildings."""
+    taken, found = [*survey.map["building"].shapes], []
+    for point in rng.permutation(survey.track[5:, :2]):
         square = shapely.box(*(corner := point + rng.uniform(-7, 1, 2)), *(corner + 6))
-        if (
-            not len(built.query(square, "dwithin", 1))
-            and not shapely.dwithin(found, square, 3).any()
-        ):
+        if len(found) < 5 and not shapely.dwithin(taken + found, square, 1).any():
             found.append(square)
-    return from_shapes(
-        survey.grid,
-        found[:5],
-        [{"building": "yes", ID: f"way/-{n}"} for n in range(len(found[:5]))],
-    )
+    return from_shapes(survey.grid, found, [{"building": "yes"}] * len(found))
 
 
 def changes(name: str = "unizg", draws: int = 5) -> pd.DataFrame:

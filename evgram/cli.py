@@ -60,7 +60,7 @@ def parse(args: Namespace) -> None:
 def survey(args: Namespace) -> None:
     """Draw a drive from above, and list the buildings that its map has wrong."""
     from evgram.drives.files import check_folder
-    from evgram.experiments.runs import default_folders
+    from evgram.experiments.folders import default_folders
 
     out = args.out or next(path for path in default_folders() if not path.exists())
     check_folder(out.expanduser(), args.overwrite)
@@ -93,7 +93,7 @@ def evaluate(args: Namespace) -> None:
 def experiment(args: Namespace) -> None:
     """Train on two folds and score the third, three times, and write tables of the results."""
     from evgram import studies
-    from evgram.experiments.runs import default_folders
+    from evgram.experiments.folders import default_folders
 
     if args.name == "rules" and args.sources:
         raise ValueError("The experiment rules trains no source, so leave out --sources.")

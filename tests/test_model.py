@@ -226,6 +226,17 @@ def test_a_stored_model_of_format_5_sees_the_same_things_and_the_same_grey(stree
     assert np.mean(things[np.array(stored)[..., 2] > 0]) > 0.8
 
 
+def test_a_stored_model_of_format_6_knows_as_much_as_it_did(street):
+    """It has the source `gabor` of `street`, and that model's calibration."""
+    model, scene = eg.Model.load(DATA / "format-6.npz"), street.without_depth()
+    parse = model.parse(scene)
+    assert parse.belief().mean() == pytest.approx(0.744, abs=0.02)
+    assert parse.label_sets(coverage=0.95).sum(axis=2).mean() == pytest.approx(0.729, abs=0.02)
+    with pytest.warns(UserWarning, match="unlike"):
+        turned = model.parse(replace(scene, image=scene.image[::-1].copy()))
+    assert [parse.unknown.mean(), turned.unknown.mean()] == pytest.approx([0.03, 0.72], abs=0.05)
+
+
 def content(path):
     def filled(item):
         return archive[item["array"]].tolist() if item.keys() == {"array"} else item
@@ -244,7 +255,7 @@ def values_in(item):
 
 
 @pytest.mark.parametrize(
-    "name", ["format-3", "format-3-narrow", "format-3-deep", "format-4", "format-5"]
+    "name", ["format-3", "format-3-narrow", "format-3-deep", "format-4", "format-5", "format-6"]
 )
 def test_a_stored_model_is_saved_again_with_nothing_lost(name, tmp_path):
     eg.Model.load(DATA / f"{name}.npz").save(tmp_path / "new.npz")
