@@ -1,6 +1,6 @@
 """Whether beliefs, ignorance and sets of labels mean what they say.
 
-    python benchmarks/ignorance.py [beliefs] [pictures] [faults] [ecolaf] [hidden]
+    python benchmarks/ignorance.py [beliefs] [coverage] [pictures] [faults] [ecolaf] [hidden]
 
 It needs UniZG, KITTI 2015 and CamVid. `ecolaf` needs the extra `peers`, and `hidden` needs `deep`
 and trains two decoders.
@@ -105,10 +105,21 @@ def beliefs() -> pd.DataFrame:
         columns[name, "UniZG"], columns[name, "CamVid"] = (
             record((model, x)) for x in (test, camvid)
         )
-        if name != "kitti2015":
-            again = model.with_calibration(load("camvid:val")[::3])
-            columns[name, "CamVid, again"] = record((again, camvid))
     return pd.DataFrame(columns)
+
+
+def coverage() -> pd.DataFrame:
+    """On folds, each with the decoder that never saw it, and on CamVid after calibrating again."""
+    general, test, folds = eg.Model.load("general"), load("camvid:test"), []
+    for k, (_, unseen) in enumerate(load("kitti2015").splits()):
+        sources = tuple(x.only(k) if isinstance(x, Deep) else x for x in general.sources)
+        folds.append((replace(general, sources=sources), unseen[1::3]))
+    columns = {("general", "folds"): record(*folds)}
+    for name in "general", "unizg":
+        for where, frames in ("val", load("camvid:val")[::3]), ("other frames", test[1::6]):
+            again = eg.Model.load(name).with_calibration(frames)
+            columns[name, where] = record((again, test[::3]))
+    return pd.DataFrame(columns).filter(regex="covered|size|bound", axis=0)
 
 
 def other_pictures() -> Iterator[Scene]:
@@ -273,6 +284,6 @@ def hidden() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    parts = {one.__name__: one for one in (beliefs, pictures, faults, ecolaf, hidden)}
+    parts = {one.__name__: one for one in (beliefs, coverage, pictures, faults, ecolaf, hidden)}
     for part in sys.argv[1:] or parts:
         print(f"\n{part}\n{parts[part]().round(2).to_string()}", flush=True)
