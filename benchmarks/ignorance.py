@@ -182,7 +182,8 @@ def faults() -> pd.DataFrame:
         variants["mirrored depth"] = Variant(model, fault=mirrored)
         if frames[0].right is not None:
             variants["right image 8 rows off"] = Variant(model, fault=slipped)
-        variants["shuffled segmenter"] = Variant(model.with_source(shuffled(frames.classes)))
+        else:
+            variants["shuffled segmenter"] = Variant(model.with_source(shuffled(frames.classes)))
         columns[name, frames.name] = compare(variants, frames).table().loc["mean IoU"]
     return pd.DataFrame(columns)
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from evgram._cache import digest, timed
 from evgram._keys import scene_key, unique_key
 from evgram._parallel import one_thread
 from evgram.datasets import Entry
-from evgram.drives.linking import Linker, Sighting, sightings
+from evgram.drives.linking import MEMORY, Linker, Sighting, sightings
 from evgram.model import Model, fuse
 from evgram.parse import UNLIKE, Parse
 from evgram.scene import Ints, Scene
@@ -26,6 +28,12 @@ Window = Mapping[int, Entry]  # a frame and those that may lend to it, by their 
 
 def is_timed(entries: Sequence[Entry]) -> bool:
     return len(entries) > 1 and all(entry.seconds is not None for entry in entries)
+
+
+def is_drive(entries: Sequence[Entry]) -> bool:
+    """Whether most frames follow soon after the one before, as a folder of snapshots does not."""
+    times: Any = [entry.seconds for entry in entries]
+    return is_timed(entries) and bool(np.median(np.abs(np.diff(times))) <= MEMORY)
 
 
 def window(entries: Sequence[Entry], i: int) -> Window:

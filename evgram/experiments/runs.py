@@ -15,7 +15,7 @@ from evgram._cache import CODE_HASH, digest, timed
 from evgram._keys import folders_key, model_key
 from evgram._parallel import Jobs, Workers
 from evgram.datasets import Dataset, Entry
-from evgram.drives.clip import Clip, Window, is_timed, window
+from evgram.drives.clip import Clip, Window, is_drive, is_timed, window
 from evgram.drives.video import write_video
 from evgram.experiments.exports import (
     CITYSCAPES,
@@ -66,8 +66,8 @@ class Run:
         of Cityscapes, the maps of belief, ignorance, unknown and conflict as NumPy arrays, and the
         files of `Parse.save`. The last is one file, `video.mp4`, and needs frames that have times.
     time : bool
-        Whether frames that have times get the source ``time`` and lasting ids, as in
-        `Model.parse_drive`.
+        Whether frames that are up to two seconds apart get the source ``time`` and lasting ids, as
+        in `Model.parse_drive`.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Run:
         self.model, self.dataset, annealing = model, dataset, annealing or Annealing()
         self._label, self._timed = (
             baselines.choose(model, method, annealing),
-            time and is_timed(dataset.entries),
+            time and is_drive(dataset.entries),
         )
         self.settings = {  # two runs are the same if these are equal
             "method": method,
