@@ -1,6 +1,7 @@
 """Training the decoders of the source `deep`, on windows of patches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -118,6 +119,16 @@ def _windows(views: Sequence[View], labels: int, count: int, side: int) -> Ints:
     return rng.permutation(np.vstack(windows))
 
 
+@contextmanager
+def _without_subnormals() -> Iterator[None]:
+    """The gradients of sure cells underflow, which makes some processors ten times as slow."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 @cached("decoders", device(), HALF)
 def _fit(
     views: Sequence[View], sets: NDArray[np.bool_], boxed: bool, steps: int
@@ -141,7 +152,7 @@ def _fit(
         sides = (boxes[cells] - np.tile(at, 2)) * [-1, -1, 1, 1]
         return torch.tensor(things > 0, device=place), torch.tensor(sides, device=place).float()
 
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), _without_subnormals():
         torch.manual_seed(0)
         sample = torch.tensor(cut("tokens", 1, windows[:200])).flatten(0, 2).float()
         decoder = Decoder(sample.shape[1], UNITS, FINE, classes + BOX * boxed)
