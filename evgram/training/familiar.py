@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from evgram._parallel import Workers
@@ -36,14 +37,24 @@ def of_patches(deep: Deep, dataset: Dataset, workers: Workers) -> Prototypes | N
     """Labelled patches, drawn so that the rare classes have some. None if one fold has them all."""
     folds = dataset.folds()
 
-    def patches(i: int) -> tuple[Ints, Ints]:
+    def patches(i: int) -> tuple[Ints, Ints, Floats]:
         tokens = deep.tokens(scene := dataset[i])
-        labels = resample(np.asarray(scene.labels), tokens.shape[:2]).ravel()
-        return last_layer(tokens)[labels != VOID], labels[labels != VOID]
+        labels = resample(truth := np.asarray(scene.labels), tokens.shape[:2]).ravel()
+        # A patch beside something unlabelled has its features too, and would make it familiar.
+        void = cv2.resize(
+            (truth == VOID).astype(np.float32), tokens.shape[1::-1], interpolation=cv2.INTER_AREA
+        )
+        pure = (1 - cv2.dilate(void, np.ones((3, 3))).astype(float).ravel()) ** 10 + 1e-9
+        return last_layer(tokens)[known := labels != VOID], labels[known], pure[known]
 
-    points, labels = zip(*workers.map(patches, range(len(dataset)), "Prototypes"), strict=True)
-    y, fold = np.concatenate(labels), np.repeat(folds, [*map(len, labels)])
-    odds = np.bincount(y)[y] ** -0.5
+    found = workers.map(patches, range(len(dataset)), "Prototypes")
+    points, labels, purity = zip(*found, strict=True)
+    y, fold, pure = (
+        np.concatenate(labels),
+        np.repeat(folds, [*map(len, labels)]),
+        np.concatenate(purity),
+    )
+    odds = pure * (np.bincount(y, pure)[y] + 1) ** -0.5
     drawn = np.random.default_rng(0).choice(len(y), min(PATCHES, len(y)), False, odds / odds.sum())
     if len(np.unique(fold[drawn])) < 2:
         return None
