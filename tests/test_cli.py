@@ -78,7 +78,7 @@ def test_only_the_same_run_replaces_results_unasked(capsys):
         ("parse photos --camera notes.txt", "notes.txt: cannot be read as a camera file"),
         ("parse photos --gps 49 8.4 north", "'north' is not a decimal number"),
         ("parse photos --gps 91 8.4 0", "latitude"),
-        ("parse photos --fps 10", "--fps is for matching"),
+        ("parse photos --start 10", "--start is for matching"),
         ("parse photos --grammar notes.txt", "notes.txt: cannot be read as a grammar"),
         ("parse clip.mp4", "clip.mp4: cannot be read as a video"),
         ("grammar street --out notes.txt", "notes.txt exists"),

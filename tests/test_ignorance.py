@@ -41,7 +41,7 @@ def test_a_picture_that_is_no_street_is_unknown_and_gets_one_warning(name, scene
 def test_a_street_is_known_even_where_its_class_is_in_doubt(model, street):
     with warnings.catch_warnings(action="error"):
         parse = model.parse(street.without_depth())
-    assert parse.unknown[parse.ignorance > 0.8].mean() < 0.05
+    assert parse.unknown[parse.ignorance > 0.4].mean() < 0.05
     assert (parse.labels != VOID).all()
 
 
@@ -144,7 +144,7 @@ def test_calibrating_again_gives_the_coverage_that_is_asked(model):
     class Noisy(Segmenter):
         _load = staticmethod(noisy)
 
-    frames = eg.datasets.load("street:train")[::5].changed(
+    frames = eg.datasets.load("street:drive")[:6].changed(
         lambda x: x.without_depth().shrunk(40_000)
     )
     blank = eg.Model.blank(model.classes).with_source(Noisy(np.asarray, model.classes.names))

@@ -21,7 +21,8 @@ from evgram.scene.images import read_frame
 
 __all__ = ["Dataset", "data_folder", "load"]
 
-NAMES = "street, street:train, street:drive, unizg:<split>, kitti2015, camvid:<split>, raw:<drive>"
+NAMES = "street, street:train, street:drive, unizg:train, unizg:test, kitti2015, camvid:<split>"
+NAMES += ", raw:<drive>"
 _NOT_OPTIONS = "name", "step", "truth", "held_out", "mask"  # among the arguments of `load`
 LABELLED = "A labelled folder holds images/, labels/ and classes.txt."
 

@@ -26,9 +26,7 @@ class Change(NamedTuple):
 
     change: str  #: "missing" from the map, or "gone" from the street
     belief: float  #: from 0.5 to 1; it ranks the changes, and is not calibrated
-    shape: (
-        Any  #: a Shapely polygon on the survey's grid: the walls that were seen, or the footprint
-    )
+    shape: Any  #: a Shapely polygon on the survey's grid: the walls in view, or the footprint
     osm_id: str  #: such as "way/25", or "" for a missing building
     frame: str  #: the name of the frame that shows it best
 

@@ -166,7 +166,7 @@ class Folder:
         return [*self._paths(settings, *frames), *index]
 
     def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
-        scratch = self.out / JOURNAL.with_name(f"part{path.suffix}")
+        scratch = self.out / JOURNAL.with_name(f"part-{path.suffix[1:]}")
         with writing(path), scratch.open("wb") as file:
             file.writelines(chunks)
         scratch.replace(path)
