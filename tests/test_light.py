@@ -48,7 +48,7 @@ def test_segments_know_a_grey_image_even_when_it_is_toned(street):
 
 @pytest.mark.real_data
 def test_a_classical_model_bears_other_light_and_no_colour():
-    model, frames = eg.Model.load("unizg"), eg.datasets.load("unizg:test")[::23]
+    model, frames = eg.Model.load("unizg"), eg.datasets.load("unizg:test")[::12]
     faults = {
         "as it is": None,
         "green": lit(GAINS[0]),

@@ -1,5 +1,6 @@
 """Runs over many frames: on any workers, past bad frames, and after a kill."""
 
+import functools
 import json
 import os
 import socket
@@ -93,11 +94,14 @@ def test_any_workers_write_the_same_files(jobs):
     assert list(written("one")) and not Path("one/.unfinished").exists()
 
 
-@pytest.mark.dask
-def test_a_cluster_trains_the_same_model_and_gives_the_same_scores(cluster):
+@functools.cache
+def trained(jobs):
     scenes = dataset_of(*(small(1, frame).shrunk(8_000) for frame in (0, 9, 18)))
-    jobs, sources = cluster.scheduler.address, ["stereo", "gabor", "objects"]
-    one, two = (eg.Model.fit(scenes, sources, where, progress=False) for where in (1, jobs))
+    return scenes, eg.Model.fit(scenes, ["stereo", "gabor", "objects"], jobs, progress=False)
+
+
+def test_any_workers_train_the_same_model_and_give_the_same_scores(jobs):
+    (scenes, one), (_, two) = trained(1), trained(jobs)
     assert fingerprint(one) == fingerprint(two)
     first, second = (evaluate(one, scenes, jobs=where).counts for where in (1, jobs))
     assert all((first[key] == second[key]).all() for key in first.keys() - {"seconds"})

@@ -125,8 +125,9 @@ def test_the_command_links_ids_alike_on_any_workers_and_writes_a_video(clip, str
     assert {frame[str(number)] for frame in written("one")[1].values()} == {"car"}
 
     assert main([*PARSE, "--fps", "15", "--without", "time", "--out", "alone", "--jobs", "1"]) == 0
-    assert main([*PARSE, "--fps", "0.1", "--out", "untimed", "--jobs", "1"]) == 0
-    assert written("alone") == written("untimed") != written("one")
+    assert main([*PARSE, "--out", "untimed", "--jobs", "1"]) == 0
+    assert main([*PARSE, "--fps", "0.1", "--out", "snapshots", "--jobs", "1"]) == 0
+    assert written("alone") == written("untimed") == written("snapshots") != written("one")
 
 
 def test_a_mended_frame_renews_its_neighbours_and_no_other(clip, capsys):
