@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from evgram._cache import digest
 from evgram.belief import Frame, Mass
-from evgram.files import check_arrays, reading, staged
+from evgram.files import check_packed, reading, staged
 
 Members = dict[str, Any]
 
@@ -80,7 +80,7 @@ class Format:
         with reading(path, f"an evgram {self.what}"), path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 raise ValueError("it is truncated, or some other kind of file.")
-            check_arrays(path)
+            check_packed(path)
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             if (text := f"{self.what}.json") not in archive:
                 raise ValueError(f"it lacks {text}, so it holds something else.")

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import evgram as eg
-from evgram.files import check_writable, staged
+from evgram.files import FramesLeftOut, check_writable, staged
 from evgram.startup import start_command
 
 INPUTS = "a folder, street, street:train, unizg:train, unizg:test, kitti2015 or camvid:val"
@@ -48,6 +48,7 @@ def parse(args: Namespace) -> None:
         args.export or (),
         TIME not in (args.without or ()),
     )
+    run.about["command"] = {"arguments": args.words, "folder": str(Path.cwd())}
     out, resumed, failed = run.write(args.out, args.jobs, args.overwrite)
     if resumed:
         print(f"Resumed: {resumed} of the frames were done already.")
@@ -155,10 +156,11 @@ def fetch(args: Namespace) -> None:
     from evgram.datasets.fetch import OVERPASS, fetch, fetch_maps
 
     if args.what.lower() == "map":
-        if not args.drive:
-            raise ValueError("Name the drive, as in `evgram fetch map track.gpx`.")
-        fetch_maps(args.drive, args.out, args.mirror or OVERPASS, args.overwrite)
-    elif args.drive or args.out:
+        if bool(args.drive) == bool(args.place):
+            raise ValueError("Name the drive, as in `evgram fetch map track.gpx`, or a --place.")
+        url, place = args.mirror or OVERPASS, bool(args.place)
+        fetch_maps(args.drive or args.place, args.out, url, args.overwrite, place=place)
+    elif args.drive or args.out or args.place:
         raise ValueError("Fetch one dataset at a time. EVGRAM_DATA says where it goes.")
     else:
         print(f"It is in {fetch(args.what, args.mirror, args.only, args.step, args.overwrite)}.")
@@ -365,12 +367,6 @@ def _blank(
 def _with_own_source(
     model: eg.Model, source: Any, reliability: float, dataset: eg.datasets.Dataset, args: Namespace
 ) -> eg.Model:
-    if isinstance(source, eg.sources.Segmenter):
-        images = source.images(model.grammar.symbols.vocabulary)
-        if unknown := [
-            x for x, image in zip(source.labels.values(), images, strict=True) if not image
-        ]:
-            print(f"These labels are no class, and count as ignorance: {', '.join(unknown)}.")
     if not args.calibrate:
         return model.with_source(source, reliability)
     labelled = eg.datasets.load(args.calibrate)
@@ -386,7 +382,23 @@ def _with_own_source(
     return model
 
 
+class _Once(Action):
+    """Keeps an option's value, where argparse would let a second one replace it unsaid."""
+
+    def __call__(self, parser: Any, args: Namespace, value: Any, option: Any = None) -> None:
+        given = vars(args).setdefault("given", {})
+        if self.nargs == "+":
+            value = given[self.dest] = [*given.get(self.dest, []), *value]
+        if given.setdefault(self.dest, value) != value:
+            parser.error(f"{option} is given twice, and takes one value.")
+        setattr(args, self.dest, value)
+
+
 class _Parser(ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}\n")  # one line, without the usage
 
@@ -412,10 +424,10 @@ def _add_file_options(command: ArgumentParser, labelled: bool) -> None:
     add("--right", "PATH", "the rectified right image: a file, a folder or a video")
     add("--disparity", "PATH", "a disparity map, or a folder of them")
     add("--lidar", "PATH", "a scan, or a folder of them")
-    add("--map", "FILE", "an .osm file; `evgram fetch map` gets one")
+    add("--map", "FILE", "an .osm or .pbf file; `evgram fetch map` gets one")
     add("--mask", "FILE", "an image that is black on what to leave out, such as the bonnet")
     add("--gps", ("LAT", "LON", "HEADING"), "one image's fix, in degrees; north is 0", nargs=3)
-    add("--track", "FILE", "a GPX or CSV track, which is matched to the frames by time")
+    add("--track", "FILE", "a GPX, NMEA or CSV track, which is matched to the frames by time")
     add("--clock-offset", "SECONDS", "to add to the frames' times, to get the track's", type=float)
     add("--times", "FILE", "the frames' times, if their names and EXIF tags have none")
     add("--fps", "N", "frames a second, if the frames have no times", type=float)
@@ -514,6 +526,9 @@ def _parser() -> ArgumentParser:
     add([grammar], "--out", "default: print it", **file)
     add([fetch], "what", "unizg, kitti2015, camvid, raw:DRIVE, or map")
     add([fetch], "drive", "for map: a track's file, its folder, raw:DRIVE or unizg", nargs="?")
+    add(
+        [fetch], "--place", 'for map, with no drive: such as "Weststadt, Karlsruhe"', metavar="NAME"
+    )
     add([fetch], "--mirror", "another server, or a folder of archives", metavar="ADDRESS")
     add([fetch], "--only", "these sensors", choices=SENSORS, nargs="+", default=SENSORS)
     add([fetch], "--out", "for map (default: where parse looks)", **file)
@@ -528,13 +543,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, unknown = parser.parse_known_args(argv)
     if unknown and args.run is not lab:
         parser.error(f"unrecognised arguments: {' '.join(unknown)}")
-    args.jupyter = unknown
+    args.jupyter, args.words, kinds = unknown, [*(sys.argv[1:] if argv is None else argv)], set()
+
+    def show(message: object, category: type[Warning], *_: Any, **__: Any) -> None:
+        kinds.add(category)
+        _complain(message)
+
     # If the scheduler is lost, our one line is enough, without Dask's tracebacks.
     logging.getLogger("distributed.client").disabled = isinstance(vars(args).get("jobs"), str)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain(message)
-            return args.run(args) or 0
+            warnings.simplefilter("always", FramesLeftOut)
+            warnings.showwarning = show
+            return args.run(args) or int(FramesLeftOut in kinds)
     except (ValueError, OSError, ModuleNotFoundError) as error:
         _complain(error)
     except MemoryError:

@@ -1,9 +1,11 @@
 """Reading files with errors that name them, and writing files whole or not at all."""
 
 import os
+import re
 import tempfile
+import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,22 @@ def reading(path: Path | str, what: str) -> Iterator[None]:
         raise FileNotFoundError(f"{path}: no such file; expected {what}.") from None
     except Exception as error:  # decoders raise many kinds
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        if isinstance(error, UnicodeDecodeError):
-            cause = "its encoding is not UTF-8. Save it as UTF-8; in Excel, as CSV UTF-8."
         raise ValueError(f"{path}: cannot be read as {what}: {cause}") from error
+
+
+class FramesLeftOut(UserWarning):
+    """Pictures that a user would expect to be parsed are not. The command's status is then 1."""
+
+
+def report(path: Path, dropped: Mapping[str, int], kind: type[Warning] = UserWarning) -> None:
+    """Count in one line what a reader has dropped. "fix|es with no time" has a plural ending."""
+    counts = [
+        f"{count:,} " + re.sub(r"\|(\w+)", r"\1" * int(count > 1), what, count=1)
+        for what, count in dropped.items()
+        if count
+    ]
+    if counts:
+        warnings.warn(f"{path}: left out {'; '.join(counts)}.", kind, stacklevel=3)
 
 
 def check_bytes(size: int, limit: int, cure: str = "") -> None:
@@ -31,12 +46,12 @@ def check_bytes(size: int, limit: int, cure: str = "") -> None:
         raise ValueError(f"it holds {size:,} bytes, past the limit of {limit:,}. {cure}".strip())
 
 
-def check_arrays(path: Path) -> None:
-    """Refuse a `.npy` or `.npz` file that would fill the memory."""
-    check_bytes(path.stat().st_size, MAX_ARRAYS)
+def check_packed(path: Path, limit: int = MAX_ARRAYS) -> None:
+    """Refuse a file that would fill the memory, as it is or unzipped."""
+    check_bytes(path.stat().st_size, limit)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            check_bytes(sum(member.file_size for member in archive.infolist()), MAX_ARRAYS)
+            check_bytes(sum(member.file_size for member in archive.infolist()), limit)
 
 
 @contextmanager

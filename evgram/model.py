@@ -29,7 +29,7 @@ from evgram.sources.conflict import discount_conflicting
 from evgram.sources.context import CONTEXT
 from evgram.sources.deep import DEEP, Decoded, Deep
 from evgram.sources.dinov2 import locate
-from evgram.sources.external import Detector, External, lend
+from evgram.sources.external import Detector, External, Segmenter, lend
 from evgram.sources.ground import UNTRAINED, Places
 from evgram.sources.map import MapSource
 from evgram.unknown import set_apart
@@ -257,6 +257,8 @@ class Model:
         """
         if source.name in [*self.source_names, CONTEXT, TIME]:
             raise ValueError(f"The name {source.name!r} is taken by another source.")
+        if isinstance(source, Segmenter):
+            source.check_labels(self.grammar.symbols.vocabulary)
         discounts = {**self.discounts, source.name: Discount(reliability, weight)}
         if isinstance(source, FusionReader):
             return replace(self, readers=(*self.readers, source), discounts=discounts)

@@ -5,6 +5,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from evgram.scene import Camera, Lens
@@ -125,7 +126,7 @@ def test_a_camera_in_one_line():
         ("focla = 900", "line 1.*Did you mean `focal`"),
         ("hieght = 1.2\nfocal = 900", "line 1.*Did you mean `height`"),
         ("focal = 900\nNeigung = 3", "line 2: `neigung` is not known"),
-        ("focal = 900\ntilt_angle = 3", "Did you mean `tilt`"),
+        ("focal = 900\ntilt_now = 3", "Did you mean `tilt`"),
         ("focal = 4.2 mm", "line 1.*in pixels"),
         ("focal = 4.2", "in pixels"),
         ("focal = 900\nk1 = 0.1 0.2", "`k1` takes 1 number; got"),
@@ -144,6 +145,12 @@ def test_a_camera_in_one_line():
         ("K = 900 0 0 0 900 0 640 360 1", "row by row"),
         ("focal = 900\nlidar = 1 1 1 1 1 1 1 1 1 1 1 1", "a rotation"),
         ("focal = 900\nbaseline = 120", "give metres"),
+        ("focal = 900\nheight (hands) = 14", "'hands' is not understood"),
+        ("focal = 900\nheight (cm) = 1.4 m", "both"),
+        ("focal = 900\nheight = 5'3\"", "both"),
+        ("focal = 900\nroll = 2 anticlockwise", "'anticlockwise' is not understood"),
+        ("focal = 900\nheight = 14\nunits = inches", "unit 'inches'"),
+        ('{"K": [900,0,640,0,900,360,0,0,1], "tilt_below_horizon": 5}', "Did you mean `tilt`"),
     ],
 )
 def test_a_doubtful_camera_file_is_refused_with_the_cause(tmp_path, text, cause):
@@ -225,10 +232,10 @@ def test_a_scan_in_each_format(tmp_path, name):
         (read_scan, "a.bin", b"x" * 20, "16-byte points"),
         (read_scan, "a.bin", np.tile(POINTS, (2, 1)).tobytes(), "not rows of x, y, z and"),
         (read_scan, "a.bin", (1000 * ROWS).tobytes(), "Give metres"),
-        (read_scan, "a.csv", b"x [ft],y [ft],z [ft]\n30,2,-5", "Give metres"),
+        (read_scan, "a.csv", b"x [yd],y [yd],z [yd]\n30,2,-5", "'yd' is not understood"),
         (read_scan, "a.pcd", SCANS["a.pcd"][:-1], "truncated"),
-        (read_scan, "a.pcd", PCD.format("binary_compressed").encode(), "save it as ascii"),
-        (read_photograph, "a.heic", b"no picture", "HEIC"),
+        (read_scan, "a.pcd", PCD.format("binary_compressed").encode(), "truncated"),
+        (read_photograph, "a.heic", b"no picture", "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -236,3 +243,59 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, read, name, content, cause
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("fov = 70\ntilt (down) = 5\npan_right = 2", "fov = 70\ntilt = -5\npan = -2"),
+        ("fov = 70\npitch = 5° downward\nyaw (left) = 2", "fov = 70\ntilt = -5\npan = 2"),
+        ("fov = 70\nheight (in) = 50", "fov = 70\nheight = 1.27"),
+        ('fov = 70\nheight = 50"', "fov = 70\nheight = 1.27"),
+        ("fov = 70\nHeight above the road in cm: 127", "fov = 70\nheight = 1.27"),
+        ("name,value,unit\nfov,70,deg\nheight,127,cm", "fov = 70\nheight = 1.27"),
+        ("FOV (diagonal): 90", f"focal = {np.hypot(640, 360)}"),
+        ("fov = 90° vertical", "focal = 360"),
+        ("dfov = 100\nhfov = 90\nvfov = 60", "focal = 640"),
+        ('<camera><fov>70</fov><height unit="cm">127</height></camera>', "fov=70\nheight=1.27"),
+        ('{"fov": 70, // wide\n "name": "#1",}\nheight = 1.27', "fov = 70\nheight = 1.27"),
+        ("%YAML:1.0\nCamera.fx: 700.\nCamera.RGB: 1\nViewer.ViewpointF: 500", "focal = 700"),
+    ],
+)
+def test_the_words_that_qualify_a_value_are_heeded(tmp_path, text, same):
+    assert numbers(camera_in(tmp_path, text)) == pytest.approx(numbers(camera_in(tmp_path, same)))
+
+
+def test_toml(tmp_path):
+    (tmp_path / "a.toml").write_text('lens = {focal = 900}\n[mounting]\nheight = "140 cm"')
+    camera = read_calibration(tmp_path / "a.toml").camera
+    assert (camera.focal, camera.height) == pytest.approx((900, 1.4))
+
+
+def test_a_rectified_pair_is_described_by_its_projection(tmp_path):
+    projection = np.array([[850.0, 0, 630, 0], [0, 850, 355, 0], [0, 0, 1, 0]])
+    file = cv2.FileStorage(str(tmp_path / "opencv.yml"), cv2.FILE_STORAGE_WRITE)
+    values = {"M1": K, "D1": np.array([D]), "M2": 2 * K, "D2": np.ones((1, 5)), "F": K}
+    for key, value in (values | {"P1": projection, "P2": projection + 1}).items():
+        file.write(key, value)
+    file.release()
+    message = {"header": {"seq": 1}, "height": 720, "width": 1280, "d": [*D]}
+    message |= {"k": K.ravel().tolist(), "p": projection.ravel().tolist()}
+    (tmp_path / "ros.yml").write_text(yaml.dump(message | {"roi": {"height": 0, "width": 0}}))
+    for path in tmp_path.iterdir():
+        path.write_text(path.read_text() + "baseline = 50 cm")
+        calibration = read_calibration(path)
+        assert numbers(calibration.camera) == numbers(Camera(**OPTICS, lens=Lens(D)))
+        assert calibration.of_pair().camera == Camera(850, (630, 355), 0.5)
+
+
+def test_a_compressed_scan_a_scan_in_feet_and_points_that_are_no_returns(tmp_path):
+    columns = np.roll(ROWS, 1, 1).T.tobytes()
+    packed = bytes([len(columns) - 1]) + columns  # LZF's literal run
+    sizes = len(packed).to_bytes(4, "little") + len(columns).to_bytes(4, "little")
+    (tmp_path / "a.pcd").write_bytes(PCD.format("binary_compressed").encode() + sizes + packed)
+    np.save(tmp_path / "a.npy", np.vstack([np.zeros((5, 3)), POINTS]))
+    rows = "\n".join(",".join(map(str, row)) for row in POINTS / 0.3048)
+    (tmp_path / "a.csv").write_text(f"X (ft),Y (ft),Z (ft)\n{rows}")
+    for path in tmp_path.iterdir():
+        assert read_scan(path) == pytest.approx(POINTS), path

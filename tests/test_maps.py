@@ -3,21 +3,25 @@
 import bz2
 import gzip
 import http.server
+import json
 import pickle
 import re
 import threading
 import time
 import urllib.parse
 from dataclasses import replace
+from xml.etree import ElementTree as ET
 
 import numpy as np
+import osmium
 import pytest
 import shapely
 
 from evgram import maps, viz
+from evgram.cli import main
 from evgram.datasets.street import CAMERA, SHAPE, Street, _build, _path
 from evgram.maps import LAYERS, StreetMap
-from evgram.maps.projection import grid_of
+from evgram.maps.projection import Plan, grid_of
 from evgram.scene import Camera, Pose
 from evgram.scene.classes import STREET
 from evgram.scene.streetmap import Grid, from_shapes
@@ -86,6 +90,8 @@ def test_a_courtyard_is_a_hole(read, tagged):
         ({"height": "tall", "building:levels": "2"}, [0, 8]),
         ({"building:levels": "0"}, [0, 9]),
         ({"building": "garage"}, [0, 3]),
+        ({"building:levels": "5; 2", "layer": "-2"}, [0, 17]),
+        ({"building": "roof", "height": "7"}, [6, 7]),
     ],
 )
 def test_heights(read, tags, heights):
@@ -144,6 +150,80 @@ def test_a_real_map_has_the_areas_that_osmnx_finds(data, read, tmp_path):
         assert a == pytest.approx(b)
 
 
+@pytest.mark.parametrize("tags", ['<tag k="leisure" v="pitch"/>', '<tag k="name" v="A"/>', ""])
+def test_a_relation_takes_no_road_from_its_border(read, tags):
+    ring = square(100)
+    relation = f"""<relation id="1"><member type="way" ref="1" role="outer"/>
+        <member type="way" ref="2" role="outer"/><tag k="type" v="multipolygon"/>{tags}
+        </relation>"""
+    road = {"highway": "service"}
+    found = read(osm((ring[:3], road), (ring[2:], road), extra=relation))
+    assert shapely.area(found["road"].shapes).sum() == pytest.approx(400 * 3.5, rel=0.02)
+
+
+def test_a_hedge_or_a_road_runs_round_the_area_whose_way_it_shares(read):
+    found = read(
+        osm(
+            (square(100), {"landuse": "retail", "barrier": "hedge"}),
+            (square(100, 200), {"barrier": "hedge"}),
+            (square(10, 400), {"barrier": "hedge", "area": "yes"}),
+            (square(100, 600), {"leisure": "park", "highway": "service"}),
+        )
+    )
+    assert found.kinds.tolist() == ["hedge", "retail", "hedge", "hedge", "service", "park"]
+    assert shapely.area(found.shapes) == pytest.approx([600, 1e4, 600, 100, 1400, 1e4], rel=0.01)
+
+
+def test_a_canopy_hides_nothing_below_it(read):
+    corners = [(x, y + 20) for x, y in square(10)]
+    for kind, hidden in ("roof", False), ("house", True):
+        found = read(osm((corners, {"building": kind, "height": "6"})), f"{kind}.osm")
+        plan = Plan.of(found, NORTH, CAMERA)
+        depth = plan.cast(np.zeros((1, 2)), 1.65, np.zeros((1, 3)), endless=True)
+        assert (np.isfinite(depth).all(), plan.distances[..., 0].min() < 0) == (hidden, hidden)
+
+
+@pytest.mark.parametrize("form", ["geom", "skel", "json", "json geom", "pbf"])
+def test_each_way_of_printing_a_map_gives_the_same(read, tmp_path, form):
+    relation = """<relation id="1"><member type="way" ref="1" role="outer"/><member type="way"
+        ref="2" role="inner"/><tag k="type" v="multipolygon"/><tag k="building" v="yes"/>
+        </relation>"""
+    road = [(40, 0), (40, 50)], {"highway": "service"}
+    usual = read(content := osm((square(20), {}), (square(10), {}), road, extra=relation))
+    root = ET.fromstring(content)
+    places = {x.get("id"): x.attrib for x in root.iter("node")}
+    ways = {x.get("id"): [nd.get("ref") for nd in x.iter("nd")] for x in root.iter("way")}
+    shapes = {i: [{k: places[n][k] for k in ("lat", "lon")} for n in x] for i, x in ways.items()}
+    if form == "geom":  # a relation's ways are inside it, and their nodes have no ids
+        for one in *root.iter("member"), root.findall("way")[2]:
+            one[:] = one.findall("tag")
+            one.extend(ET.Element("nd", x) for x in shapes[one.get("ref") or one.get("id")])
+        root[:] = root[-2:]
+    elif form == "skel":  # the ways come again with no tags, and the nodes come last
+        bare = ET.Element("way", id="3")
+        bare.extend(root.findall("way")[2].findall("nd"))
+        root[:] = [*root[::-1], bare]
+    content = ET.tostring(root)
+    if form.startswith("json"):
+        elements = [
+            {"type": x.tag, "tags": {t.get("k"): t.get("v") for t in x.iter("tag")}} | x.attrib
+            for x in root
+        ]
+        elements[-1]["members"] = [x.attrib for x in root.iter("member")]
+        for one in elements[-4:-1] + elements[-1]["members"] * ("geom" in form):
+            way = one.get("ref") or one["id"]
+            one |= {"geometry": shapes[way]} if "geom" in form else {"nodes": ways[way]}
+        content = json.dumps({"elements": elements[-2:] if "geom" in form else elements}).encode()
+    elif form == "pbf":
+        with osmium.SimpleWriter(tmp_path / "made.pbf") as writer:
+            for one in osmium.FileProcessor(tmp_path / "map.osm"):
+                writer.add(one)
+        content = (tmp_path / "made.pbf").read_bytes()
+    found = read(content, "other.osm" + ".pbf" * (form == "pbf"))
+    assert found.ids.tolist() == usual.ids.tolist() == ["relation/1", "way/3"]
+    assert shapely.hausdorff_distance(found.shapes, usual.shapes).max() < 0.02
+
+
 def test_packed_files_and_missing_parts(read):
     broken = """<relation id="1"><member type="way" ref="77" role="outer"/>
         <tag k="type" v="multipolygon"/><tag k="building" v="yes"/></relation><node id="500"/>"""
@@ -152,7 +232,7 @@ def test_packed_files_and_missing_parts(read):
         (square(10), house), ([*square(10, 30)[:2], None], house), ([], house), extra=broken
     )
     for name, pack in ("a.osm", bytes), ("a.osm.BZ2", bz2.compress), ("a.osm.gz", gzip.compress):
-        with pytest.warns(UserWarning, match="3 features lack"):
+        with pytest.warns(UserWarning, match="3 features with a node"):
             assert len(read(pack(content), name)) == 1
 
 
@@ -162,7 +242,7 @@ def test_packed_files_and_missing_parts(read):
         ("a.osm", b"<osm><node", "unclosed"),
         ("a.osm", b"<gpx/>", "not <osm>"),
         ("a.osm", b'<osm><node id="1" lat="91" lon="8"/></osm>', "latitude is past"),
-        ("a.osm.pbf", b"\0", "convert it"),
+        ("a.osm.pbf", b"\0", "PBF error"),
         ("a.osm.gz", b"<osm/>", "gzip"),
         ("a.osm", osm(extra="<remark>runtime error: out of memory</remark>"), "out of memory"),
     ],
@@ -186,8 +266,21 @@ def overpass(tmp_path, monkeypatch):
                 time.sleep(1.5)
                 return
             self.send_response(reply if isinstance(reply, int) else 200)
+            self.send_header("Retry-After", ask.after)
             self.end_headers()
             self.wfile.write(b"" if isinstance(reply, int) else reply)
+
+        def do_GET(self):  # as Nominatim does
+            place = {
+                "boundingbox": ["49", "49.01", "8.4", "8.41"],
+                "importance": 1,
+                "lat": 49,
+                "lon": 8,
+            }
+            place["geojson"] = shapely.box(8.4, 49, 8.41, 49.01).__geo_interface__
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps([place] * ("Weststadt" in self.path)).encode())
 
         def log_message(self, *_):
             pass
@@ -195,12 +288,11 @@ def overpass(tmp_path, monkeypatch):
     def ask(*replies, **options):
         ask.replies = list(replies)
         box = {"west": 8.4, "south": 49.0, "east": 8.41, "north": 49.01} | options
-        return maps.download(
-            **box, url=f"http://127.0.0.1:{server.server_port}", timeout=1, pause=0
-        )
+        return maps.download(**box, url=ask.url, timeout=1, pause=0)
 
-    ask.queries = []
+    ask.queries, ask.after = [], "0"
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        ask.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield ask
         server.shutdown()
@@ -233,6 +325,30 @@ def test_a_failed_download_is_an_error_and_is_not_cached(overpass, replies, caus
         overpass(*replies)
     with pytest.warns(UserWarning, match="nothing is mapped"):
         assert not len(overpass(osm()))
+
+
+def test_a_busy_server_is_given_the_time_that_it_asks_for(overpass, monkeypatch):
+    monkeypatch.setattr("evgram.maps.overpass.time.sleep", (waits := []).append)
+    overpass.after = "45"
+    overpass(429, HOUSE)
+    overpass.after, overpass.replies = "soon", [429, HOUSE]
+    maps.download(west=8, south=49, east=8.01, north=49.01, url=overpass.url)
+    assert waits == [0, 45, 0, 30]
+    overpass.after = "3600"
+    with pytest.raises(maps.MapDownloadError, match="Try again in 3600 s"):
+        overpass(429, refresh=True)
+
+
+def test_a_map_by_the_name_of_a_place(overpass, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("osmnx.settings.nominatim_url", overpass.url)
+    monkeypatch.chdir(tmp_path)
+    overpass.replies, command = [HOUSE], ["fetch", "map", "--mirror", overpass.url, "--place"]
+    assert main([*command, "Nowhere"]) == 1
+    assert "Nowhere" in capsys.readouterr().err
+    assert main([*command, "Weststadt"]) == 0
+    assert "(48.998198,8.397253,49.011802,8.412747)" in overpass.queries[0]
+    assert len(maps.read_osm("map.osm")) == 1
+    assert not (tmp_path / "cache").exists()
 
 
 def test_a_bad_box_is_never_sent(overpass):

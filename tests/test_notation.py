@@ -193,7 +193,7 @@ def test_masses_go_through_csv_exactly_and_no_cell_is_a_formula():
     ("text", "cause"),
     [
         ("road,1", "no line names"),
-        ("set,mass\nroad,0,5\nΩ,0,5", "line 2 has 3 cells"),
+        ("set,mass\nroad,0,5\nΩ,0,5", "line 2: it has 3 cells"),
         ("set,mass\nroad,0.5\nTotal,0.5", "line 3: 'Total' is not in"),
         ("set,mass\nroad,\nΩ,1", "line 2"),
         ("set,mass\nroad,0.5", "sum to 1"),

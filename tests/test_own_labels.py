@@ -79,6 +79,7 @@ def test_a_class_list_as_people_write_it(text):
         ("0 road stuff\n1 car thnig", "line 2: 'thnig' is not"),
         ("0 road 1 2 3 flat\n1 car", "line 1: 'flat' is not"),
         ("code,name,thing\n2,road,no\n0,car,yes\n1,sky,no", "call it id"),
+        ("id (from 1),name\n1,road\n2,car", "'from' is not understood"),
         ("0 road\ncar\n2 sky", "line 2: 'car' has no number"),
         ("id,thing\n0,false\n1,false\n2,true", "line 2: it needs a name"),
         ("0 road\n0 car", "line 2: the number 0 is taken"),
@@ -103,9 +104,20 @@ def test_a_bare_list_is_counted_from_0_unless_a_title_may_have_shifted_it():
     for text in "My street\nroad\nhouse\ncar", "My street\nroad stuff\nhouse stuff\ncar thing":
         with pytest.raises(ValueError, match="first line is a title"):
             read_legend(write("classes.txt", text), labels)
-    with pytest.raises(ValueError, match="not UTF-8"):
-        Path("classes.txt").write_text("Straße\nHaus", "cp1252")
-        read_legend(Path("classes.txt"))
+    for top in "", "__ignore__\n":  # as labelme writes it, with a class that no label has yet
+        legend = read_legend(write("classes.txt", f"{top}_background_\nroad\ncar\ntram"), labels)
+        assert (legend.read(labels[0]) == TRUTH).all()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_keep_their_letters_in_each_encoding(encoding):
+    Path("classes.txt").write_text("señal\n°\nFußgänger", encoding)
+    assert read_legend(Path("classes.txt")).classes.names == ["señal", "°", "Fußgänger"]
+
+
+def test_a_colour_that_starts_with_blue_is_turned_round():
+    legend = parse_legend('name,colour (BGR)\nroad,"1,2,3"\ncar,"142,0,0"')
+    assert [one.colour for one in legend.classes] == [(3, 2, 1), (0, 0, 142)]
 
 
 def test_labels_as_indices_palettes_and_colours():
@@ -195,6 +207,10 @@ def test_cityscapes_as_it_comes():
         assert (held_out[0].labels == scene.labels).all()
     with pytest.raises(FileNotFoundError, match="no split test"):
         eg.datasets.load("cs", split="test")
+    for path in Path("cs").rglob("*_labelIds.png"):
+        save(str(path).replace("labelIds", "labelTrainIds"), scene.labels)
+        path.unlink()
+    assert (eg.datasets.load("cs")[0].labels == scene.labels).all()
 
 
 def test_a_shipped_model_is_scored_on_every_class_of_cityscapes():

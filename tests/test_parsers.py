@@ -17,7 +17,8 @@ from evgram import text
 from evgram.datasets.classlist import IGNORED, parse_legend, read_legend
 from evgram.grammar import Grammar, notation
 from evgram.maps import read_osm
-from evgram.maps.trackfiles import degrees, read_fixes, read_times
+from evgram.maps.times import read_times
+from evgram.maps.trackfiles import degrees, read_fixes
 from evgram.scene import Class, Classes
 from evgram.scene.calibration import read_calibration
 from evgram.scene.classes import STREET
@@ -108,7 +109,7 @@ def test_dates(first, steps, spelling):
 
 
 @given(
-    st.lists(st.tuples(st.floats(1, 80), st.floats(-180, 180)), min_size=1, max_size=6),
+    st.lists(st.tuples(st.floats(1, 80), st.floats(-180, 180)), min_size=1, max_size=4),
     spreadsheets(),
     st.permutations(range(4)),
 )
@@ -128,7 +129,7 @@ def test_cameras(save, focal, k1, tilt, write):
     assert camera.tilt == pytest.approx(np.radians(tilt))
 
 
-@given(st.lists(st.tuples(*[st.floats(-99, 99)] * 3), max_size=5), spreadsheets())
+@given(st.lists(st.tuples(*[st.floats(-99, 99)] * 3).filter(any), max_size=5), spreadsheets())
 def test_scans(save, points, write):
     assert read_scan(save(write("xyz", points), "a.csv")).tolist() == [*map(list, points)]
 

@@ -1,10 +1,13 @@
+from pathlib import Path
+
 import numpy as np
 import pyproj
 import pytest
 
 from evgram.maps import Track, read_track
+from evgram.maps.times import read_times
 from evgram.maps.track import smooth
-from evgram.maps.trackfiles import read_oxts_record, read_times
+from evgram.maps.trackfiles import read_fixes, read_oxts_record
 from evgram.scene.streetmap import Grid
 
 GRID = Grid(32632)
@@ -137,19 +140,18 @@ def test_a_track_as_people_save_it(tmp_path, name, text):
     assert [*read_track(tmp_path / name)] == [*read_track(tmp_path / "clean.csv")]
 
 
-def test_a_track_in_a_windows_code_page_keeps_its_numbers_and_utf_16_is_named(tmp_path):
-    text = "t,Lat (°),Lon (°),Straße\n0,49.5°,8.4°,Müller"
-    (path := tmp_path / "a.csv").write_text(text, "cp1252")
-    assert read_track(path)[0].latitude == pytest.approx(49.5)
-    path.write_text(text, "utf-16")
-    with pytest.raises(ValueError, match="UTF-16"):
-        read_track(path)
+def test_a_track_in_a_windows_code_page_or_in_utf_16_keeps_its_numbers(tmp_path):
+    for encoding in "cp1252", "utf-16":
+        text = "t,Lat (°),Lon (°),Straße\n0,49.5°,8.4°,Müller"
+        (path := tmp_path / "a.csv").write_text(text, encoding)
+        assert read_track(path)[0].latitude == pytest.approx(49.5)
 
 
 def test_hemispheres_units_and_a_receivers_blanks_are_heeded(tmp_path):
     rows = "0,33.9,S,70.6,W,3.14159,10\n1,0,N,0,E,,\n2,33.9001,S,70.6,W,3.14159,10"
     (path := tmp_path / "a.csv").write_text(f"t,lat,N/S,lon,E/W,heading [rad],accuracy_ft\n{rows}")
-    track = read_track(path)
+    with pytest.warns(UserWarning, match="1 fix with no position"):
+        track = read_track(path)
     assert (track[1].latitude, track[1].longitude) == pytest.approx((-33.90005, -70.6), abs=1e-6)
     assert (track[1].yaw, track.accuracy[0]) == pytest.approx((-np.pi / 2, 3.048), abs=1e-4)
 
@@ -173,7 +175,7 @@ def test_a_heading_is_a_compass_bearing(tmp_path):
         ("", "no line names"),
         ("lat,lon\n49,8", "column time"),
         ("t,lat,lon", "one or more fixes"),
-        ("t,lat,lon\n0,49,5,8,4", "line 2 has 5 cells"),
+        ("t,lat,lon\n0,49,5,8,4", "line 2: it has 5 cells"),
         ("t,lat,lon\n0,49°30'E,8", "line 2.*not a decimal"),
         ("t,lat,lon\n0,49°61'N,8", "line 2.*not an angle"),
         ("t,lat,lon\n0,inf,8", "line 2.*not a decimal"),
@@ -182,8 +184,17 @@ def test_a_heading_is_a_compass_bearing(tmp_path):
         ("t,lat,lon\n10:01.5,49,8\n10:02.5,49.1,8", "not a time"),
         ("t,lat,lon\n100058,49,8\n100059,49,8\n100100,49,8\n100101,49,8", "hhmmss"),
         ("date,lat,lon\n2024-03-05,49,8", "not a time"),
-        ("t,lat (m),lon\n0,49,8", "cannot be in m"),
-        ("t,lat,lon\n1,49,8\n0,49,8\n2,49,8", "in order; see fix 2"),
+        ("t,lat (m),lon\n0,49,8", "'m' is not understood"),
+        ("t,lat,lon (W)\n0,49,-8", "negative, and its title"),
+        ("t,lat,lon (-W)\n0,49,8", "'minus' is not understood"),
+        ("t,lat,lon,heading (magnetic)\n0,49,8,5", "'magnetic' is not understood"),
+        ("t,lat,lon,heading [mils]\n0,49,8,5", "'mils' is not understood"),
+        ("t,lat_semicircles,lon\n0,49,8", "lat_semicircles"),
+        ("time (CST),lat,lon\n2024-03-05 10:00:00,49,8", "'cst' is not understood"),
+        ("time,lat,lon\n2024-03-05 10:00:00 CST,49,8", "CST"),
+        ("time,tz,lat,lon\n2024-03-05 10:00:00,IST,49,8", "zone 'IST'"),
+        ("local time,lat,lon\n2024-03-05 10:00:00,49,8", "zone 'local'"),
+        ("t,lat,lon" + "".join(f"\n{n},{49 + n * n % 7},8" for n in range(20)), "jump about"),
         ("t,lat,lon\nnoon?,49,8", "not a time"),
         ("t,lat,lon\n0,4900.1,8", "Give degrees"),
         ("t,lat,lon,latitude\n0,49,8,50", "several columns"),
@@ -209,8 +220,10 @@ def test_oxts_records_with_an_outage_and_a_gap(tmp_path):
     assert read_oxts_record(tmp_path / "data" / f"{1:010}.txt")[-5:] == [4, 10, -1, -1, -1]
     assert track[1].covariance[0][0] > 100 * track[0].covariance[0][0]
     (tmp_path / "data" / f"{2:010}.txt").write_text("49 8.4")
-    with pytest.raises(ValueError, match=r"2\.txt.*2 numbers, not 30"):
-        read_track(tmp_path)
+    stamps = [f"2011-09-26 13:00:0{n}.0" * (n != 2) for n in range(4)]
+    (tmp_path / "timestamps.txt").write_text("\n".join(stamps))
+    with pytest.warns(UserWarning, match="1 damaged record, from number 2"):
+        assert read_track(tmp_path).seconds.tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -226,3 +239,149 @@ def test_oxts_records_with_an_outage_and_a_gap(tmp_path):
 )
 def test_a_named_offset_and_a_short_year_give_the_same_instant(spelling):
     assert read_times([spelling]).after(read_times(["2024-03-05T10:00:00Z"])) == 1
+
+
+EAST = 1 / 73_172  # degrees of longitude in a metre, at 49° north
+
+
+def drive(tmp_path, header, rows, name="a.csv"):
+    lines = [header, *(",".join(map(str, row)) for row in rows)]
+    (tmp_path / name).write_text("\n".join(lines), "utf-8")
+    return read_fixes(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "place"),
+    [
+        ("Latitude (°S),Longitude (°W)", "33.5,70.5", (-33.5, -70.5)),
+        ("lat_south,lon_deg_east", "33.5,70.5", (-33.5, 70.5)),
+        ("lat,LatHemisphere,lon,LonHemisphere", "33.5,South,70.5,West", (-33.5, -70.5)),
+        ("lat,,lon,dir", "33.5,s,70.5,w", (-33.5, -70.5)),
+        ("lat,lon,Hemisphere", "33.5,70.5,SW", (-33.5, -70.5)),
+        ("Latitude,Latitude N/S,Longitude,Longitude E/W", "33.5,S,70.5,W", (-33.5, -70.5)),
+        ("lat,lon,direction,paid", "33.5,70.5,W,yes", (33.5, 70.5)),
+        ("latitudeE7,longitudeE7", "-335000000,705000000", (-33.5, 70.5)),
+        ("GPS (Lat.) [rad],GPS (Long.) [rad]", f"{np.pi / 4},{np.pi / 2}", (45, 90)),
+        ("lat,lon,lat error,GPS (2D speed) [m/s],GPS (3D speed) [m/s]", "1,2,3,4,5", (1, 2)),
+    ],
+)
+def test_a_hemisphere_or_a_unit_counts_wherever_it_stands(tmp_path, header, row, place):
+    pose = drive(tmp_path, f"t,{header}", [[0, row]])[0][0]
+    assert (pose.latitude, pose.longitude) == pytest.approx(place)
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("Time (GMT-05:30)", "2024-07-02 03:30:00", "2024-07-02 03:30:01"),
+        ("time [Europe/Berlin]", "2024-07-02 11:00:00", "2024-07-02 11:00:01"),
+        ("local time,UTC offset", "2024-07-02 11:00:00,+2", "2024-07-02 10:00:01,+0100"),
+        ("time,TimeZone", "2024-07-02T09:00:00Z,CEST", "2024-07-02T09:00:01Z,CEST"),
+        ("Date (dd/mm/yyyy),Time (hh:mm:ss)", "02/07/2024,09:00:00", "02/07/2024,09:00:01"),
+        ("date,UTC time (hhmmss)", "2024-07-02,090000", "2024-07-02,090001"),
+        ("Time (local),Time (UTC)", "1:00,2024-07-02 09:00:00", "1:00,2024-07-02 09:00:01"),
+        ("cts,date", "0,2024-07-02T09:00:00Z", "1000,2024-07-02T09:00:01Z"),
+        ("Unix time in msec", "1719910800000", "1719910801000"),
+        ("time,timestamp_ms", "2024-07-02T09:00:00Z,5", "2024-07-02T09:00:01Z,6"),
+    ],
+)
+def test_a_zone_or_a_format_counts_wherever_it_stands(tmp_path, header, first, second):
+    clock = drive(tmp_path, f"{header},lat,lon", [[first, 49, 8], [second, 49, 8]])[1]
+    assert (clock.starts, clock.seconds.tolist()) == ((1719910800,), [0, 1])
+
+
+def test_a_row_of_units_counts(tmp_path):
+    rows = [["msec", "", "", "radian"], [0, 49, 8, np.pi], [500, 49, 8, np.pi]]
+    track = drive(tmp_path, "time,lat,lon,heading", rows)[0]
+    assert (track.seconds[1], track[0].yaw) == pytest.approx((0.5, -np.pi / 2))
+
+
+@pytest.mark.parametrize("rate", [1, 10])
+@pytest.mark.parametrize("wild", [[0], [1], [39], [20, 22], range(15, 23), range(12)])
+@pytest.mark.parametrize("off", [60, 500_000])
+def test_outliers_are_dropped_wherever_they_lie(tmp_path, rate, wild, off):
+    rows = [[n / rate, 49, 8 + 10 * n / rate * EAST] for n in range(40)]
+    for n in wild:
+        rows[n][1:] = 49 + off / 111_200, rows[wild[0]][2]
+    with pytest.warns(UserWarning, match=f"left out {len(wild)} outlier"):
+        track = drive(tmp_path, "t,lat,lon", rows)[0]
+    assert [pose.latitude for pose in track] == pytest.approx([49] * 40, abs=1e-6)
+    assert [pose.yaw for pose in track] == pytest.approx([0] * 40, abs=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("step", [0.1, 1, 5, 30])
+def test_noise_corners_stops_and_a_tunnel_make_no_outlier(tmp_path, step):
+    rng, ticks = np.random.default_rng(0), np.arange(0, 900, 0.1)
+    speed, yaw = 17 * (1 + np.sin(ticks / 9)), np.cumsum(0.025 * np.sin(ticks / 5))
+    east, north = (0.1 * np.cumsum(speed * way(yaw)) for way in (np.cos, np.sin))
+    kept = np.flatnonzero(abs(ticks - 400) > 30)[:: round(10 * step)]
+    east, north = (x[kept] + rng.normal(0, 3, len(kept)) for x in (east, north))
+    rows = np.column_stack([ticks[kept].round(1), 49 + north / 111_200, 8 + east * EAST])
+    assert np.isfinite(drive(tmp_path, "t,lat,lon", rows)[0].latitude).all()
+
+
+@pytest.mark.parametrize("speeds", [True, False])
+def test_a_bearing_at_rest_says_nothing(tmp_path, speeds):
+    metres = np.cumsum(speed := [0] * 4 + [8] * 6 + [0] * 9)
+    rows = [[n, 49, 8 + metres[n] * EAST, 90 * bool(x), x] for n, x in enumerate(speed)]
+    track = drive(tmp_path, f"t,lat,lon,bearing,{'speed' if speeds else 'other'}", rows)[0]
+    assert [pose.yaw for pose in track] == pytest.approx([0] * 19, abs=1e-3)
+
+
+def test_fixes_that_share_a_second_are_spread_over_it(tmp_path):
+    rows = [[f"10:00:{n // 10:02}", 49, 8 + n * EAST] for n in range(6, 73)]
+    track, clock = drive(tmp_path, "time,lat,lon", rows)
+    assert clock.starts[0] + clock.seconds == pytest.approx(
+        36_000 + np.arange(6, 73) / 10, abs=1e-6
+    )
+    assert track.at([2.4])[0].longitude == pytest.approx(8 + 30 * EAST, abs=0.05 * EAST)
+
+
+def test_bad_records_are_counted_in_one_line_and_the_rest_are_sorted(tmp_path):
+    rows = [[f"2024-03-05 10:00:{n:02}", 49, 8 + n * 10 * EAST] for n in (0, 2, 1, *range(3, 12))]
+    rows[3][0], rows[4][0], rows[5][1], rows[6][2] = "", "1999-12-31 23:59:59", "4x9", "8,1,2"
+    with pytest.warns(UserWarning) as caught:
+        track = drive(tmp_path, "time,lat,lon", [*rows, ["2024-03-05 10:0"]])[0]
+    (message,) = caught
+    assert "2 damaged records, from number 7 on" in str(message.message)
+    assert track.seconds.tolist() == [0, 1, 2, 7, 8, 9, 10, 11]
+    assert track[1].longitude == pytest.approx(8 + 10 * EAST, abs=0.1 * EAST)
+
+
+def test_a_gpx_file_that_is_cut_short_or_has_no_times(tmp_path):
+    (path := tmp_path / "a.gpx").write_text(f'<gpx><trkpt lat="49" lon="8.4"/>{GPX}<trkpt la')
+    with pytest.warns(UserWarning, match="1 broken end.*1 fix with no time"):
+        assert read_track(path).seconds.tolist() == [0, 1, 2.5]
+    path.write_text('<gpx><rtept lat="49" lon="8.4"/><rtept lat="49.02" lon="8.4"/></gpx>')
+    with pytest.raises(ValueError, match="no times"):
+        read_track(path)
+    box = read_fixes(path, timed=False)[0].box(0)
+    assert (box["south"], box["north"]) == pytest.approx((49, 49.02), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "RMC,{},{},3330.000,S,07030.000,W,0.0,,050324,,",
+        "GGA,{},3330.000,S,07030.000,W,{},08,0.9,5.0,M,,M,,",
+    ],
+)
+def test_an_nmea_log(tmp_path, body):
+    def sentence(time, valid):
+        text = "GN" + body.format(time, ("VA" if "RMC" in body else "01")[valid])
+        return f"${text}*{np.bitwise_xor.reduce([*text.encode()]):02X}"
+
+    lines = [sentence(f"10000{n}.50", n != 1) for n in range(5)]
+    lines[3] = lines[3].replace("3330", "3331")
+    (tmp_path / "a.log").write_text("\r\n".join(["$GPGSV,1,1,00*79", *lines]))
+    with pytest.warns(UserWarning, match="1 damaged record.*1 fix with no position"):
+        track, clock = read_fixes(tmp_path / "a.log")
+    assert (clock.starts[0] % 86_400, clock.zoned, len(track)) == (36_000.5, True, 4)
+    assert (track[3].latitude, track[3].longitude) == pytest.approx((-33.5, -70.5))
+
+
+def test_a_workbook():
+    track, clock = read_fixes(Path(__file__).with_name("data") / "track.xlsx")
+    assert (clock.starts, track.seconds.tolist()) == ((1709632800,), [0, 1, 2.5])
+    assert track.latitude.tolist() == [49, 49.0001, 49.0002]

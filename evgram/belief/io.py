@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from html import escape
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from evgram import tables
 from evgram import text as texts
 from evgram.belief import transforms
 from evgram.belief.checks import Floats, Focal
@@ -22,6 +24,7 @@ from evgram.belief.faint import LOG_UNDERFLOW
 from evgram.belief.frame import Frame, ProductFrame, Subset
 from evgram.belief.transforms import View
 from evgram.files import staged
+from evgram.titles import Quantity
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +33,10 @@ FORMAT = 1  # of the JSON text
 MAX_LISTED = 32  # sets in a repr
 MAX_ROWS = 20  # sets or labels in an HTML table or a plot
 BAR_LEGEND = "Bars are solid up to belief, pale up to plausibility."
-_COLUMNS = {"set": {"set", "focal set", "subset"}, "mass": {"mass", "m"}}  # and their other names
+_COLUMNS = {
+    "set": Quantity("set, focal set, subset"),
+    "mass": Quantity("mass; m", {"percent": 0.01, "a": 1, "0": 1, "1": 1}),  # as in m(A), or (0-1)
+}
 
 
 def read_table(frame: Frame, values: Any, view: View, batch: bool) -> Focal:
@@ -262,33 +268,33 @@ def write_csv(path: str | Path, header: Iterable[str], rows: Iterable[Iterable[o
 
 def read_csv_rows(frame: Frame, path: Path) -> tuple[list[int], Floats]:
     """The sets and masses in the columns of those names."""
-    if (table := texts.find_table(_csv_text(path), _COLUMNS, _COLUMNS)) is None:
+    if (table := tables.find_table(_csv_text(path), _COLUMNS, _COLUMNS)) is None:
         raise ValueError("no line names the columns set and mass.")
-    sets = texts.by_line(lambda cell: read_sets(frame, [cell])[0], table.column("set"))
-    return sets, np.array(texts.by_line(_mass, table.column("mass")))
+    sets = table.read(lambda cell: read_sets(frame, [cell])[0], "set")
+    masses = table.read(partial(_mass, unit=table.factor("mass")), "mass")
+    return [*sets.values()], np.array([*masses.values()])
 
 
 def read_csv_columns(frame: Frame, path: Path) -> tuple[list[int], Floats]:
     """The sets in the line above the numbers, and the masses (items, sets). A blank one is 0."""
     lines = _csv_text(path).split("\n")
-    filled = [n for n, line in enumerate(lines[: 2 * texts.MAX_TITLE]) if line.strip(" \t,;|")]
+    filled = [n for n, line in enumerate(lines[: 2 * tables.MAX_TITLE]) if line.strip(" \t,;|")]
     numeric = (at for at, n in enumerate(filled) if _is_numeric(lines[n]))
     if not filled:
         raise ValueError("it is empty.")
     start = filled[max(next(numeric, len(filled)) - 1, 0)]
     marks = (mark for mark in "\t;|," if len(texts.split(lines[start], re.escape(mark))) > 1)
-    separator = next(marks, ";")
-    header = next(csv.reader([lines[start]], delimiter=separator, skipinitialspace=True))
+    header = tables.cells_of(lines[start], separator := next(marks, ";"))
     titled = [at for at, title in enumerate(header) if title.strip()]  # not an index
     with texts.on_line(start + 1):
         sets = read_sets(frame, [header[at] for at in titled])
-    rows = texts.rows_below(lines, start, separator, header)
-    masses = texts.by_line(lambda row: [_mass(row[at].strip() or "0") for at in titled], rows)
-    return sets, np.reshape(masses, (len(rows), len(sets)))
+    table = tables.table_below(lines, start, separator, header, {})
+    masses = table.read(lambda *cells: [_mass(cell or "0") for cell in cells], *titled)
+    return sets, np.reshape([*masses.values()], (len(masses), len(sets)))
 
 
 def _is_numeric(line: str) -> bool:
-    cells = re.findall(r'[^\s,;|"%]+', line)
+    cells = re.findall(r'[^\s,;|"%/]+', line)
     return sum(bool(re.fullmatch(texts.NUMBER, cell)) for cell in cells) > len(cells) / 2
 
 
@@ -299,8 +305,14 @@ def _csv_text(path: Path) -> str:
     return re.sub(bare, lambda found: f'"{found[1]}"' if found[1] else found[0], text)
 
 
-def _mass(cell: str) -> float:
-    return texts.number(cell[:-1]) / 100 if cell[-1:] == "%" else texts.number(cell)
+def _mass(cell: str, unit: float = 1) -> float:
+    """A decimal number, a percentage or a fraction."""
+    if cell[-1:] == "%":
+        return texts.number(cell[:-1]) / 100
+    part, slash, whole = cell.partition("/")
+    if slash and not texts.number(whole):
+        raise ValueError(f"{cell!r} divides by 0.")
+    return texts.number(part) / (texts.number(whole) if slash else 1 / unit)
 
 
 def count(shape: tuple[int, ...]) -> str:

@@ -89,13 +89,14 @@ def load(
     split : {"train", "val", "test"}, optional
         The split to take, whatever `held_out` says.
     map : str or Path, optional
-        An ``.osm`` file. It needs a camera, and poses from `gps`, `track` or the EXIF tags.
+        An ``.osm`` or ``.osm.pbf`` file. It needs a camera, and poses from `gps`, `track` or the
+        EXIF tags.
     gps : sequence of float, optional
         One image's latitude, longitude and heading clockwise from true north, in degrees. They
         are taken to be good to 5 m and 5°.
     track : str or Path, optional
-        A GPX file or a table of fixes. Each frame gets the pose at its time, which comes from the
-        first that exists of `times`, `fps`, the video's timing, EXIF tags and the frames' names.
+        A GPX file, an NMEA log or a table. Each frame gets the pose at its time, which comes from
+        the first there is of `times`, `fps`, the video's timing, EXIF tags and the frames' names.
     times : str or Path, optional
         A file with a time on each line, or with the columns ``frame`` and ``time``.
     fps : float, optional
@@ -114,7 +115,7 @@ def load(
     if step < 1:
         raise ValueError(f"The step is 1 or more; got {step}.")
     if (named := _named(name)) is None:
-        dataset, map = load_path(Path(name).expanduser(), options, step, truth, held_out)
+        dataset, map = load_path(Path(name).expanduser(), options, step, truth, held_out, mask)
     elif extra := [key for key, value in options.items() if value is not None and key != "map"]:
         raise ValueError(f"{named.name} has its own files, so leave out --{min(extra)}.")
     else:

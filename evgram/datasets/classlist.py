@@ -19,24 +19,28 @@ from PIL import Image
 from evgram import text as texts
 from evgram.files import reading
 from evgram.scene import VOID, Class, Classes, Ints
-from evgram.scene.classes import IGNORED, PLACES, usual_class
+from evgram.scene.classes import IGNORED, PLACES, known_class, usual_class
 from evgram.scene.images import open_image
-from evgram.text import Table, by_line, find_table, number, on_line, plain, split, unquote
+from evgram.tables import Table, by_line, find_table
+from evgram.text import number, on_line, plain, split, unquote
+from evgram.titles import Quantity, factors
 
 TRANSPARENT = -1  # stands for the colour of a transparent pixel
 _VOID_COLOURS = {0x000000: VOID, TRANSPARENT: VOID}  # unless they are listed
 KINDS = {"thing": "thing", "things": "thing", "stuff": "stuff"} | dict.fromkeys(IGNORED, "void")
 FLAGS = dict.fromkeys(["yes", "y", "true", "1", "1 0", "x"], "thing")
 FLAGS |= dict.fromkeys(["no", "n", "false", "0", "0 0"], "stuff")
+LABELME = ["__ignore__", "_background_"]  # it numbers a list that starts so from −1
+_BYTE = factors({"0 255": 1})
 COLUMNS = {
-    "name": {"name", "names", "class", "classes", "label", "labels", "class name", "label name"},
-    "number": {"number", "id", "index", "value", "class id", "label id", "trainid", "train id"},
-    "colour": {"colour", "color", "rgb", "hex"},
-    "red": {"r", "red"},
-    "green": {"g", "green"},
-    "blue": {"b", "blue"},
-    "kind": {"kind", "type", "thing", "isthing", "is thing", "thing stuff", "thing or stuff"},
-    "place": {"place"},
+    "name": Quantity("name, names, class, classes, label, labels, class name, label name"),
+    "number": Quantity("number, id, index, class id, label id, train id, pixel value, value"),
+    "colour": Quantity("colour, color, rgb, hex, bgr", _BYTE, factors({"rgb bgr hex r g b": 1})),
+    "red": Quantity("r, red", _BYTE),
+    "green": Quantity("g, green", _BYTE),
+    "blue": Quantity("b, blue", _BYTE),
+    "kind": Quantity("kind, type, thing, is thing, thing stuff, thing or stuff"),
+    "place": Quantity("place"),
 }
 
 _HEX = re.compile(r"#[0-9a-fA-F]{6}\b")
@@ -135,27 +139,40 @@ def _lines(text: str) -> tuple[dict[int, _Line], bool]:
     """The classes by line number, and whether a title could have been told from them."""
     if re.match(r"\s*[\[{]\s*[\"{]", text):
         raise ValueError("it is JSON. Write a line for each class, such as `0 road stuff`.")
-    table = find_table(re.sub("(?m)^# .*", "", text), COLUMNS, ["name"], True, ",;\t|")
-    if table and len(table.columns) > 1:
-        return dict(zip(table.rows, _from_table(table), strict=True)), True
-    rows = _below_title(_rows(text))
-    lines = dict(zip(rows, by_line(_from_cells, rows), strict=True))
-    return lines, any(line != _Line(line.name) for line in [*lines.values()][:1])
+    bare = re.sub("(?m)^# .*", "", text)
+    tables = (find_table(bare, COLUMNS, ["name"], mark) for mark in ",;\t|")
+    if table := next((one for one in tables if one and len(one.columns) > 1), None):
+        return _from_table(table), True
+    lines = by_line(_from_cells, _below_title(_rows(text)))
+    if [line.name for line in lines.values()][:2] == LABELME:
+        del lines[min(lines)]
+    first = next(iter(lines.values()), _Line(""))
+    usual = known_class(first.name) or plain(first.name) in (*IGNORED, "background")
+    return lines, first != _Line(first.name) or bool(usual)
 
 
-def _from_table(table: Table) -> list[_Line]:
+def _from_table(table: Table) -> dict[int, _Line]:
     """Read the rows, unless their indices seem to stand in a column with an unknown title."""
     others = {*range(len(table.header))} - {*table.columns.values()}
     for at in () if "number" in table.columns else others:
-        cells = [row[at].strip() for row in table.rows.values() if at < len(row)]
+        cells = [row[at] for row in table.rows.values()]
         numbers = all(map(_INTEGER.fullmatch, cells)) and len({*cells}) == len(cells) > 2
-        if numbers and cells != [*map(str, range(len(cells)))]:
+        if numbers and [*map(number, cells)] != [*range(len(cells))]:
             raise ValueError(f"if the column {table.header[at]!r} holds the indices, call it id.")
-    columns = [table.column(key) for key in COLUMNS]
-    return by_line(_from_columns, {at: [column[at] for column in columns] for at in table.rows})
+    for key in "number", "colour", "red", "green", "blue":
+        table.factor(key)  # which refuses a word such as "from 1"
+    lines = table.read(_from_columns, *COLUMNS)
+    if "colour" not in table.titles or "bgr" not in plain(table.titles["colour"].text).replace(
+        " ", ""
+    ):
+        return lines
+    turned = {
+        at: x.colour and int.from_bytes(x.colour.to_bytes(3), "little") for at, x in lines.items()
+    }
+    return {at: line._replace(colour=turned[at]) for at, line in lines.items()}
 
 
-def _from_columns(cells: list[str]) -> _Line:
+def _from_columns(*cells: str) -> _Line:
     name, index, colour, red, green, blue, kind, place = cells
     if kind and plain(kind) not in KINDS | FLAGS:
         raise ValueError(f"{kind!r} is not thing, stuff or void.")
@@ -197,10 +214,14 @@ def _below_title(rows: dict[int, list[str]]) -> dict[int, list[str]]:
         if last[0] or last[1]:
             title = leads != last[0] or not (leads or numbered)
         else:
-            title = numbered or coloured < last[2] or plain(cells[0]) in COLUMNS["name"]
+            title = numbered or coloured < last[2] or _is_header(cells[0])
         if not title:
             return {line: cells for line, cells in rows.items() if line >= at}
     return rows
+
+
+def _is_header(cell: str) -> bool:
+    return plain(cell).replace(" ", "") in COLUMNS["name"].ranks
 
 
 def _from_cells(cells: list[str]) -> _Line:
@@ -305,6 +326,9 @@ def _class(line: _Line, index: int) -> Class:
 
 def builtin_legend(name: str) -> Legend:
     """The class list of a public dataset. Some of CamVid's frames hold stray colours."""
+    if name == "train ids":  # Cityscapes' scored classes, numbered from 0
+        legend = builtin_legend("cityscapes")
+        return replace(legend, numbers={n: n for n in range(len(legend.classes))})
     return parse_legend(_BUILT_IN[name].replace(";", "\n"), lenient=name == "camvid")
 
 

@@ -11,9 +11,10 @@ from evgram.datasets import data_folder, kitti
 from evgram.datasets.archives import FetchError, Remote, unpack
 from evgram.datasets.folder import Layout
 from evgram.files import check_writable
-from evgram.maps import read_osm, read_track
-from evgram.maps.osm import OVERPASS, save_map
+from evgram.maps import box_of, read_osm
+from evgram.maps.overpass import OVERPASS, save_map
 from evgram.maps.track import boxes_along
+from evgram.maps.trackfiles import read_fixes
 from evgram.scene.images import list_images
 
 KITTI = "https://s3.eu-central-1.amazonaws.com/avg-kitti/"
@@ -142,12 +143,17 @@ def fetch_maps(
     url: str = OVERPASS,
     overwrite: bool = False,
     say: Callable[[str], object] = print,
+    place: bool = False,
 ) -> list[Path]:
-    """Get the map along each track of a file, a folder, `raw:<drive>` or `unizg`."""
-    drives = [*_tracks(name)]
+    """Get the map along each track of a file, a folder, `raw:<drive>` or `unizg`.
+
+    With `place`, the name is that of a place on the map.
+    """
+    drives = [(Path(), Path("map.osm"))] if place else [*_tracks(name)]
     if out and len(drives) > 1:
         raise ValueError(f"{name} has {len(drives)} drives, so leave out --out.")
-    say(f"{MAP_NOTICE} The route's area is sent to {url}.")
+    sent = "The name is sent to Nominatim, and its area" if place else "The route's area is sent"
+    say(f"{MAP_NOTICE} {sent} to {url}.")
     paths = []
     for track, usual in drives:
         path = out or next(iter(sorted(usual.parent.glob(f"{usual.name}*"))), usual)
@@ -157,7 +163,8 @@ def fetch_maps(
             say(f"{path} is there already. --overwrite gets today's.")
         else:
             check_writable(path)
-            save_map(boxes_along(read_track(track)), path, url)
+            boxes = [box_of(str(name))] if place else boxes_along(read_fixes(track, timed=False)[0])
+            save_map(boxes, path, url)
             say(f"Wrote {path}: {read_osm(path)}.")
         paths.append(path)
     return paths

@@ -15,10 +15,12 @@ import numpy as np
 from evgram.datasets.classlist import Legend, builtin_legend, read_legend
 from evgram.datasets.dataset import Dataset, Entry
 from evgram.datasets.poses import Frames, Options, find_poses, find_seconds
+from evgram.files import FramesLeftOut, report
 from evgram.scene import Camera, Pose, Scene, images
 from evgram.scene.calibration import Calibration, read_calibration
-from evgram.scene.images import IMAGE_TYPES, VIDEO_TYPES, VideoFrame, list_images, list_video
+from evgram.scene.images import IMAGE_TYPES, OTHER_TYPES, list_images
 from evgram.scene.scans import SCAN_TYPES, read_scan
+from evgram.scene.video import VIDEO_TYPES, VideoFrame, list_video
 
 SPLITS = {"train": "train training", "val": "val valid validation", "test": "test testing"}
 CAMERA_TYPES = {".txt", ".json", ".yaml", ".yml", ".toml", ".xml", ".csv", ".ini"}
@@ -42,15 +44,19 @@ ROLES: dict[str, tuple[str, str, Collection[str]]] = {
     "lidar": ("lidar velodyne", "lidar|scan|pcd", SCAN_TYPES),
     "camera": ("camera", "camera|calib", CAMERA_TYPES),
 }
+_TABLES = "txt|csv|tsv|xlsx?|ods"
 # The files that stand in for options, by the options' names.
 FILES = {
     "camera": rf"camera({'|'.join(map(re.escape, CAMERA_TYPES))})",
     "classes": r"(classes|class_dict|class_names|class_colors|label_colors|labelmap|codes)"
-    r"\.(txt|csv|tsv)",
-    "track": r"track\.(gpx|csv|tsv|txt)",
-    "times": r"(times|timestamps)\.(txt|csv|tsv)",
-    "map": r"map\.osm(\.bz2|\.gz)?",
+    rf"\.({_TABLES})",
+    "track": rf"track\.(gpx|nmea|{_TABLES})",
+    "times": rf"(times|timestamps)\.({_TABLES})",
+    "map": r"map\.osm(\.bz2|\.gz|\.pbf)?",
 }
+WORKBOOKS = ".xlsx", ".xls", ".ods"
+MAX_NAMED = 20  # files in a warning
+_MEDIA = IMAGE_TYPES | OTHER_TYPES | VIDEO_TYPES
 DEPTH = "right", "disparity", "lidar"
 # An option on the left makes a found file on the right unnecessary.
 REPLACES = ("gps", "track"), ("fps", "times"), ("start", "times"), ("right", "disparity")
@@ -64,13 +70,16 @@ CAMVID_FRAME = re.compile("0001TP|0006R0|0016E5|Seq05VD")  # its four drives
 
 
 def load_path(
-    path: Path, asked: Options, step: int, truth: bool, held_out: bool
+    path: Path, asked: Options, step: int, truth: bool, held_out: bool, mask: str | Path | None
 ) -> tuple[Dataset, str | Path | None]:
     """The frames at a path, and the path of their map. A folder's files stand in for options."""
     splits = ["val", "test", "train"] if held_out else ["train"]
     layout = Layout.of(path.absolute(), [asked["split"]] if asked["split"] else splits)
     options = _add_found(asked, layout.found(truth))
     pictures = layout.pictures if layout.video is None else list_video(layout.video)
+    layout.report_unused(
+        [*(x for x in asked.values() if isinstance(x, str | Path)), *filter(None, [mask])]
+    )
 
     def match(role: str) -> Mapping[str, Any]:
         source = options[role]  # made absolute, as workers may be in another folder
@@ -84,7 +93,7 @@ def load_path(
     elif camera:
         calibration = read_calibration(camera)
     if calibration:
-        _check_calibration(calibration, [role for role in DEPTH if files[role]])
+        calibration = _suited(calibration, [role for role in DEPTH if files[role]])
     if truth and options["labels"] and (options["classes"] or layout.legend):
         files |= {role: match(role) for role in ("labels", "instances")}
         listed = options["classes"] and Path(options["classes"]).expanduser()
@@ -94,7 +103,9 @@ def load_path(
     elif truth and asked["classes"]:
         raise ValueError(f"{layout.name} has no folder labels/. Name it with --labels.")
 
-    names, read = [*pictures][::step], partial(_read_scene, calibration, legend, layout.cityscapes)
+    names, seen = [*pictures][::step], (pictures, files["right"])
+    stills = [x for name in names for one in seen if isinstance(x := one.get(name), Path)]
+    read = partial(_read_scene, calibration, legend, layout.cityscapes, images.shared_bits(stills))
     when_and_where, entries = _locate(pictures, step, options, asked), []
     for name, seconds, pose, group in zip(
         names, *when_and_where, layout.groups(names), strict=True
@@ -147,8 +158,13 @@ class Layout:
             found = [split for split in SPLITS if "images" in _folders(path, split)]
             split = next((split for split in splits if split in found), "")
         folders, loose = _folders(root, split), list_images(path)
-        previews = not named and folders.keys() >= {"images", "labels"}  # then ignore loose images
-        if loose and not previews:
+        inside = _list(folders["images"], IMAGE_TYPES) if loose and "images" in folders else {}
+        previews = (
+            not named and "images" in folders and ("labels" in folders or len(inside) >= len(loose))
+        )
+        videos = list_images(path, VIDEO_TYPES)
+        covers = len(videos) == len(loose) == 1 and not named  # a video beside its thumbnail
+        if loose and not previews and not covers:
             folders = _folders(root, split := split if named else "") | {"images": path}
         elif not named and found and not split:
             raise FileNotFoundError(f"{path} has no split {splits[0]}, only {found}. See --split.")
@@ -159,12 +175,39 @@ class Layout:
             pictures = loose if folders["images"] == path else list_images(folders["images"])
             if pictures := pictures or _list(folders["images"], IMAGE_TYPES):
                 return cls(name, pictures, None, folders, [*places])
-        if len(videos := list_images(path, VIDEO_TYPES)) == 1:
+        if len(videos) == 1:
             return cls(name, {}, videos.popitem()[1], folders, [path])
         raise FileNotFoundError(
             f"{path}: no images ({', '.join(sorted(IMAGE_TYPES))}) here or in images/, "
             "and not just one video."
         )
+
+    def report_unused(self, given: Collection[str | Path]) -> None:
+        """Name the pictures and videos that lie among the frames, or beside their folder.
+
+        The user has lost frames unless those have a frame's name, as a raw copy does, or merely
+        illustrate a labelled dataset, or are videos beside a folder that may hold their frames.
+        """
+        used = {
+            *self.pictures.values(),
+            self.video,
+            *(Path(x).expanduser().absolute() for x in given),
+        }
+        homes = {path.parent for path in self.pictures.values()}
+        lost, spare = list[str](), list[str]()
+        for folder in sorted({*homes, *self.places}) if self.places else ():
+            for path in images.in_order(folder.iterdir()):
+                suffix, stem = path.suffix.lower(), path.stem
+                if suffix in _MEDIA and path not in used and not re.match(r"\.|mask$", stem):
+                    twin = stem in self.pictures or (self.video and stem == self.video.stem)
+                    aside = folder not in homes and (
+                        "labels" in self.folders or suffix in VIDEO_TYPES
+                    )
+                    (spare if twin or aside else lost).append(path.name)
+        if names := lost + spare:
+            listed = ", ".join(names[:MAX_NAMED]) + ", …" * (len(names) > MAX_NAMED)
+            what = {f"file|s: {listed}": len(names)}
+            report(self.places[-1], what, FramesLeftOut if lost else UserWarning)
 
     def found(self, truth: bool) -> dict[str, Any]:
         """The folders and files that stand in for options, by the options' names."""
@@ -175,6 +218,9 @@ class Layout:
             there = sorted(entry.name for entry in os.scandir(place))
             for option, pattern in FILES.items():
                 files = [place / x for x in filter(re.compile(f"(?i){pattern}").fullmatch, there)]
+                files = [
+                    x for x in files if x.suffix.lower() not in WORKBOOKS
+                ] or files  # its export
                 if len(files) > 1 and (truth or option != "classes"):
                     raise ValueError(f"{files[0]} and {files[1].name} clash. Keep one of them.")
                 if files:
@@ -195,7 +241,8 @@ class Layout:
                 raise ValueError(f"For {len(frames)} frames, --{role} is a folder; got {source}.")
             return dict.fromkeys(frames, source)
         files = _list(source, ROLES[role][2])
-        tags = ROLES[role][1], ROLES["images"][1]
+        trained = role == "labels" and self._has_only_train_ids
+        tags = "gtfine_labeltrainids" if trained else ROLES[role][1], ROLES["images"][1]
         untagged = {name: _untagged(name, tags[0]) for name in files}
         counts = Counter(untagged.values())
         keyed = {key: files[name] for name, key in untagged.items() if counts[key] == 1}
@@ -233,11 +280,18 @@ class Layout:
         return next(iter(self.pictures), "").endswith("_leftImg8bit")
 
     @cached_property
+    def _has_only_train_ids(self) -> bool:
+        """Whether Cityscapes' labels are there only as its scripts number them for training."""
+        folder = self.folders.get("labels") if self.cityscapes else None
+        has = [bool(folder and any(folder.rglob(f"*_label{x}Ids.png"))) for x in ("", "Train")]
+        return has == [False, True]
+
+    @cached_property
     def legend(self) -> Legend | None:
         """The built-in class list, if the folder is that of Cityscapes or CamVid."""
         folder = self.folders.get("labels", Path())
         if self.cityscapes:
-            return builtin_legend("cityscapes")
+            return builtin_legend("train ids" if self._has_only_train_ids else "cityscapes")
         if folder.name.lower() == "labeledapproved_full":
             return builtin_legend("camvid")
         camvid = all(CAMVID_FRAME.match(name) for name in self.pictures)
@@ -318,32 +372,32 @@ def _is_a_folder_of_cameras(camera: str | Path) -> bool:
     return "=" not in folder.name and folder.is_dir() and not any(folder.glob("calib_cam_to_cam*"))
 
 
-def _check_calibration(calibration: Calibration, roles: Collection[str]) -> None:
-    if ("right" in roles or "disparity" in roles) and not calibration.stereo:
-        raise ValueError(f"{calibration.name}: stereo needs a line `baseline = …`, in metres.")
+def _suited(calibration: Calibration, roles: Collection[str]) -> Calibration:
     if "lidar" in roles:
-        calibration.from_lidar(np.zeros((0, 3)))
+        calibration.from_lidar(np.zeros((0, 3)))  # which fails now if it cannot place a scan
+    return calibration.of_pair() if "right" in roles or "disparity" in roles else calibration
 
 
 def _read_scene(
     calibration: Calibration | None,
     legend: Legend | None,
     cityscapes: bool,
+    bits: int | None,
     name: str,
     image: Path | VideoFrame,
     files: Mapping[str, Any],
     pose: Pose | None,
 ) -> Scene:
-    pixels, parts = images.read_frame(image), dict[str, Any]()
+    pixels, parts = images.read_frame(image, bits), dict[str, Any]()
     if "camera" in files:
-        _check_calibration(calibration := read_calibration(files["camera"]), files)
+        calibration = _suited(read_calibration(files["camera"]), files)
     if calibration:
         parts["camera"] = calibration.camera_for(pixels.shape)
         if "disparity" in files:
             bias = 1 / 256 if cityscapes else 0  # Cityscapes stores 256 × disparity + 1
             parts["disparity"] = images.read_disparity(files["disparity"]) - bias
         elif "right" in files:
-            parts["right"] = images.read_frame(files["right"])
+            parts["right"] = images.read_frame(files["right"], bits)
         if "lidar" in files:
             parts["lidar"] = calibration.from_lidar(read_scan(files["lidar"]))
     if legend and "labels" in files:

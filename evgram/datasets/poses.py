@@ -3,16 +3,17 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evgram.files import reading
-from evgram.maps import trackfiles
-from evgram.maps.trackfiles import Times, degrees, find_timestamp, read_times
+from evgram.maps.times import Times, find_timestamp, read_time_list, read_times
+from evgram.maps.trackfiles import degrees, read_fixes
 from evgram.scene import Pose
-from evgram.scene.images import VideoFrame, read_exif
+from evgram.scene.images import read_exif
+from evgram.scene.video import VideoFrame
 
 SLACK = 1.0  # seconds past either end of a track in which a frame still gets a pose
 PHONE_COVARIANCE = (25, 0, 0), (0, 25, 0), (0, 0, 0.0076)  # 5 m and 5°
@@ -44,7 +45,7 @@ def find_poses(frames: Frames, step: int, options: Options) -> Sequence[Pose | N
             "--map needs a pose. Give --track, or --gps LAT LON HEADING. The images' own EXIF "
             "tags will do only if they hold a direction too."
         )
-    _warn_of_missing(poses, "have no position and direction in their EXIF tags")
+    _warn_of_missing(poses, "have no valid position and direction in their EXIF tags")
     return poses
 
 
@@ -63,16 +64,38 @@ def _fix(latitude: float, longitude: float, heading: float) -> Pose:
 
 
 def _exif_pose(path: Path) -> Pose | None:
-    tags = read_exif(path)
-    if not tags.keys() >= {"GPSLatitude", "GPSLongitude", "GPSImgDirection"}:
-        return None
-    with reading(path, "a photograph with a position"):
+    """None if the photograph is damaged, or its camera had no fix, and wrote zeros or said so."""
+    try:
+        tags = read_exif(path)
+        letters = {name: str(value).strip("\0 ").upper() for name, value in tags.items()}
         latitude, longitude = (
             float(np.array(tags[name], float) @ [1, 1 / 60, 1 / 3600])
-            * (-1 if tags[f"{name}Ref"] in ("S", "W") else 1)
-            for name in ("GPSLatitude", "GPSLongitude")
+            * sides[letters[f"{name}Ref"]]
+            for name, sides in [
+                ("GPSLatitude", {"N": 1, "S": -1}),
+                ("GPSLongitude", {"E": 1, "W": -1}),
+            ]
         )
-        return _fix(latitude, longitude, float(tags["GPSImgDirection"]))
+        heading = float(tags["GPSImgDirection"])
+    except KeyError, ValueError:
+        return None
+    sound = abs(latitude) <= 90 and abs(longitude) <= 180 and np.isfinite(heading)
+    if not sound or latitude == longitude == 0 or letters.get("GPSStatus") == "V":
+        return None
+    if letters.get("GPSImgDirectionRef") == "M":
+        year = re.match(
+            r"20\d\d", letters.get("GPSDateStamp") or letters.get("DateTimeOriginal", "")
+        )
+        heading += _declination(latitude, longitude, int(year[0]) if year else date.today().year)
+    return _fix(latitude, longitude, heading)
+
+
+def _declination(latitude: float, longitude: float, year: int) -> float:
+    """The degrees by which magnetic north lies east of true north, by the World Magnetic Model."""
+    from pygeomag import GeoMag
+
+    model = GeoMag(base_year=min(max(year, 2010), 2029))  # the years of the models that it has
+    return model.calculate(latitude, longitude, 0, year + 0.5, allow_date_outside_lifespan=True).d
 
 
 def _warn_of_missing(poses: Sequence[Pose | None], why: str) -> None:
@@ -81,7 +104,7 @@ def _warn_of_missing(poses: Sequence[Pose | None], why: str) -> None:
 
 
 def _on_track(times: Times, step: int, options: Options) -> list[Pose | None]:
-    track, clock = trackfiles.read_fixes(path := str(options["track"]))
+    track, clock = read_fixes(path := str(options["track"]))
     if not np.isfinite(offset := options["clock_offset"] or 0):
         raise ValueError(f"--clock-offset is a number of seconds; got {offset}.")
     lag, length = times.after(clock), clock.seconds[-1]
@@ -109,7 +132,7 @@ def _times(frames: Frames, options: Options) -> Times:
     if options["times"]:
         if options["fps"] or options["start"]:
             raise ValueError("--times gives each frame's time, so leave out --fps and --start.")
-        return trackfiles.read_time_list(Path(options["times"]).expanduser(), [*frames])
+        return read_time_list(Path(options["times"]).expanduser(), [*frames])
     if (fps := options["fps"]) is not None:
         if not 0 < fps < np.inf:
             raise ValueError(f"--fps is the frames a second, above 0; got {fps}.")

@@ -75,7 +75,7 @@ def _houses(centres: Floats, groups: Ints) -> Iterator[Ints]:
 def _gone(survey: Any, built: Any) -> Iterator[Change]:
     """Each footprint through which the sensors saw. What is hidden says nothing against one."""
     centres, clear, walls = survey.centres, survey.clear.astype(float), survey.walls > SURE
-    standing = built[(built.heights[:, 0] == 0) & ~np.isin(built.kinds, ["roof", "carport"])]
+    standing = built[built.heights[:, 0] == 0]
     seen = np.flatnonzero((clear > 0) | walls)
     tree = shapely.STRtree(shapely.points(centres[seen]))
     for n in np.unique(tree.query(standing.shapes, "contains")[0]):

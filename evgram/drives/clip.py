@@ -32,8 +32,12 @@ def is_timed(entries: Sequence[Entry]) -> bool:
 
 def is_drive(entries: Sequence[Entry]) -> bool:
     """Whether most frames follow soon after the one before, as a folder of snapshots does not."""
-    times: Any = [entry.seconds for entry in entries]
-    return is_timed(entries) and bool(np.median(np.abs(np.diff(times))) <= MEMORY)
+    return is_timed(entries) and usual_step(entries) <= MEMORY
+
+
+def usual_step(entries: Sequence[Entry]) -> float:
+    """The median of the seconds from one timed frame to the next."""
+    return float(np.median(np.abs(np.diff(np.array([entry.seconds for entry in entries])))))
 
 
 def window(entries: Sequence[Entry], i: int) -> Window:

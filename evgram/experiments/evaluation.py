@@ -1,5 +1,7 @@
 """Parsing labelled scenes in several ways, and counting what each got right and wrong."""
 
+import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -87,7 +89,8 @@ def evaluate(
     variants = {str(m): Variant(model, m, annealing, f, segments=segments) for m in methods}
     blank = Model.blank(model.classes).without(*UNTRAINED, MAP)
     for source in (source for source in model.sources if source.name in model.added):
-        alone = blank.with_source(source)
+        with warnings.catch_warnings(action="ignore"):  # its unknown labels were named before
+            alone = blank.with_source(source)
         variants[f"{source.name} alone"] = Variant(alone, "local", segments=segments)
     return compare(variants, dataset, jobs, progress)
 
@@ -130,8 +133,18 @@ def compare(
     if failed:
         kept.sort()
         dataset, counts = dataset.subset(kept), {name: x[kept] for name, x in counts.items()}
-    frames = dataset.names, [one.stretch or one.group or one.name for one in dataset.entries]
+    frames = dataset.names, _stretches(dataset)
     return Evaluation(scored.names, scored.things, list(variants), *frames, counts, failed)
+
+
+def _stretches(dataset: Dataset) -> list[str]:
+    """What the bootstrap draws. Neighbours may be near duplicates, so n frames of one drive, or of
+    no known drives, are cut into √n stretches.
+    """
+    if len({*(known := [one.stretch or one.group for one in dataset.entries])}) > 1:
+        return [stretch or name for stretch, name in zip(known, dataset.names, strict=True)]
+    count = math.ceil(math.sqrt(len(dataset)))
+    return [f"stretch {n * count // len(dataset)}" for n in range(len(dataset))]
 
 
 def fuser(segments: Segments) -> Callable[[Model], Fusion]:

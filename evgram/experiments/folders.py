@@ -46,6 +46,7 @@ class Folder:
     def __init__(self, out: Path, settings: dict, frames: Sequence[str], overwrite: bool) -> None:
         self.out, self.settings, self.frames = out, settings, frames
         self._keys: dict[str, str] = {}  # of the frames that an unfinished run has written
+        self.images: dict[str, str] = {}  # checksums of the pictures whose results are to be kept
         self._started = False
         earlier_settings, ours = [], set[str]()
         for _, line in _read_journal(out):
@@ -60,6 +61,8 @@ class Folder:
                 record = json.loads(path.read_bytes(), object_hook=_drop_frame_record)
                 earlier_settings.append({key: record.get(key) for key in settings})
                 written.update(record["frames"])
+                if not overwrite and not record.get("failed"):
+                    self.images = {name: x for name, x in record["frames"].items() if x}
         ours = {name for name in ours | written if Path(name).name == name}
         own_files = {path for one in earlier_settings for path in self._files(one, *ours)}
 
@@ -112,6 +115,8 @@ class Folder:
                 yield f"{',' * (n > 0)}\n  {name}: {record}".encode()
             yield b"\n }\n}\n"
 
+        for path in self._paths(self.settings, *failed):  # an earlier run's, of a frame gone bad
+            path.unlink(missing_ok=True)
         self._write(self.out / "run.json", text())
         if last:
             last()
@@ -184,9 +189,9 @@ def _read_journal(out: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 yield file.tell() - len(text), json.loads(text)
 
 
-def _drop_frame_record(value: dict[str, Any]) -> dict[str, Any] | None:
-    """Only the frames' names are needed, and a long run's records would fill the memory."""
-    return None if value.keys() >= {"seconds", "objects"} else value
+def _drop_frame_record(value: dict[str, Any]) -> Any:
+    """Only a frame's checksum is needed, and a long run's records would fill the memory."""
+    return value.get("image") if value.keys() >= {"seconds", "objects"} else value
 
 
 def default_folders() -> Iterator[Path]:

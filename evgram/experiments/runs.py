@@ -1,7 +1,9 @@
 """Parsing a dataset into a folder. A run can be killed at any point, and then resumed."""
 
 import warnings
+import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -15,7 +17,7 @@ from evgram._cache import CODE_HASH, digest, timed
 from evgram._keys import folders_key, model_key
 from evgram._parallel import Jobs, Workers
 from evgram.datasets import Dataset, Entry
-from evgram.drives.clip import Clip, Window, is_drive, is_timed, window
+from evgram.drives.clip import Clip, Window, is_drive, is_timed, usual_step, window
 from evgram.drives.video import write_video
 from evgram.experiments.exports import (
     CITYSCAPES,
@@ -26,11 +28,12 @@ from evgram.experiments.exports import (
     coco_categories,
     coco_entries,
 )
-from evgram.experiments.folders import OBJECTS, VIDEO, VIDEO_FILE, kinds_of, open_folder
+from evgram.experiments.folders import OBJECTS, VIDEO, VIDEO_FILE, Folder, kinds_of, open_folder
 from evgram.files import staged
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
 from evgram.parse import UNLIKE
+from evgram.scene import Scene
 from evgram.scene.images import read_indices
 from evgram.sources.base import TIME
 
@@ -50,6 +53,26 @@ class _Task(NamedTuple):
     done: str | None  # the key of the result that the folder already has for this frame
 
 
+def _describe(source: Any) -> dict[str, Any]:
+    folder = isinstance(found := getattr(source, "found", None), Path)
+    return {"kind": type(source).__name__, "folder": str(found) if folder else None}
+
+
+def _checksum(scene: Scene) -> str:
+    return f"{zlib.crc32(np.ascontiguousarray(scene.image)):08x}"
+
+
+def _check_same_images(folder: Folder, entries: Iterable[Entry]) -> None:
+    """Refuse to replace a finished result with that of another picture of the same name."""
+    for entry in (one for one in entries if one.name in folder.images):
+        with suppress(ValueError, FileNotFoundError):  # a bad frame is reported in its turn
+            if _checksum(entry.read()) != folder.images[entry.name]:
+                raise FileExistsError(
+                    f"{folder.out} holds the result of another picture called {entry.name}. "
+                    "Choose another --out, or add --overwrite."
+                )
+
+
 class Run:
     """The parse of every frame of a dataset, to be written to a folder as `evgram parse` does.
 
@@ -66,8 +89,8 @@ class Run:
         of Cityscapes, the maps of belief, ignorance, unknown and conflict as NumPy arrays, and the
         files of `Parse.save`. The last is one file, `video.mp4`, and needs frames that have times.
     time : bool
-        Whether frames that are up to two seconds apart get the source ``time`` and lasting ids, as
-        in `Model.parse_drive`.
+        Whether frames that are mostly up to two seconds apart get the source ``time`` and lasting
+        ids, as in `Model.parse_drive`.
     """
 
     def __init__(
@@ -104,6 +127,15 @@ class Run:
             "sources": model.source_names + [TIME] * self._timed,
             "exports": self.exports,
         }
+        added = (one for one in model.sources if one.name in model.added)
+        self.about = {  # what else `run.json` needs for the run to be repeated
+            "evgram": version("evgram"),
+            "classes": model.classes.names,
+            "added": {
+                one.name: _describe(one) | asdict(model.discounts[one.name]) for one in added
+            },
+            "fusion": getattr(model.rule, "__name__", model.rule),
+        }
 
     def write(
         self, out: str | Path | None = None, jobs: Jobs = -1, overwrite: bool = False
@@ -133,7 +165,7 @@ class Run:
             The cause of each failure, by the frame's name.
         """
         clip = Clip(self.model, self._label, self.settings["segments"], self._timed)  # type: ignore[arg-type]
-        classes, entries = self.model.classes.names, self.dataset.entries
+        entries = self.dataset.entries
         run_key = digest(CODE_HASH, self.settings, folders_key(self.model))
         kinds = kinds_of(self.settings)
 
@@ -154,6 +186,7 @@ class Run:
                 "beliefs": dict(enumerate(parse.object_beliefs.round(4).tolist(), 1)),
                 "discounted": dict(parse.discounted),
                 "strange": parse.strange,
+                "image": _checksum(parse.scene),
             }
             line = {"frame": task.name, "key": key, "record": record, "things": things}
             line |= coco_entries(parse) if COCO in kinds else {}
@@ -162,6 +195,7 @@ class Run:
 
         resumed, failed, strange = 0, dict[str, str](), list[str]()
         with open_folder(out, self.settings, self.dataset.names, overwrite) as folder:
+            _check_same_images(folder, entries)
             windows = (window(entries, i) if clip.timed else {i: x} for i, x in enumerate(entries))
             tasks = [_Task(x[i].name, i, x, folder.done(x[i].name)) for i, x in enumerate(windows)]
             together = TOGETHER if any(len(task.frames) > 1 for task in tasks) else 1
@@ -182,9 +216,7 @@ class Run:
                     if VIDEO in self.exports
                     else None
                 )
-                folder.finish(
-                    {"evgram": version("evgram"), "classes": classes}, failed, times, video
-                )
+                folder.finish(self.about, failed, times, video)
         if strange:
             more = f", like {len(strange) - 1} more of the frames," * (len(strange) > 1)
             warnings.warn(f"{min(strange)}{more} is {UNLIKE}", stacklevel=2)
@@ -196,7 +228,11 @@ class Run:
             return entry.read().image, labels, ids * self._timed
 
         entries = self.dataset.entries
-        step = float(np.median(np.diff(np.array([one.seconds for one in entries]))))
         frames = (frame(one) for one in entries if one.name not in failed)
         with staged(out / VIDEO_FILE) as scratch:
-            write_video(scratch, frames, self.model.classes, np.clip(1 / max(step, 1e-9), 1, 120))
+            write_video(
+                scratch,
+                frames,
+                self.model.classes,
+                np.clip(1 / max(usual_step(entries), 1e-9), 1, 120),
+            )

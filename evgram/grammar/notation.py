@@ -1,5 +1,6 @@
 """Grammars and rules as text, one statement a line. docs/grammars.md describes it."""
 
+import difflib
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -157,8 +158,7 @@ def _statements(text: str, base: Grammar | None) -> Iterator[_Statement]:
             continue
         head, *body = split(row, ":")
         found = _HEAD.fullmatch(head)
-        like_a_rule = re.search(r"(?i)=\s*[\d.,]|\w\(.*\)\s*:|\b(part|whole|either)\s*\(", row)
-        if not row or (titled and not like_a_rule and telling.isdisjoint(plain(row).split())):
+        if not row or (titled and _is_title(row, telling)):
             continue
         with on_line(line):
             if not found or len(body) != 1:
@@ -166,6 +166,14 @@ def _statements(text: str, base: Grammar | None) -> Iterator[_Statement]:
             given = split(found[3], "[,;]") if found[3] and found[3].strip() else []
             word, titled = among(found[2], WORDS), False
         yield _Statement(line, marked | {*found[1].lower().split()}, word, given, found[4], body[0])
+
+
+def _is_title(row: str, telling: set[str]) -> bool:
+    """It has no word of a rule, nor a rule's punctuation, nor nearly a statement's first word."""
+    start = re.match(r"(\w+).*[:(=]", row)
+    misspelt = start and difflib.get_close_matches(start[1].lower(), [*WORDS, *MARKS], 1, 0.75)
+    like_a_rule = re.search(r"=|\w\(|\)\s*\w+\s*:", row.strip("= "))
+    return not (misspelt or like_a_rule) and telling.isdisjoint(plain(row).split())
 
 
 def _class(statement: _Statement, index: int) -> Class:

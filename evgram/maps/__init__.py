@@ -1,13 +1,14 @@
 """OpenStreetMap around a camera: reading it, finding the pose in it, and projecting it.
 
-The modules `osm` and `trackfiles` read files. The others compute.
+The modules `osm`, `trackfiles` and `times` read files, and `overpass` downloads.
 """
 
-from evgram.maps.osm import MapDownloadError, download, read_osm
+from evgram.maps.osm import read_osm
+from evgram.maps.overpass import MapDownloadError, box_of, download
 from evgram.maps.projection import LAYERS, blurred, project
 from evgram.maps.track import Track
 from evgram.maps.trackfiles import read_track
 from evgram.scene.streetmap import StreetMap
 
 __all__ = ["MapDownloadError", "StreetMap", "Track", "download", "read_osm", "read_track"]
-__all__ += ["LAYERS", "blurred", "project"]
+__all__ += ["LAYERS", "blurred", "box_of", "project"]

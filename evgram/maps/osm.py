@@ -1,55 +1,45 @@
-"""Reading OpenStreetMap's XML, from a file or from an Overpass server.
+"""Reading OpenStreetMap's XML, JSON and PBF, and giving each feature its shape.
 
-The XML is read as a stream, in a fifth of OSMnx's time. The request is also made here, because
-OSMnx retries a busy server without end, and takes a failed query for an empty one.
+OSMnx is not used for this. It takes 2.6 times as long, after 3 seconds to import, and it reads
+neither PBF nor Overpass's `out geom`.
 """
 
 import bz2
 import gc
 import gzip
-import hashlib
-import http.client
 import io
 import json
-import math
-import time
-import urllib.error
-import urllib.parse
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from html import escape
-from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.request import Request, urlopen
+from typing import Any
 from xml.etree import ElementTree as ET
 
 import numpy as np
 import shapely
 
-from evgram._cache import cache_folder, cached
+from evgram._cache import cached
 from evgram.belief import Floats
-from evgram.files import byte_progress, check_bytes, reading, staged
-from evgram.maps.track import Box
+from evgram.files import check_bytes, reading, report
 from evgram.scene.streetmap import ID, KEYS, Grid, StreetMap, Tags, from_shapes, is_area, is_drawn
 
-MAX_BYTES = 300_000_000  # of XML, unpacked
-MAX_AREA = 100.0  # km² in one download
-OVERPASS = "https://overpass-api.de/api/interpreter"
-_TOO_LARGE = "Cut out the area that you need."
-_MAPPED = "node", "way", "relation"
+MAX_BYTES, MAX_PBF = 300_000_000, 30_000_000  # of XML, unpacked, and of PBF, which is as much map
+_TOO_LARGE = "Cut out the area that you need, as `osmium extract` does."
+_BOOKKEEPING = {"type", "source", "created_by", "note", ID}  # tags that say nothing of a feature
+
+Element = dict[str, Any]  # a node, a way or a relation, as in Overpass's JSON
 
 
 def read_osm(path: str | Path, partial: bool = False) -> StreetMap:
-    """Read a map from a file of OpenStreetMap's XML. Tunnels are left out.
+    """Read a map from a file of OpenStreetMap's data. Tunnels are left out.
 
     Parameters
     ----------
     path : str or Path
-        An ``.osm`` file, plain or packed as ``.bz2`` or ``.gz``, of up to 300 MB unpacked.
+        An ``.osm.pbf`` file of up to 30 MB; or XML or Overpass's JSON, plain or packed as ``.bz2``
+        or ``.gz``, of up to 300 MB unpacked.
     partial : bool
         Features that lack a node or a way are left out. Set this to drop the warning about them.
 
@@ -59,12 +49,10 @@ def read_osm(path: str | Path, partial: bool = False) -> StreetMap:
         The map, in the UTM zone at its middle. If nothing is mapped, it is blank, with a warning.
     """
     path = Path(path).expanduser().resolve()
-    with reading(path, "OpenStreetMap XML"):
+    with reading(path, "an OpenStreetMap file"):
         status = path.stat()
         street_map, dropped = _read(path, status.st_size, status.st_mtime_ns)
-    if dropped and not partial:
-        message = f"{path}: {dropped} features lack a node or a way, and are left out."
-        warnings.warn(message, stacklevel=2)
+    report(path, {"feature|s with a node or a way missing": 0 if partial else dropped})
     if not len(street_map):
         warnings.warn(f"{path}: nothing is mapped here, so the map will say nothing.", stacklevel=2)
     return street_map
@@ -72,230 +60,169 @@ def read_osm(path: str | Path, partial: bool = False) -> StreetMap:
 
 @lru_cache(maxsize=4)  # the frames of a drive share one map
 def _read(path: Path, size: int, changed: int) -> tuple[StreetMap, int]:
-    if path.suffix.lower() == ".pbf":
-        raise ValueError("convert it first, as with `osmium cat map.osm.pbf -o map.osm`.")
-    check_bytes(size, MAX_BYTES, _TOO_LARGE)
-    return _parse(path.read_bytes(), path.suffix.lower())
-
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Pause garbage collection, which would spend a third of the time seeking cycles in vain."""
-    resume = gc.enable if gc.isenabled() else gc.disable
-    gc.disable()
-    try:
-        yield
-    finally:
-        resume()
+    check_bytes(size, MAX_PBF if path.suffix.lower() == ".pbf" else MAX_BYTES, _TOO_LARGE)
+    return parse_osm(path.read_bytes(), path.suffix.lower())
 
 
 @cached("osm")
-@_without_gc()
-def _parse(content: bytes, suffix: str) -> tuple[StreetMap, int]:
+def parse_osm(content: bytes, suffix: str) -> tuple[StreetMap, int]:
     """The map in a file's bytes, and how many features were left out for lack of their parts."""
     if suffix in (".bz2", ".gz"):
         with (bz2 if suffix == ".bz2" else gzip).open(io.BytesIO(content)) as file:
             content = file.read(MAX_BYTES + 1)
     check_bytes(len(content), MAX_BYTES, _TOO_LARGE)
-    if content.lstrip()[:1] == b"{":  # Overpass may send an error or an empty reply as JSON
-        reply = json.loads(content)
-        if reply["elements"]:
-            raise ValueError("it is JSON. Ask Overpass for XML, by [out:xml].")
-        content = f"<osm><remark>{escape(reply.get('remark', ''))}</remark></osm>".encode()
-    parser = ET.XMLParser(target=(found := _Elements()))
-    parser.feed(content)
-    parser.close()
-    if "error" in found.remark.lower():
-        raise ValueError(f"the query behind it failed: {found.remark.strip()}")
-    latitude, longitude = np.reshape(found.degrees, (-1, 2)).T
-    if not ((np.abs(latitude) <= 90) & (np.abs(longitude) <= 180)).all():
-        raise ValueError("a node's latitude is past ±90°, or its longitude past ±180°.")
-    grid = Grid.amid(latitude=latitude, longitude=longitude)
-    shapes, tags, dropped = _features(found, grid.to_plane(latitude=latitude, longitude=longitude))
-    return from_shapes(grid, shapes, tags), dropped
+    read = _from_pbf if suffix == ".pbf" else _from_json if b"{" in content[:4] else _from_xml
+    resume = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()  # it would spend a third of the time seeking cycles in vain
+    try:
+        return _Elements(read(content)).street_map()
+    finally:
+        resume()
 
 
-class _Element(NamedTuple):
-    parts: list[Any]  # a way's nodes, or a relation's ways with their roles
-    tags: dict[str, str]
+def _from_json(content: bytes) -> list[Element]:
+    _check_remark((reply := json.loads(content)).get("remark", ""))
+    return reply["elements"]
+
+
+def _check_remark(remark: str) -> None:
+    if "error" in remark.lower():
+        raise ValueError(f"the query behind it failed: {remark.strip()}")
+
+
+def _from_xml(content: bytes) -> Iterator[Element]:
+    for _, one in (events := ET.iterparse(io.BytesIO(content))):
+        if one.tag in ("node", "way", "relation"):
+            if one.get("action") != "delete" and one.get("visible") != "false":
+                yield _from_element(one) | {"type": one.tag}
+            one.clear()
+        elif one.tag == "remark":
+            _check_remark(one.text or "")
+    if (root := events.root.tag) != "osm":  # type: ignore[attr-defined]
+        raise ValueError(f"its root is <{root}>, not <osm>.")
+
+
+def _from_element(one: ET.Element) -> Element:
+    if not len(one):
+        return one.attrib
+    return one.attrib | {
+        "tags": {tag.get("k"): tag.get("v", "") for tag in one.findall("tag")},
+        "geometry": [nd.attrib for nd in one.findall("nd")],
+        "members": [*map(_from_element, one.findall("member"))],
+    }
+
+
+def _from_pbf(content: bytes) -> Iterator[Element]:
+    import osmium
+
+    # Nodes with no tags stay inside osmium, which gives their places to the ways.
+    file = osmium.FileProcessor(osmium.io.FileBuffer(content, "pbf")).with_locations()
+    (drawn := osmium.filter.KeyFilter(*KEYS)).enable_for(osmium.osm.NODE)
+    one: Any
+    for one in file.with_filter(drawn):
+        element = {"id": one.id, "tags": dict(one.tags)}
+        if one.is_node():
+            yield element | {"type": "node", "lat": one.lat, "lon": one.lon}
+        elif one.is_way():
+            places = ((nd.ref, nd.location) for nd in one.nodes)
+            nodes = [
+                {"ref": n} | ({"lat": x.lat, "lon": x.lon} if x.valid() else {}) for n, x in places
+            ]
+            yield element | {"type": "way", "geometry": nodes}
+        else:
+            members = [
+                {"type": "way", "ref": x.ref, "role": x.role} for x in one.members if x.type == "w"
+            ]
+            yield element | {"type": "relation", "members": members}
 
 
 class _Elements:
-    """A target for the XML parser that collects elements by id, except the deleted ones."""
+    """Elements by their ids. Overpass may print one twice, with only a part of it each time."""
 
-    def __init__(self) -> None:
-        self.rows: dict[str, int] = {}  # from a node's id to its row
-        self.degrees: list[float] = []  # each row's latitude and longitude
-        self.node_tags: dict[int, dict[str, str]] = {}
-        self.ways: dict[str, _Element] = {}
-        self.relations: dict[str, _Element] = {}
-        self.remark, self._name = "", ""
-        self._row: int | None = None
-        self._open = _Element([], {})
+    def __init__(self, elements: Iterable[Element]) -> None:
+        self.places: dict[Any, tuple[Any, Any]] = {}  # each node's latitude and longitude
+        self.ways: dict[Any, list[Any]] = {}  # their nodes
+        self.relations: dict[Any, list[tuple[Any, str]]] = {}  # their ways, with roles
+        self.tags: dict[tuple[str, Any], dict[str, str]] = {}
+        for one in elements:
+            kind, number = one["type"], one.get("id")
+            if tags := one.get("tags"):
+                self.tags[kind, number] = tags | {ID: f"{kind}/{number}"}
+            if kind == "node":
+                self._node(number, one)
+            elif kind == "way":
+                self._way(number, one)
+            elif ways := [x for x in one.get("members", ()) if x.get("type") == "way"]:
+                self.relations[number] = [
+                    (self._way(x.get("ref"), x), x.get("role", "")) for x in ways
+                ]
 
-    def start(self, name: str, attributes: dict[str, str]) -> None:
-        if not self._name and name != "osm":
-            raise ValueError(f"its root is <{name}>, not <osm>.")
-        self._name, get = name, attributes.get
-        if name == "nd" and "ref" in attributes:
-            self._open.parts.append(attributes["ref"])
-        elif name == "tag" and self._row is None:
-            self._open.tags[get("k", "")] = get("v", "")
-        elif name == "tag" and self._row is not None:
-            self.node_tags.setdefault(self._row, {})[get("k", "")] = get("v", "")
-        elif name == "member" and get("type") == "way":
-            self._open.parts.append((get("ref"), get("role")))
-        elif name in (*_MAPPED, "area", "changeset", "count"):  # all of these can have tags
-            self._row, self._open = None, _Element([], {})
-            if name not in _MAPPED or get("action") == "delete" or get("visible") == "false":
-                return
-            if name != "node":
-                (self.ways if name == "way" else self.relations)[get("id", "")] = self._open
-            elif get("lat") and get("lon"):
-                self._row = self.rows[get("id", "")] = len(self.degrees) // 2
-                self.degrees += float(attributes["lat"]), float(attributes["lon"])
+    def _node(self, number: Any, node: Element) -> Any:
+        """With `out geom`, ways carry the places of their nodes, which may have no ids."""
+        if node.get("lat") not in (None, "") and node.get("lon") not in (None, ""):
+            place = node["lat"], node["lon"]
+            self.places[number := place if number is None else number] = place
+        return number
 
-    def data(self, text: str) -> None:
-        if self._name == "remark":
-            self.remark += text
+    def _way(self, number: Any, way: Element) -> Any:
+        nodes = [self._node(x.get("ref"), x) if x else None for x in way.get("geometry", ())]
+        if nodes or way.get("nodes"):
+            self.ways[number] = nodes or way["nodes"]
+        return number
 
+    def street_map(self) -> tuple[StreetMap, int]:
+        latitude, longitude = np.array([*self.places.values()], float).reshape(-1, 2).T
+        if not ((np.abs(latitude) <= 90) & (np.abs(longitude) <= 180)).all():
+            raise ValueError("a node's latitude is past ±90°, or its longitude past ±180°.")
+        grid = Grid.amid(latitude=latitude, longitude=longitude)
+        shapes, wanted = self._shapes(grid.to_plane(latitude=latitude, longitude=longitude))
+        tags: list[Tags] = [self.tags[key] for key in shapes]
+        return from_shapes(grid, [*shapes.values()], tags), len(wanted - shapes.keys())
 
-def _features(found: _Elements, points: Floats) -> tuple[list[Any], list[Tags], int]:
-    """The shape and tags of each drawn feature, and how many others lack a part."""
-    relations = [r for r in found.relations.values() if r.tags.get("type") == "multipolygon"]
-    for relation in relations:
-        outer = [found.ways[i] for i, role in relation.parts if role != "inner" and i in found.ways]
-        if not is_drawn(relation.tags) and outer:  # until 2017, the outer way could carry the tags
-            relation.tags.update(outer[0].tags)
-    relations = [relation for relation in relations if is_drawn(relation.tags)]
-    for kind, elements in ("way", found.ways), ("relation", found.relations):
-        for number, element in elements.items():
-            element.tags[ID] = f"{kind}/{number}"
-    members = {way for relation in relations for way, _ in relation.parts}
-    wanted = {i: way for i, way in found.ways.items() if i in members or is_drawn(way.tags)}
-    rows = {i: [*map(found.rows.get, way.parts)] for i, way in wanted.items()}
-    rows = {i: nodes for i, nodes in rows.items() if len(nodes) > 1 and None not in nodes}
-    owners = np.repeat(np.arange(len(rows)), np.fromiter(map(len, rows.values()), int))
-    corners = points[np.fromiter(chain.from_iterable(rows.values()), int)]
-    lines = shapely.linestrings(corners, indices=owners) if rows else np.empty(0, object)
+    def _shapes(self, points: Floats) -> tuple[dict[tuple[str, Any], Any], set[tuple[str, Any]]]:
+        """The shape of each whole feature that is drawn, and all that should have been."""
+        relations = self._multipolygons()
+        wanted = {key for key, tags in self.tags.items() if key[0] != "relation" and is_drawn(tags)}
+        members = {way for parts in relations.values() for way, _ in parts}
+        row_of = {node: row for row, node in enumerate(self.places)}
+        ways = ((i, x) for i, x in self.ways.items() if i in members or ("way", i) in wanted)
+        rows = {i: [*map(row_of.get, nodes)] for i, nodes in ways}
+        rows = {i: nodes for i, nodes in rows.items() if len(nodes) > 1 and None not in nodes}
+        owners = np.repeat(np.arange(len(rows)), np.fromiter(map(len, rows.values()), int))
+        corners = points[np.fromiter(chain.from_iterable(rows.values()), int)]
+        lines = shapely.linestrings(corners, indices=owners) if rows else np.empty(0, object)
 
-    nodes = {row: tags for row, tags in found.node_tags.items() if is_drawn(tags)}
-    shapes, tags = [*shapely.points(points[[*nodes]])], list[Tags](nodes.values())
-    line_of = dict(zip(rows, lines, strict=True))
-    whole = [r for r in relations if r.parts and all(way in rows for way, _ in r.parts)]
-    for relation in whole:
-        outline = shapely.union_all([line_of[i] for i, _ in relation.parts])
-        shapes.append(shapely.build_area(outline))
-        tags.append(relation.tags)
-        for own in (wanted[way].tags for way, role in relation.parts if role != "inner"):
-            for key, _ in own.items() & relation.tags.items():  # or the way would fill the yard
-                del own[key]
+        nodes = (key for key in self.tags if key[0] == "node" and key in wanted)
+        shapes = {key: shapely.Point(points[row_of[key[1]]]) for key in nodes if key[1] in row_of}
+        line_of = dict(zip(rows, lines, strict=True))
+        for number, parts in relations.items():
+            wanted.add(key := ("relation", number))
+            if all(way in rows for way, _ in parts):
+                shapes[key] = shapely.build_area(shapely.union_all([line_of[i] for i, _ in parts]))
+                for own in (self.tags.get(("way", i), {}) for i, role in parts if role != "inner"):
+                    for name, _ in own.items() & self.tags[key].items():
+                        del own[name]  # or the way would fill the yard
+        tags = [self.tags.get(("way", i), {}) for i in rows]
+        closed = [
+            len(n) > 3 and n[0] == n[-1] and is_area(x)
+            for n, x in zip(rows.values(), tags, strict=True)
+        ]
+        if any(closed):
+            corners, owners = shapely.get_coordinates(lines[closed], return_index=True)
+            lines[closed] = shapely.polygons(shapely.linearrings(corners, indices=owners))
+        drawn = ((("way", i), line) for i, line in zip(rows, lines, strict=True))
+        return shapes | {key: line for key, line in drawn if key in wanted}, wanted
 
-    closed = [len(n) > 3 and n[0] == n[-1] and is_area(wanted[i].tags) for i, n in rows.items()]
-    if any(closed):
-        corners, owners = shapely.get_coordinates(lines[closed], return_index=True)
-        lines[closed] = shapely.polygons(shapely.linearrings(corners, indices=owners))
-    dropped = len(wanted) - len(rows) + len(relations) - len(whole)
-    return [*shapes, *lines], tags + [wanted[i].tags for i in rows], dropped
-
-
-class MapDownloadError(OSError):
-    """The server gave no map. An area in which nothing is mapped is not an error."""
-
-
-def download(
-    *,
-    west: float,
-    south: float,
-    east: float,
-    north: float,
-    url: str = OVERPASS,
-    timeout: float = 180,
-    tries: int = 3,
-    pause: float = 15,
-    refresh: bool = False,
-) -> StreetMap:
-    """Return the `StreetMap` of a box from an Overpass server, which so learns where that is.
-
-    If nothing is mapped there, the map is blank, with a warning.
-
-    Parameters
-    ----------
-    west, south, east, north : float
-        The edges in degrees, around at most 100 km². ``**track.box()`` gives those of a drive.
-    url : str
-        The server's address.
-    timeout : float
-        The seconds that each try may take.
-    tries : int
-        How often to ask a busy or silent server, before raising `MapDownloadError`.
-    pause : float
-        The seconds to wait before the second try. Each later wait is longer by as much.
-    refresh : bool
-        Whether to download a map again that is in the cache. A failure is never cached.
-    """
-    box = {"west": west, "south": south, "east": east, "north": north}
-    name = hashlib.sha256(f"{url} {_statements([box])}".encode()).hexdigest()[:24]
-    path = cache_folder() / "maps" / f"{name}.osm"
-    if refresh or not path.exists():
-        save_map([box], path, url, timeout, tries, pause)
-    return read_osm(path)
-
-
-def save_map(
-    boxes: list[Box], path: Path, url: str, timeout: float = 180, tries: int = 3, pause: float = 15
-) -> None:
-    """Write the map inside some boxes as one `.osm` file, if the whole of it arrives."""
-    query = f"[out:xml][timeout:{math.ceil(timeout)}];({_statements(boxes)});(._;>;);out;"
-    reply = _post(url, query, timeout, tries, pause)
-    try:
-        _parse(reply, ".osm")  # cached, so that reading the file parses nothing again
-    except (ValueError, KeyError, ET.ParseError) as error:
-        raise MapDownloadError(f"{url} sent no whole map: {error}") from error
-    with staged(path) as scratch:
-        scratch.write_bytes(reply)
-
-
-def _statements(boxes: list[Box]) -> str:
-    """Overpass's statements that select the drawn features in the boxes, which are checked."""
-    area, wanted = 0.0, ""
-    for box in boxes:
-        south, west, north, east = edges = [box[x] for x in ("south", "west", "north", "east")]
-        if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
-            raise ValueError(f"A box needs west < east and south < north, in degrees; got {box}.")
-        narrowing = math.cos(math.radians(south + north) / 2)
-        area += 111.2**2 * (east - west) * (north - south) * narrowing
-        bounds = ",".join(f"{edge:.6f}" for edge in edges)
-        wanted += "".join(f"nwr[{key}]({bounds});" for key in KEYS)
-    if area > MAX_AREA:
-        raise ValueError(
-            f"The box, or the track, covers {area:,.0f} km², past the limit of {MAX_AREA:g}."
-        )
-    return wanted
-
-
-def _post(url: str, query: str, timeout: float, tries: int, pause: float) -> bytes:
-    body = urllib.parse.urlencode({"data": query}).encode()
-    request = Request(url, body, {"User-Agent": f"evgram/{version('evgram')}"})
-    failure: object = "no try was allowed"
-    for attempt in range(tries):
-        time.sleep(pause * attempt)
-        deadline, reply = time.monotonic() + timeout, bytearray()
-        try:
-            with byte_progress("Map") as bar, urlopen(request, timeout=timeout) as response:
-                while len(reply) <= MAX_BYTES and (chunk := response.read1(1 << 20)):
-                    reply += chunk
-                    bar.update(len(chunk))
-                    if time.monotonic() > deadline:
-                        raise TimeoutError("timed out")
-        except urllib.error.HTTPError as error:
-            if error.code != 429 and error.code < 500:
-                raise MapDownloadError(f"{url} refused the query: {error}") from error
-            failure = error
-        except (OSError, http.client.HTTPException) as error:
-            failure = error
-        else:
-            if len(reply) <= MAX_BYTES:
-                return bytes(reply)
-            raise MapDownloadError(f"The map is over {MAX_BYTES:,} bytes. Ask for a smaller box.")
-    raise MapDownloadError(f"{url} gave no map in {tries} tries: {failure}")
+    def _multipolygons(self) -> dict[Any, list[tuple[Any, str]]]:
+        """Those that are drawn. Until 2017, one with no tags could leave them to its outer ways."""
+        found: dict[Any, list[tuple[Any, str]]] = {}
+        for number, parts in self.relations.items():
+            if (tags := self.tags.get(("relation", number), {})).get("type") == "multipolygon":
+                outer = [self.tags.get(("way", i), {}) for i, role in parts if role != "inner"]
+                if tags.keys() <= _BOOKKEEPING and outer:
+                    shared = {
+                        k: v for k, v in outer[0].items() if all(x.get(k) == v for x in outer)
+                    }
+                    tags |= shared | tags if is_area(shared) else {}
+                found |= {number: parts} if is_drawn(tags) else {}
+        return found

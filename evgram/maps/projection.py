@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.kernels import kernel
 from evgram.scene import Camera, Pose
-from evgram.scene.streetmap import MAJOR_ROADS, SERVICE_ROADS, Grid, StreetMap, areas_near
+from evgram.scene.streetmap import CANOPIES, MAJOR_ROADS, SERVICE_ROADS, Grid, StreetMap, areas_near
 
 LAYERS = "nothing", "vegetation", "rail", "sidewalk", "road", "building"  # later ones lie on top
 SAMPLES = 32  # poses drawn to blur the map
@@ -90,7 +90,7 @@ class Plan:
         return np.split(cells, np.flatnonzero(np.diff(ring)) + 1), area
 
     def _paint(self, layer: str, kinds: list[str] | None = None) -> NDArray[np.uint8]:
-        chosen = self.areas.layers == layer
+        chosen = (self.areas.layers == layer) & ~np.isin(self.areas.kinds, [*CANOPIES])
         chosen &= np.isin(self.areas.kinds, kinds) if kinds else True
         mask, (rings, area) = np.zeros(SIZE, np.uint8), self._rings
         for a in np.flatnonzero(chosen):  # one at a time, or overlaps would cancel
@@ -129,10 +129,11 @@ class Plan:
         """The depth z at which each ray meets a wall, or infinity: (shifts, rays).
 
         A ray (x / z, rise / z) leaves the camera, which is `height` above the ground. With
-        `endless`, the walls have no top and no underside.
+        `endless`, only the walls that stand on the ground count, and they have no top or underside.
         """
-        walls = self.walls.copy()
+        walls = self.walls
         if endless:
+            walls = walls[walls[:, 4] == 0]
             walls[:, 4:] = -np.inf, np.inf
         order = np.argsort(rays[:, 0])
         depths = np.full((len(shifts), len(rays)), REACH)

@@ -130,7 +130,7 @@ class Track:
         margin : float
             Metres to add on each side.
         """
-        return _box_around(*self.degrees(), margin)
+        return box_around(*self.degrees(), margin)
 
     def __repr__(self) -> str:
         return f"Track({len(self)} fixes in {np.ptp(self._fixes[0]):g} s)"
@@ -142,10 +142,10 @@ def boxes_along(track: Track, margin: float = 200) -> list[Box]:
     steps = np.linalg.norm(np.diff(track._smoothed[0][:, :2], axis=0), axis=1)
     ends = np.flatnonzero(np.diff(np.cumsum([0, *steps]) // 1000)) + 1
     spans = (slice(a, b + 1) for a, b in pairwise([0, *ends, len(track)]))
-    return [_box_around(latitude[span], longitude[span], margin) for span in spans]
+    return [box_around(latitude[span], longitude[span], margin) for span in spans]
 
 
-def _box_around(latitude: Floats, longitude: Floats, margin: float) -> Box:
+def box_around(latitude: Floats, longitude: Floats, margin: float) -> Box:
     """The box around some places, with a margin in metres."""
     up = margin / 111_000
     across = up / np.cos(np.radians(np.abs(latitude).max()))

@@ -1,11 +1,6 @@
-"""Reading camera files: our own, and those of KITTI, Cityscapes, OpenCV, ROS and Kalibr.
-
-All of them are names followed by numbers, whether as text, CSV, JSON, YAML, TOML or XML. `Fields`
-finds them in the text, and this module says what the names mean.
-"""
+"""What the names in camera files mean: our own, KITTI's, Cityscapes', OpenCV's, ROS's and more."""
 
 import re
-import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,33 +9,55 @@ import numpy as np
 from evgram.belief import Floats
 from evgram.files import reading
 from evgram.scene.camera import Camera, Lens, scale_camera
+from evgram.scene.fields import Fields
 from evgram.scene.scene import MIN_SIDE
-from evgram.text import MAX_LIST, Fields, plain, read_text, split
+from evgram.text import MAX_LIST, read_text
+from evgram.titles import DEGREES, METRES, PIXELS, Quantity, factors
 
 FROM_VEHICLE = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])  # (ahead, left, up) to (x, y, z)
 
-# Each name that is understood, and its other spellings.
+_UP = factors({"up upward upwards": 1, "down downward downwards": -1})
+_LEFT = factors({"left leftward": 1, "right rightward": -1})
+_AXES = factors({"ahead forward left up": 1})
 NAMES = {
-    "size": "image size, resolution, s rect 02",
-    "width": "image width, w",
-    "rows": "image height, h",
-    "focal": "f, focal length",
-    "fov": "hfov, field of view",
-    "centre": "center, principal point",
-    "cx": "u0",
-    "cy": "v0",
-    "matrix": "camera matrix, cameramatrix, intrinsic matrix, k, mtx",
-    "distortion": "distortion coefficients, distortion coeffs, dist coeffs, distcoeffs, dist, d",
-    "model": "distortion model, lens",
-    "height": "camera height, mounting height",
-    "lidar": "tr velo to cam, tr velo cam, tr",
-    **dict.fromkeys(["fx", "fy", "intrinsics", "fisheye", "baseline"], ""),
-    **dict.fromkeys(["k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2"], ""),
-    **dict.fromkeys(["offset", "ahead", "left", "pan", "tilt", "roll"], ""),
+    "size": Quantity("size, image size, resolution, s rect 02", PIXELS),
+    "width": Quantity("width, image width, w", PIXELS),
+    "image height": Quantity("image height, h", PIXELS),
+    "focal": Quantity("focal, f, focal length", PIXELS),
+    "fov": Quantity("fov, hfov, field of view", DEGREES, factors({"horizontal h": 1})),
+    "vertical fov": Quantity("fov, vfov, field of view", DEGREES, factors({"vertical v": 1})),
+    "diagonal fov": Quantity("fov, dfov, field of view", DEGREES, factors({"diagonal diag d": 1})),
+    "centre": Quantity("centre, center, principal point", PIXELS),
+    "cx": Quantity("cx, u0", PIXELS),
+    "cy": Quantity("cy, v0", PIXELS),
+    "matrix": Quantity("matrix, intrinsic matrix, k, mtx, m1, camera matrix 1"),
+    "projection": Quantity("projection matrix, p"),
+    "distortion": Quantity(
+        "distortion, distortion coefficients, distortion coeffs, dist coeffs, dist coeffs 1, "
+        "dist, d, d1"
+    ),
+    "model": Quantity("model, distortion model, lens, type"),
+    "height": Quantity("height", METRES, factors({"mounting mount above over the road ground": 1})),
+    "lidar": Quantity("lidar, tr velo to cam, tr velo cam, tr", METRES, _AXES),
+    "offset": Quantity("offset", METRES, _AXES),
+    "unit": Quantity("unit, units"),
+    **{name: Quantity(name, PIXELS) for name in ("fx", "fy", "intrinsics")},
+    **{name: Quantity(name, METRES) for name in ("baseline", "ahead", "left")},
+    **{name: Quantity(name, DEGREES, _UP) for name in ("tilt", "pitch")},
+    **{name: Quantity(name, DEGREES, _LEFT) for name in ("pan", "yaw")},
+    "roll": Quantity("roll", DEGREES),
+    **{
+        name: Quantity(name) for name in ["fisheye", "k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2"]
+    },
 }
+FOVS = "fov", "diagonal fov", "vertical fov"
 # One of these shows that a calibration tool wrote the file, so unknown names are tolerated.
-TOOL_NAMES = "matrix", "intrinsics", "p rect 02", "p3", "extrinsic"
+TOOL_NAMES = {"matrix", "projection", "intrinsics", "p rect 02", "p3"}
+TOOL_SECTIONS = {"extrinsic", "intrinsics", "Camera", "Camera1"}
+OTHER_SECTIONS = {"header", "roi", "board", "camera2", "viewer"}
+MOUNTING = {"tilt", "pitch", "pan", "yaw", "roll", "mounting"}  # a tool writes none of these words
 REMARKS = {"name", "camera name", "serial", "id", "date", "version", "fps", "rms", "error", "note"}
+_IS_MATRIX = r"\W*(?:[^\s,;]+[\s,;]+){8,}.*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +67,21 @@ class Calibration:
     name: str
     camera: Camera  # `fov` and `centred`, if set, override its focal length and its centre
     size: tuple[float, float] | None = None  # columns and rows of the images that it was made for
-    fov: float | None = None  # radians across the image
+    fov: tuple[str, float] | None = None  # one of `FOVS`, and its radians
     centred: bool = False
     stereo: bool = True  # whether it gives a baseline
     camera_from_lidar: Floats | None = None  # (3, 4)
+    projection: Floats | None = None  # (3, 4): what the camera is once it is rectified
+
+    def of_pair(self) -> Calibration:
+        """The calibration for a stereo pair or its disparity, which are rectified."""
+        if not self.stereo:
+            raise ValueError(f"{self.name}: stereo needs a line `baseline = …`, in metres.")
+        if self.projection is None or not self.projection[0, 0]:
+            return self
+        fx, fy, *centre = self.projection[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
+        camera = replace(self.camera, focal=fx, aspect=fy / fx, centre=(*centre,), lens=None)
+        return replace(self, camera=camera)
 
     def camera_for(self, shape: tuple[int, ...]) -> Camera:
         """The camera of an image of these rows and columns, which may be a scaled copy."""
@@ -67,11 +95,12 @@ class Calibration:
         if self.centred:
             camera = replace(camera, centre=((width - 1) / 2, (height - 1) / 2))
         if self.fov:
-            edge = np.array([[np.tan(self.fov / 2), 0, 1]])
+            across = dict(zip(FOVS, (width, np.hypot(width, height), height), strict=True))
+            edge = np.array([[np.tan(self.fov[1] / 2), 0, 1]])
             half = replace(camera, focal=1, centre=(0, 0)).project(edge)[0, 0]
             if np.isnan(half):
                 raise ValueError(f"{self.name}: its lens does not reach that fov. Give the focal.")
-            camera = replace(camera, focal=float(width / 2 / half))
+            camera = replace(camera, focal=float(across[self.fov[0]] / 2 / half))
         (u, v), slack = np.divide(camera.centre, (width, height)) - 0.5, 0.5 if self.size else 0.12
         if abs(u) > slack or abs(v) > max(slack, 0.3):
             raise ValueError(
@@ -104,7 +133,7 @@ def read_calibration(source: str | Path) -> Calibration:
     path = Path(source).expanduser()
     path = path / "calib_cam_to_cam.txt" if path.is_dir() else path
     with reading(path, "a camera file"):
-        fields = _fields(read_text(path, MAX_LIST, "replace"))
+        fields = _fields(read_text(path, MAX_LIST), path.suffix.lower())
         if "p rect 02" not in fields:
             return _interpret(str(path), fields)
     lidar, imu = (_rigid(path.with_name(f"calib_{x}.txt")) for x in ("velo_to_cam", "imu_to_velo"))
@@ -120,21 +149,15 @@ def read_calibration(source: str | Path) -> Calibration:
         return Calibration(str(path), camera, _size(fields), camera_from_lidar=lidar)
 
 
-def _fields(text: str) -> Fields:
-    text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    rows = [row for row in text.split("\n") if row.strip(" ,;\t")]
-    for mark in ",;\t" if len(rows) == 2 else "":  # a row of names, above a row of their values
-        names, values = (split(row, mark) for row in rows)
-        if len(names) == len(values) and sum(plain(name) in NAMES for name in names) > 1:
-            text = "\n".join(map("{}: {}".format, names, values))
-    return Fields(re.sub(r"(?<=\d) ?[x×] ?(?=\d)", " ", text), NAMES)
+def _fields(text: str, suffix: str = "") -> Fields:
+    return Fields(text, suffix, NAMES, OTHER_SECTIONS)
 
 
 def _rigid(path: Path) -> Floats | None:
     if not path.exists():
         return None
     with reading(path, "a KITTI calibration"):
-        fields = Fields(read_text(path, MAX_LIST, "replace"), {})
+        fields = Fields(read_text(path, MAX_LIST), "", {})
         return np.hstack([fields.matrix("r", 3, 3), fields.matrix("t", 3, 1)])
 
 
@@ -149,7 +172,7 @@ def _kitti(left: Floats, right: Floats, lidar: Floats | None) -> tuple[Camera, F
 
 
 def _interpret(name: str, fields: Fields) -> Calibration:
-    size = _size(fields)
+    size, projection = _size(fields), None
     lidar: Floats | None
     if "p3" in fields:  # KITTI's object, odometry and tracking sets
         rotations = (fields.matrix(x, 3, 3) for x in ("r0 rect", "r rect") if x in fields)
@@ -157,69 +180,83 @@ def _interpret(name: str, fields: Fields) -> Calibration:
         lidar = rectify @ fields.matrix("lidar", 3, 4) if "lidar" in fields else None
         camera, lidar = _kitti(fields.matrix("p2", 3, 4), fields.matrix("p3", 3, 4), lidar)
         camera, fov, centred = _mounted(camera, fields), None, False
+        fields.pop("p1", None)
     else:
-        camera, fov, centred = _optics(fields)
+        # OpenCV's names for a pair's matrices are those of single numbers too.
+        for old, new in ("k1", "matrix"), ("p1", "projection"):
+            fields.move(old, new, _IS_MATRIX)
+        for old in "k2", "p2", "focal", "image height":
+            fields.move(old, "note", _IS_MATRIX)
+        projection = fields.matrix("projection", 3, 4) if "projection" in fields else None
+        camera, fov, centred = _optics(fields, projection)
         lidar = _lidar(fields, camera := _mounted(camera, fields))
-    ignored = REMARKS | ({"p1"} if "p3" in fields else set())
-    fields.check_all_read(ignored, strict=fields.keys().isdisjoint(TOOL_NAMES))
+    for word in fields.words("unit").split():
+        if (METRES | DEGREES | PIXELS).get(word) != 1:
+            raise ValueError(f"its unit {word!r} must stand beside each value, as in 140 cm.")
+    by_tool = fields.keys() & TOOL_NAMES or fields.sections & TOOL_SECTIONS
+    fields.check_all_read(REMARKS, MOUNTING if by_tool else None)
     stereo = "baseline" in fields or "p3" in fields
-    return Calibration(name, camera, size, fov, centred, stereo, lidar)
+    return Calibration(name, camera, size, fov, centred, stereo, lidar, projection)
 
 
 def _size(fields: Fields) -> tuple[float, float] | None:
-    if "width" in fields and "rows" not in fields:  # a large `height` then means rows
-        fields.rename("height", "rows", lambda value: value >= MIN_SIDE)
-    size = fields.pair("size", ("width", "rows"), "pixels")
+    if "width" in fields and "image height" not in fields:  # a large `height` then means rows
+        fields.move("height", "image height", r"\W*([2-9]\d|\d{3,})([.,]0*)?\W*")
+    size = fields.pair("size", "width", "image height")
     if size and min(size) < MIN_SIDE:
         raise ValueError(f"its size {size} is not an image's columns and rows.")
     return size
 
 
-def _optics(fields: Fields) -> tuple[Camera, float | None, bool]:
+def _optics(
+    fields: Fields, projection: Floats | None
+) -> tuple[Camera, tuple[str, float] | None, bool]:
     """The camera, the field of view if no focal length is given, and whether no centre is."""
-    centre, fov = fields.pair("centre", ("cx", "cy"), "pixels"), None
-    if "matrix" in fields:
-        fx, _, cx, below, fy, cy, *bottom = fields.numbers("matrix", "pixels", 9)
+    centre, fov = fields.pair("centre", "cx", "cy"), None
+    fovs = [(name, fields.number(name, 0)) for name in FOVS if name in fields]
+    if "matrix" in fields or (projection is not None and "fx" not in fields):
+        matrix = fields.matrix("matrix", 3, 3) if "matrix" in fields else np.array(projection)
+        fx, _, cx, below, fy, cy, *bottom = matrix[:, :3].ravel().tolist()
         if below or bottom != [0, 0, 1]:
             raise ValueError("its camera matrix must run row by row, and end in 0 0 1.")
         centre = cx, cy
     elif "intrinsics" in fields and "fx" not in fields:
-        fx, fy, cx, cy = fields.numbers("intrinsics", "pixels", 4)
+        fx, fy, cx, cy = fields.numbers("intrinsics", 4)
         centre = cx, cy
-    elif "fx" in fields or "focal" in fields:
-        given = fields.numbers("fx" if "fx" in fields else "focal", "pixels", 1, 2)
-        fx, fy = given[0], fields.number("fy", "pixels", given[-1])
-        fields.number("fov", "angle", 0)  # checked, but the focal length is more exact
-    elif "fov" in fields:
-        if not 5 <= (fov := fields.number("fov", "angle", 0)) < 170:
-            raise ValueError(f"its fov is {fov:g}; give 5 to 170 degrees, from side to side.")
-        fx = fy = 1.0
+    elif "fx" in fields or "focal" in fields:  # which is more exact than a fov
+        given = fields.numbers("fx" if "fx" in fields else "focal", 1, 2)
+        fx, fy = given[0], fields.number("fy", given[-1])
+    elif fovs:
+        (axis, angle), fx, fy = fovs[0], 1.0, 1.0
+        if not 5 <= angle < 170:
+            raise ValueError(f"its {axis} is {angle:g}; give 5 to 170 degrees.")
+        fov = axis, float(np.radians(angle))
     else:
-        fields.check_all_read(NAMES.keys() | REMARKS, strict=False)
+        fields.check_all_read(NAMES.keys() | REMARKS, FOVS)
         raise ValueError("it needs a line `focal = …` in pixels, or `fov = …` in degrees.")
     if min(fx, fy) <= 0:
         raise ValueError("its focal length must be above 0.")
-    baseline = fields.number("baseline", "length", 0.5)
+    baseline = fields.number("baseline", 0.5)
     if not 0 < baseline < 3:
         raise ValueError(f"its baseline is {baseline:g}; give metres, or a unit as in 12 cm.")
     camera = Camera(fx, centre or (0, 0), baseline, aspect=fy / fx, lens=_lens(fields))
-    return camera, fov and float(np.radians(fov)), centre is None
+    return camera, fov, centre is None
 
 
 def _lens(fields: Fields) -> Lens | None:
     model = fields.words("model") + " " + fields.words("fisheye model")
-    fisheye = "fisheye" in fields or bool(re.search("fisheye|equi|^ 1$", model))
-    if re.search("omni|double sphere|eucm|^fov", model):
+    fisheye = "fisheye" in fields or bool(re.search("fisheye|equi|kannala|^ 1$", model))
+    if re.search(r"omni|double sphere|eucm|\b(ds|fov)\b", model):
         raise ValueError(f"its lens is {model.strip()}. Use OpenCV's usual or fisheye model.")
     if "fisheye" in fields and re.search(r"^(true|yes|false|no|0|1|)$", fields.words("fisheye")):
         fisheye = fields.words("fisheye") not in ("false", "no", "0")
     elif "fisheye" in fields:
-        return Lens(tuple(fields.numbers("fisheye", "pure", 4)), fisheye=True)
+        return Lens(tuple(fields.numbers("fisheye", 4)), fisheye=True)
     if "distortion" in fields and fields.words("distortion") not in ("", "none"):
-        values = fields.numbers("distortion", "pure", 4, 5, 8, 12, 14)
+        values = fields.numbers("distortion", 4, 5, 8, 12, 14)
     else:
         names = "k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
-        values = [fields.number(name, "pure", 0) for name in names.split()]
+        values = [fields.number(name, 0) for name in names.split()]
     kept = 4 if fisheye else 8
     if any(values[kept:]):
         raise ValueError(f"its lens has more than the {kept} coefficients that evgram uses.")
@@ -227,24 +264,26 @@ def _lens(fields: Fields) -> Lens | None:
 
 
 def _mounted(camera: Camera, fields: Fields) -> Camera:
-    if "extrinsic" in fields and "intrinsic" in fields and "z" in fields:
+    if fields.sections >= {"extrinsic", "intrinsic"} and "z" in fields:
         # Cityscapes: metres and radians on the vehicle's axes, where a pitch points down.
         names = "x", "y", "z", "yaw", "pitch", "roll"
-        ahead, left, height, pan, down, roll = (fields.number(n, "length", 0) for n in names)
+        ahead, left, height, pan, down, roll = (fields.number(n, 0) for n in names)
         return replace(camera, height=height, offset=(ahead, left), pan=pan, tilt=-down, roll=roll)
-    for theirs, ours in ("pitch", "tilt`, in degrees upward"), ("yaw", "pan`, in degrees leftward"):
-        if theirs in fields:
-            raise ValueError(f"a {theirs} may count either way. Write `{ours}.")
-    angles = {name: fields.number(name, "angle", 0) for name in ("pan", "tilt", "roll")}
-    height = fields.number("height", "length", camera.height)
+    for theirs, ours, way in ("pitch", "tilt", _UP), ("yaw", "pan", _LEFT):
+        if theirs in fields and ours not in fields:
+            if not all(one.title.qualifiers.keys() & way.keys() for one in fields[theirs]):
+                raise ValueError(f"a {theirs} may count either way. Write `{theirs} ({min(way)})`.")
+            fields[ours] = fields.pop(theirs)
+    angles = {name: fields.number(name, 0) for name in ("pan", "tilt", "roll")}
+    height = fields.number("height", camera.height)
     if not 0 < height < 20 or max(abs(angles["tilt"]), abs(angles["roll"])) > 45:
         raise ValueError(
             "the height is in metres above the road, and the tilt and roll up to 45 degrees; "
             f"got {height:g}, {angles['tilt']:g} and {angles['roll']:g}."
         )
-    ahead, left = (fields.number(name, "length", 0) for name in ("ahead", "left"))
+    ahead, left = (fields.number(name, 0) for name in ("ahead", "left"))
     if "offset" in fields:
-        ahead, left = fields.numbers("offset", "length", 2)
+        ahead, left = fields.numbers("offset", 2)
     pan, tilt, roll = np.radians([*angles.values()]).tolist()
     return replace(camera, height=height, offset=(ahead, left), pan=pan, tilt=tilt, roll=roll)
 
@@ -253,7 +292,7 @@ def _lidar(fields: Fields, camera: Camera) -> Floats | None:
     """The LiDAR's transform, from a matrix or from the position of a level sensor."""
     if "lidar" not in fields:
         return None
-    if len(values := fields.numbers("lidar", "length", 3, 12, 16)) == 3:
+    if len(values := fields.numbers("lidar", 3, 12, 16)) == 3:
         cos, sin = np.cos(camera.pan), np.sin(camera.pan)
         turn = camera.levelling.T @ FROM_VEHICLE @ [[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]
         return np.column_stack([turn, turn @ values])

@@ -1,13 +1,12 @@
-"""Reading images: photographs, label and disparity maps, folders of them, and videos."""
+"""Reading images: photographs, label and disparity maps, and folders of them."""
 
-import os
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,15 +15,16 @@ from PIL import ExifTags, Image, ImageOps
 
 from evgram._cache import memoize
 from evgram.belief import Floats
-from evgram.files import check_arrays, reading
+from evgram.files import check_packed, reading
 from evgram.scene.scene import check_shape
 from evgram.scene.segments import Ints
+from evgram.scene.video import VideoFrame, read_video_frame
 
-IMAGE_TYPES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-VIDEO_TYPES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv"}
-VIDEO_TYPES |= {".ts", ".mts", ".mpg", ".mpeg"}
-MAX_SKIP = 100  # frames: a video is decoded across a gap this short, and seeks across a longer one
-SEEK_EARLY = 3000  # milliseconds before the wanted frame at which a seek aims
+PHONE_TYPES = {".heic", ".heif", ".hif", ".avif"}  # these yield to a copy of another type
+IMAGE_TYPES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".jp2"}
+IMAGE_TYPES |= {".ppm", ".pgm", ".pnm", *PHONE_TYPES}
+OTHER_TYPES = {".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".gpr"}
+OTHER_TYPES |= {".jxl", ".exr", ".gif", ".mpo", ".psd", ".tga", ".insp", ".insv"}  # not read
 
 _OPENING = threading.Lock()  # Pillow's size limit is global
 
@@ -33,6 +33,10 @@ _OPENING = threading.Lock()  # Pillow's size limit is global
 def open_image(path: Path, what: str) -> Iterator[Image.Image]:
     """Open an image undecoded, under our size limit, as phones' photographs exceed Pillow's."""
     with reading(path, what), _OPENING:
+        if path.suffix.lower() in PHONE_TYPES:
+            import pi_heif
+
+            pi_heif.register_heif_opener()
         pillow_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             # Given a path, Pillow maps a plain TIFF into memory, and garbles one that is turned.
@@ -40,33 +44,60 @@ def open_image(path: Path, what: str) -> Iterator[Image.Image]:
                 check_shape(image.height, image.width)
                 yield image
         except Image.UnidentifiedImageError:
-            raise ValueError("it is damaged, or of a kind such as HEIC. Save it as PNG.") from None
+            raise ValueError("it is damaged, or of a kind such as RAW. Save it as PNG.") from None
         finally:
             Image.MAX_IMAGE_PIXELS = pillow_limit
 
 
-def read_photograph(path: Path) -> NDArray[np.uint8]:
-    """Read RGB (rows, columns, 3), turned upright by its EXIF tag. Transparency is dropped."""
+def read_photograph(path: Path, bits: int | None = None) -> NDArray[np.uint8]:
+    """Read RGB (rows, columns, 3), turned upright by its EXIF tag. Transparency is dropped.
+
+    A 16-bit image keeps the top 8 of its `bits`, which are by default those that it uses.
+    """
+    if (pixels := _pixels(path)).dtype == np.uint8:
+        return pixels
+    return (pixels >> (bits or _bits(pixels)) - 8).clip(0, 255).astype(np.uint8, order="C")
+
+
+def _pixels(path: Path) -> NDArray[Any]:
     with open_image(path, "an image") as image:
         if image.mode == "F":
             raise ValueError("its pixels are floating-point; save it with 8 or 16 bits.")
-        if image.mode.startswith("I"):
-            ImageOps.exif_transpose(image, in_place=True)
-            return _eight_bits(np.asarray(image))[..., None].repeat(3, axis=2)
-        if any(";16" in str(tile[3]) for tile in getattr(image, "tile", [])):
+        if _is_deep(image) and not image.mode.startswith("I"):
             flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH  # Pillow would keep the high bytes
             if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is None:
                 raise ValueError("it is damaged.")
-            return _eight_bits(pixels[..., ::-1])
+            return pixels[..., ::-1]
         ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):
+            return np.asarray(image)[..., None].repeat(3, axis=2)
         image.info.pop("transparency", None)
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    """Keep the top 8 of the bits in use, since a sensor may fill only 10, 12 or 14 of 16."""
-    shift = max(0, (int(pixels.max()).bit_length() + 1) // 2 * 2 - 8)
-    return (np.maximum(pixels, 0) >> shift).astype(np.uint8, order="C")
+def _is_deep(image: Any) -> bool:
+    return image.mode.startswith("I") or any(";16" in str(tile[3]) for tile in image.tile)
+
+
+def _bits(pixels: NDArray[Any]) -> int:
+    """A sensor may fill only 10, 12 or 14 bits of 16."""
+    return max(8, (int(pixels.max()).bit_length() + 1) // 2 * 2)
+
+
+def shared_bits(paths: Sequence[Path]) -> int | None:
+    """The bits in use in the brightest of one camera's 16-bit images. None for any others."""
+
+    def of(path: Path) -> tuple[int, tuple[int, ...]]:
+        return _bits(pixels := _pixels(path)), pixels.shape
+
+    found = []
+    for path in paths:
+        with suppress(ValueError, OSError):  # it is reported when its turn comes
+            with open_image(path, "an image") as image:
+                if not _is_deep(image):
+                    return None
+            found.append(memoize("bits", partial(of, path), str(path), path.stat().st_mtime_ns))
+    return max(found)[0] if len({shape for _, shape in found}) == 1 else None
 
 
 def read_exif(path: Path) -> dict[str, Any]:
@@ -94,7 +125,7 @@ def read_disparity(path: Path) -> Floats:
     """Read disparity in pixels, NaN if unknown. Integer files hold 256ths, as KITTI's do."""
     if path.suffix.lower() == ".npy":
         with reading(path, "a disparity map"):
-            check_arrays(path)
+            check_packed(path)
             values = np.load(path, allow_pickle=False).squeeze()
             if values.ndim != 2 or values.dtype.kind != "f":
                 found = f"{values.dtype} {values.shape}"
@@ -118,101 +149,15 @@ def list_images(folder: Path, suffixes: Collection[str] = IMAGE_TYPES) -> dict[s
     """The images in a folder by their stems, in order. A missing folder has none."""
     images: dict[str, Path] = {}
     for path in in_order(folder.iterdir()) if folder.is_dir() else []:
-        is_image = path.suffix.lower() in suffixes and not path.name.startswith(".")
-        if is_image and images.setdefault(path.stem, path) != path:
-            raise ValueError(f"{path} and {images[path.stem].name} are both frame {path.stem}.")
+        if path.suffix.lower() in suffixes and not path.name.startswith("."):
+            twins = {path, images.get(path.stem, path)}
+            first, *others = [x for x in twins if x.suffix.lower() not in PHONE_TYPES] or twins
+            if others:
+                raise ValueError(f"{path} and {images[path.stem].name} are both frame {path.stem}.")
+            images[path.stem] = first
     return images
 
 
-class VideoFrame(NamedTuple):
-    path: Path
-    changed: int  # the file's modification time
-    number: int
-    seconds: float  # from the first frame
-    stamp: float | None  # the decoder's own milliseconds, if they tell the frames apart
-
-
-def list_video(path: Path) -> dict[str, VideoFrame]:
-    """A video's frames by name. All are decoded once, as a header's count can be wrong."""
-    with reading(path, "a video"):
-        status = path.stat()
-        key = str(path), status.st_size, status.st_mtime_ns
-        stamps = memoize("video", lambda: np.fromiter(_stamps(path), float), *key)
-        if not len(stamps):
-            raise ValueError("it has no frame.")
-    steps = np.diff(stamps, prepend=stamps[0] - 1)
-    rising = bool((steps > 0).all())  # false for H.264 in an AVI file
-    times = stamps - stamps[0] if rising else np.arange(len(stamps)) * np.median(steps)
-    return {
-        f"{path.stem}_{n:06}": VideoFrame(path, key[-1], n, time / 1000, stamp if rising else None)
-        for n, (time, stamp) in enumerate(zip(times.tolist(), stamps.tolist(), strict=True))
-    }
-
-
-def read_frame(source: Path | VideoFrame) -> NDArray[np.uint8]:
+def read_frame(source: Path | VideoFrame, bits: int | None = None) -> NDArray[np.uint8]:
     """An image file, or a frame of a video, as upright RGB."""
-    if isinstance(source, Path):
-        return read_photograph(source)
-    with reading(source.path, "a video"):
-        return _decoder(source.path, source.changed, os.getpid()).read(source)
-
-
-def _open_video(path: Path) -> cv2.VideoCapture:
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # silent: we raise our own error
-    level = cv2.utils.logging.setLogLevel(0) if hasattr(cv2.utils, "logging") else None
-    capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG)
-    if level is not None:
-        cv2.utils.logging.setLogLevel(level)
-    if not capture.isOpened():
-        raise ValueError("it is truncated, or OpenCV lacks its codec. Save it as H.264 in MP4.")
-    rows, columns = capture.get(cv2.CAP_PROP_FRAME_HEIGHT), capture.get(cv2.CAP_PROP_FRAME_WIDTH)
-    check_shape(int(rows), int(columns))
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-    return capture
-
-
-def _stamps(path: Path) -> Iterator[float]:
-    from tqdm.auto import tqdm
-
-    capture = _open_video(path)
-    count = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0) or None
-    for _ in tqdm(iter(capture.grab, False), path.name, count, leave=False, disable=None, delay=1):
-        yield capture.get(cv2.CAP_PROP_POS_MSEC)
-
-
-class _Decoder:
-    """An open video. Frames are mostly read in order, so it stays at the last one read."""
-
-    def __init__(self, path: Path) -> None:
-        self._capture, self._at, self._lock = _open_video(path), -1, threading.Lock()
-
-    def read(self, frame: VideoFrame) -> NDArray[np.uint8]:
-        with self._lock:
-            at, self._at = self._at, np.iinfo(int).max  # an interrupted read forces a seek
-            if not 0 <= frame.number - at <= MAX_SKIP and self._seek(frame.stamp):
-                at = frame.number
-            elif frame.number < at or (frame.number - at > MAX_SKIP and frame.stamp is not None):
-                self._capture, at = _open_video(frame.path), -1
-            for _ in range(frame.number - at):
-                if not self._capture.grab():
-                    raise ValueError(f"it ends before frame {frame.number}.")
-            whole, image = self._capture.retrieve()
-            if not whole:
-                raise ValueError(f"frame {frame.number} is damaged.")
-            self._at = frame.number
-            return np.ascontiguousarray(image[..., ::-1], np.uint8)
-
-    def _seek(self, stamp: float | None) -> bool:
-        """Try to reach a timestamp. OpenCV's seek can miss, so aim early and decode up to it."""
-        if stamp is None:
-            return False
-        self._capture.set(cv2.CAP_PROP_POS_MSEC, max(stamp - SEEK_EARLY, 0))
-        while self._capture.grab():
-            if (now := self._capture.get(cv2.CAP_PROP_POS_MSEC)) >= stamp:
-                return now == stamp
-        return False
-
-
-@lru_cache(maxsize=2)  # a left and a right video
-def _decoder(path: Path, changed: int, process: int) -> _Decoder:
-    return _Decoder(path)
+    return read_photograph(source, bits) if isinstance(source, Path) else read_video_frame(source)

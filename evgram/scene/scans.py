@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from evgram.belief import Floats
-from evgram.files import check_bytes, reading
-from evgram.text import MAX_TABLE, UNITS, by_line, find_table, number, read_text
+from evgram.files import check_bytes, reading, report
+from evgram.tables import by_line, find_table
+from evgram.text import MAX_TABLE, number, read_text
+from evgram.titles import METRES, Quantity
 
 SCAN_TYPES = {".bin", ".npy", ".pcd", ".ply", ".csv", ".txt", ".xyz"}
 FARTHEST = 300.0  # metres: a scan mostly beyond this has the wrong unit or origin
@@ -18,7 +20,7 @@ _PLY |= {"float": "f4", "double": "f8"}  # PLY's other type names are the same a
 
 
 def read_scan(path: Path) -> Floats:
-    """Read a scan's finite points (n, 3), in metres, on the sensor's own axes."""
+    """Read a scan's returns (n, 3), in metres, on the sensor's own axes. NaN or 0 is no return."""
     with reading(path, "a LiDAR scan"):
         check_bytes(path.stat().st_size, MAX_TABLE)
         match path.suffix.lower():
@@ -27,15 +29,18 @@ def read_scan(path: Path) -> Floats:
             case ".pcd" | ".ply" as suffix:
                 points = (_read_pcd if suffix == ".pcd" else _read_ply)(path.read_bytes())
             case ".csv" | ".txt" | ".xyz":
-                points = _read_rows(read_text(path, errors="replace"))
+                points = _read_rows(read_text(path), dropped := dict[str, int]())
+                report(path, dropped)
             case _:  # nuScenes adds each point's ring to KITTI's four values
                 points = _read_floats(path, 5 if path.name.lower().endswith(".pcd.bin") else 4)
         if not points.size:
             return np.zeros((0, 3))
         if points.ndim != 2 or not 3 <= points.shape[1] <= 16:
             raise ValueError(f"its shape is {points.shape}, not (points, 3) or a few columns more.")
-        points = points[np.isfinite(points[:, :3]).all(axis=1), :3]
-        if np.sum(np.abs(points).max(axis=1) > FARTHEST) > len(points) / 2:
+        x, y, z = np.abs(points[:, :3].T)
+        reach = np.maximum(np.maximum(x, y), z)
+        points = points[returned := np.isfinite(reach) & (reach > 0), :3]
+        if np.sum(reach[returned] > FARTHEST) > len(points) / 2:
             raise ValueError(f"most points are over {FARTHEST:g} away. Give metres.")
         return points
 
@@ -49,23 +54,20 @@ def _read_floats(path: Path, width: int) -> Floats:
     return points
 
 
-def _read_rows(text: str) -> Floats:
+def _read_rows(text: str, dropped: dict[str, int]) -> Floats:
     """Read the columns titled x, y and z, or else the first three."""
-    if table := find_table(text, {axis: [axis] for axis in "xyz"}, "xyz"):
-        if any(UNITS["length"].get(table.unit(axis)) != 1 for axis in "xyz"):
-            raise ValueError(f"its columns are {table.header}. Give metres.")
-        places = [table.columns[axis] for axis in "xyz"]
-        rows = {line: [row[at] for at in places] for line, row in table.rows.items()}
-    else:
-        separator = r"\s*;\s*" if ";" in text else r"\s*,\s*|\s+" if "." in text else r",?\s+"
-        lines = enumerate(map(str.strip, text.split("\n")), 1)
-        rows = {line: re.split(separator, row)[:3] for line, row in lines if row.strip(";,")}
-    return np.array(by_line(_point, rows))
+    if table := find_table(text, {axis: Quantity(axis, METRES) for axis in "xyz"}, "xyz"):
+        points = (table := table.with_units()).read(_point, *"xyz", dropped=dropped)
+        return np.reshape([*points.values()], (-1, 3)) * [*map(table.factor, "xyz")]
+    separator = r"\s*;\s*" if ";" in text else r"\s*,\s*|\s+" if "." in text else r",?\s+"
+    rows = {
+        at: row for at, row in enumerate(map(str.strip, text.split("\n")), 1) if row.strip(";,")
+    }
+    points = by_line(lambda row: _point(*[*re.split(separator, row), "", ""][:3]), rows, dropped)
+    return np.array([*points.values()])
 
 
-def _point(cells: list[str]) -> list[float]:
-    if len(cells) < 3:
-        raise ValueError("it needs x, y and z.")
+def _point(*cells: str) -> list[float]:
     return [np.nan if cell.lower() == "nan" else number(cell) for cell in cells]
 
 
@@ -77,7 +79,19 @@ def _read_pcd(content: bytes) -> Floats:
     counts = map(int, header.get("COUNT", "1" * len(header["FIELDS"])))
     columns = zip(header["FIELDS"], header["TYPE"], header["SIZE"], counts, strict=True)
     fields = [(name, f"<{kind.lower()}{size}") for name, kind, size, n in columns for _ in range(n)]
-    return _points(content[end.end() :], fields, int(header["POINTS"][0]), end[1].decode())
+    body, count = content[end.end() :], int(header["POINTS"][0])
+    if end[1] == b"binary_compressed":  # after two sizes, the fields follow one another whole
+        import lzf
+
+        ends = count * np.cumsum([0, *(np.dtype(code).itemsize for _, code in fields)])
+        check_bytes(size := int(ends[-1]), MAX_TABLE)
+        packed = body[8:][: int.from_bytes(body[:4], "little")]
+        if len(body := (packed and lzf.decompress(packed, size)) or b"") < size:
+            raise ValueError("it is truncated.")
+        places = dict(zip(fields, ends.tolist(), strict=False))
+        found = {name: np.frombuffer(body, code, count, at) for (name, code), at in places.items()}
+        return np.column_stack([found[axis] for axis in "xyz"])
+    return _points(body, fields, count, end[1].decode())
 
 
 def _read_ply(content: bytes) -> Floats:

@@ -24,9 +24,11 @@ ID = "@id"  # the tag that holds an element's type and number
 # Sizes in metres, for features whose tags give none. Roads and paths are listed by width.
 LEVEL, ROOF = 3.0, 2.0  # the height of a storey, and what a roof adds to the storeys
 HEIGHT, SHED_HEIGHT = 9.0, 3.0  # of a building with no height or levels
+CANOPY = 1.0  # the thickness of a roof that has no walls
 LANE, SIDEWALK = 3.25, 2.0
 
-SHEDS = {"garage", "garages", "shed", "hut", "carport", "roof", "kiosk", "greenhouse"}
+CANOPIES = {"roof", "carport", "canopy"}  # they have no walls
+SHEDS = {"garage", "garages", "shed", "hut", "kiosk", "greenhouse", *CANOPIES}
 MAJOR_ROADS = {"motorway": 8.0, "trunk": 7.5, "primary": 7.0, "secondary": 7.0, "tertiary": 6.5}
 MINOR_ROADS = {"residential": 5.5, "unclassified": 5.5, "road": 5.5, "living_street": 5.0}
 SERVICE_ROADS = {"service": 3.5, "track": 3.0, "busway": 3.5}
@@ -39,6 +41,7 @@ GREEN = {
     "leisure": {"park", "garden"},
     "barrier": {"hedge"},
 }
+SURFACES = {"amenity", "building", "landuse", "leisure"}  # keys that make a closed way an area
 KEYS = "building", "highway", "railway", *GREEN  # only features with one of these keys are drawn
 
 _LENGTH = re.compile(r"(\d+(?:\.\d*)?) ?(m|met(?:er|re)s?|ft|feet|'|) ?(?:(\d+(?:\.\d*)?) ?\")?")
@@ -188,36 +191,45 @@ def from_shapes(grid: Grid, shapes: Sequence[Any], tags: Sequence[Tags]) -> Stre
 def _areas(shape: Any, solid: bool, tags: Tags) -> Iterator[tuple[Any, ...]]:
     """A feature's areas as polygon, layer, kind and heights. Lines and points are widened."""
 
-    def widened(width: float) -> Any:
-        return shape if solid else shape.buffer(width / 2, quad_segs=3)
+    def widened(width: float, fills: bool = True) -> Any:
+        line = shape.boundary if solid and not fills else shape
+        return shape if solid and fills else line.buffer(width / 2, quad_segs=3)
 
-    flat = 0.0, 0.0
-    sunk = "building" in tags and tags.get("layer", "").startswith("-")
-    if sunk or tags.get("tunnel", "no") != "no" or tags.get("location") == "underground":
+    # A road or a hedge that shares its way with an area runs round it.
+    shared, flat = not SURFACES.isdisjoint(tags), (0.0, 0.0)
+    filled = tags.get("area") == "yes" or tags.get("type") == "multipolygon"
+    sunk = "underground" in (tags.get("location"), tags.get("parking"))  # a `layer` only orders
+    if sunk or tags.get("tunnel", "no") != "no":
         return
     if tags.get("building", "no") != "no" and solid:
         yield shape, "building", tags["building"], _heights(tags)
         return
     if "highway" in tags and shape.length and (width := _width(tags)) > 0:
         kind = tags["highway"]
-        yield widened(width), "sidewalk" if kind in PATHS else "road", kind, flat
+        layer = "sidewalk" if kind in PATHS else "road"
+        yield widened(width, filled or not shared), layer, kind, flat
         for side in _sidewalks(tags) if shape.geom_type == "LineString" else ():
             middle = shape.offset_curve(side * (width + SIDEWALK) / 2)
             yield middle.buffer(SIDEWALK / 2, cap_style="flat"), "sidewalk", "sidewalk", flat
     if tags.get("railway") in RAILS and shape.length:
-        yield widened(3), "rail", tags["railway"], flat
-    if green := [tags[key] for key, kinds in GREEN.items() if tags.get(key) in kinds]:
-        yield widened(1.5 if green[0] == "hedge" else 6), "vegetation", green[0], flat
+        yield widened(3, filled or not shared), "rail", tags["railway"], flat
+    green = [tags[key] for key, kinds in GREEN.items() if tags.get(key) in kinds]
+    if green == ["hedge"]:
+        yield widened(1.5, filled and not shared), "vegetation", "hedge", flat
+    if green and green != ["hedge"]:
+        yield widened(6), "vegetation", green[0], flat
     elif "landuse" in tags and solid:
         yield shape, "land use", tags["landuse"], flat
 
 
 def metres(text: str | None) -> float:
-    """A length as mappers write it, or NaN.
+    """A length as mappers write it, or NaN. Of a list such as 3;4, the largest.
 
     >>> [round(metres(text), 4) for text in ["30'", "12 m", "11'4\\"", "0,8", "tall"]]
     [9.144, 12.0, 3.4544, 0.8, nan]
     """
+    if text and ";" in text:
+        return float(np.fmax.reduce([*map(metres, text.split(";"))]))
     if not (text and (found := _LENGTH.fullmatch(text.strip().lower().replace(",", ".")))):
         return math.nan
     number, unit, inches = found.groups()
@@ -237,7 +249,7 @@ def is_drawn(tags: Tags) -> bool:
 def is_area(tags: Tags) -> bool:
     """Whether a closed way is a surface. A road, a railway or a row of trees is just a loop."""
     loop = "highway" in tags or "railway" in tags or tags.get("natural") == "tree_row"
-    surface = not tags.keys().isdisjoint(["area", "amenity", "building", "landuse", "leisure"])
+    surface = "area" in tags or not SURFACES.isdisjoint(tags)
     return tags.get("area") != "no" and (surface or not loop)
 
 
@@ -254,6 +266,7 @@ def _heights(tags: Tags) -> tuple[float, float]:
         metres(tags.get("min_height")),
         metres(tags.get("building:min_height")),
         LEVEL * metres(tags.get("building:min_level")),
+        top - min(CANOPY, top / 4) if tags["building"] in CANOPIES else math.nan,
     )
     return base if base < top else 0.0, top
 

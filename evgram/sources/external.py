@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,7 +17,7 @@ from scipy.special import softmax
 
 from evgram.belief import Floats, MassBatch
 from evgram.belief.pooling import Separable
-from evgram.files import check_arrays, check_bytes, reading
+from evgram.files import check_bytes, check_packed, reading
 from evgram.grammar.symbols import Vocabulary
 from evgram.scene import VOID, Classes, Ints, Scene, Segments, coarser, resample
 from evgram.scene.classes import IGNORED, SYNONYMS
@@ -144,6 +145,19 @@ class Segmenter(External):
         pairs, rest = zip(self.labels.values(), images, strict=True), _unnamed(images, classes)
         return [image or rest * (plain(label) in REST) for label, image in pairs]
 
+    def check_labels(self, classes: Classes) -> None:
+        """Warn of the labels that stand for no class, as a misspelt one does.
+
+        Parameters
+        ----------
+        classes : Classes
+            The model's classes.
+        """
+        pairs = zip(self.labels.values(), self.images(classes), strict=True)
+        if unknown := [label for label, image in pairs if not image]:
+            message = f"These labels are no class, and count as ignorance: {', '.join(unknown)}."
+            warnings.warn(message, stacklevel=3)
+
     def evidence(self, segments: Segments, classes: Classes) -> MassBatch:
         """Return a mass function for each segment of one scene.
 
@@ -252,7 +266,7 @@ def _unnamed(images: list[list[str]], classes: Classes) -> list[str]:
 def _read_scores(path: Path) -> NDArray[Any]:
     if path.suffix == ".png":
         return read_indices(path)
-    check_arrays(path)
+    check_packed(path)
     if isinstance(content := np.load(path, allow_pickle=False), np.ndarray):
         return content
     with content:
