@@ -254,6 +254,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, read, name, content, cause
         ('fov = 70\nheight = 50"', "fov = 70\nheight = 1.27"),
         ("fov = 70\nHeight above the road in cm: 127", "fov = 70\nheight = 1.27"),
         ("name,value,unit\nfov,70,deg\nheight,127,cm", "fov = 70\nheight = 1.27"),
+        ("Value;Name;Source\n70;fov;the box\n1,27;height;tape", "fov = 70\nheight = 1.27"),
         ("FOV (diagonal): 90", f"focal = {np.hypot(640, 360)}"),
         ("fov = 90° vertical", "focal = 360"),
         ("dfov = 100\nhfov = 90\nvfov = 60", "focal = 640"),

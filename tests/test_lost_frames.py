@@ -161,19 +161,9 @@ def test_a_label_that_is_no_class_is_named_in_python_too(model):
 
 def test_the_frames_of_one_drive_are_resampled_in_stretches(model):
     image, labels = np.zeros((32, 32, 3), np.uint8), np.zeros((32, 32), np.uint8)
-    scenes = [Scene(str(n), image, labels=labels) for n in range(9)]
+    scenes = [Scene(str(n), image, labels=labels) for n in range(10)]
     scores = evaluate(model, eg.datasets.Dataset.of(scenes, model.classes), ["local"], jobs=1)
-    assert np.unique(scores.stretches, return_inverse=True)[1].tolist() == [
-        0,
-        0,
-        0,
-        1,
-        1,
-        1,
-        2,
-        2,
-        2,
-    ]
+    assert np.unique(scores.stretches, return_inverse=True)[1].tolist() == sorted([*range(5)] * 2)
 
 
 @pytest.mark.parametrize(

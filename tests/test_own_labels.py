@@ -81,7 +81,7 @@ def test_a_class_list_as_people_write_it(text):
         ("code,name,thing\n2,road,no\n0,car,yes\n1,sky,no", "call it id"),
         ("id (from 1),name\n1,road\n2,car", "'from' is not understood"),
         ("0 road\ncar\n2 sky", "line 2: 'car' has no number"),
-        ("id,thing\n0,false\n1,false\n2,true", "line 2: it needs a name"),
+        ("id,thing\n0,false\n1,false\n2,true", "it needs a name"),
         ("0 road\n0 car", "line 2: the number 0 is taken"),
         ("road 1 2 3\ncar 1 2 3", "line 2: the colour of 'car' is taken"),
         ("road 1 2 3\ncar 1 2 300", "line 2.*not a colour"),

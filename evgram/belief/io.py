@@ -309,10 +309,9 @@ def _mass(cell: str, unit: float = 1) -> float:
     """A decimal number, a percentage or a fraction."""
     if cell[-1:] == "%":
         return texts.number(cell[:-1]) / 100
-    part, slash, whole = cell.partition("/")
-    if slash and not texts.number(whole):
-        raise ValueError(f"{cell!r} divides by 0.")
-    return texts.number(part) / (texts.number(whole) if slash else 1 / unit)
+    if "/" in cell and (fraction := re.fullmatch(r"(\d+) ?/ ?([1-9]\d*)", cell)):
+        return texts.number(fraction[1]) / texts.number(fraction[2])
+    return texts.number(cell) * unit
 
 
 def count(shape: tuple[int, ...]) -> str:

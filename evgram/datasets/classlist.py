@@ -143,6 +143,8 @@ def _lines(text: str) -> tuple[dict[int, _Line], bool]:
     tables = (find_table(bare, COLUMNS, ["name"], mark) for mark in ",;\t|")
     if table := next((one for one in tables if one and len(one.columns) > 1), None):
         return _from_table(table), True
+    if find_table(bare, COLUMNS, ["number", "kind"], ",;\t|"):
+        raise ValueError("it needs a name for each class, in a column called name.")
     lines = by_line(_from_cells, _below_title(_rows(text)))
     if [line.name for line in lines.values()][:2] == LABELME:
         del lines[min(lines)]

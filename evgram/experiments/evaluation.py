@@ -139,11 +139,11 @@ def compare(
 
 def _stretches(dataset: Dataset) -> list[str]:
     """What the bootstrap draws. Neighbours may be near duplicates, so n frames of one drive, or of
-    no known drives, are cut into √n stretches.
+    no known drives, are cut into √n stretches, and at least the five that an interval needs.
     """
     if len({*(known := [one.stretch or one.group for one in dataset.entries])}) > 1:
         return [stretch or name for stretch, name in zip(known, dataset.names, strict=True)]
-    count = math.ceil(math.sqrt(len(dataset)))
+    count = max(math.ceil(math.sqrt(len(dataset))), 5)
     return [f"stretch {n * count // len(dataset)}" for n in range(len(dataset))]
 
 

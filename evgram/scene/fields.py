@@ -15,7 +15,7 @@ from xml.etree import ElementTree as ET
 
 import numpy as np
 
-from evgram.tables import cells_of
+from evgram.tables import cells_of, find_table
 from evgram.text import NUMBER, number, on_line, plain
 from evgram.titles import Quantity, Title, read_title, words_of
 
@@ -27,6 +27,11 @@ _NEXT_NAME = re.compile(r"(?:,|(?<=\d) )(?= *[^\W\d][\w ()]{0,40}[:=])")
 _TYPED = re.compile(
     r"""[\s"'*-]*([^\W\d][^:=;,\t|]{0,80}?)["']?(?:\s*[:=;,\t|]|\s+(?=[-+.\d])|$)"""
 )
+_COLUMNS = {
+    "name": Quantity("name, parameter, key, setting"),
+    "value": Quantity("value"),
+    "unit": Quantity("unit, units"),
+}
 _MATRIX = {"rows", "cols", "dt", "type id"}  # beside `data`, in OpenCV's and ROS's matrices
 
 
@@ -52,8 +57,10 @@ def _entries(text: str, suffix: str, quantities: Mapping[str, Quantity]) -> Iter
         above = "\n" * text.count("\n", 0, found.start(1))
         if found[1].startswith("<"):
             yield from _from_xml(ET.fromstring(found[1]), [])
-        else:  # YAML takes JSON, and the slips that people make in it
-            yield from _from_yaml(above + re.sub(r"(?<![^\s,])//.*", "", found[1]))
+        else:  # YAML takes JSON, and the slips that people make in it, but no escaped emoji
+            yield from _from_yaml(
+                above + re.sub(r"(?<![^\s,])//.*|\\u[dD][89a-fA-F]\w\w", "", found[1])
+            )
         text = text.replace(found[1], "\n" * found[1].count("\n"))
     elif _NESTED.search(text):
         yield from _from_yaml(_NOT_YAML.sub("", text).replace(":[", ": ["))
@@ -97,9 +104,18 @@ def _from_xml(element: ET.Element, above: list[str]) -> Iterator[Entry]:
 
 
 def _from_lines(text: str, quantities: Mapping[str, Quantity]) -> list[Entry]:
+    text = re.sub(r"(?m)#.*|//.*|```.*|^%.*", "", text)
+    if table := find_table(text, _COLUMNS, ["name", "value"], ",;\t"):
+        table.factor("value")  # which refuses a unit for them all
+        at, rest = table.columns, len(table.header)  # further numbers have no titles
+        places = [at[key] for key in ("value", "unit") if key in at]
+        if rest > 2 or at["name"]:  # or else its lines are as good as typed ones
+            return [
+                Entry(line, [row[at["name"]]], [*(row[n] for n in places), *row[rest:]])
+                for line, row in table.rows.items()
+            ]
     found = list[Entry]()
-    rows = {at: re.sub(r"#.*|//.*|```.*|^%.*", "", x) for at, x in enumerate(text.split("\n"), 1)}
-    rows = {at: row.rstrip() for at, row in rows.items() if row.strip(" ,;\t")}
+    rows = {at: row.rstrip() for at, row in enumerate(text.split("\n"), 1) if row.strip(" ,;\t")}
     for mark in ",;\t" if len(rows) > 1 else "":  # a row of names, above a row of their values
         names, values = (cells_of(row, mark) for row in [*rows.values()][-2:])
         titled = sum(bool(read_title(name, quantities)) for name in names) > 1

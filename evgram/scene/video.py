@@ -80,7 +80,8 @@ class _Video:
             raise ValueError("it is truncated, or it is no video.") from None
         if not self._file.streams.video:
             raise ValueError("it has no frame.")
-        self.stream: Any = self._file.streams.best("video")
+        stream: Any = self._file.streams.best("video")
+        self.stream = stream
         check_shape(self.stream.cctx.height, self.stream.cctx.width)
         self.stream.cctx.thread_type = "AUTO"
         self.promised = (self._file.duration or 0) / av.time_base  # seconds, as `start` and `end`
