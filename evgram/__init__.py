@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evgram import datasets, drives, probes, viz, widgets, workbench
+    from evgram import datasets, drives, probes, teaching, viz, widgets, workbench
     from evgram.belief import *
     from evgram.belief.classifier import EvidentialClassifier, FusionClassifier
     from evgram.belief.estimators import EvidentialKNN, PrototypeClassifier
     from evgram.model import Model
     from evgram.parse import Parse
 
-_MODULES = "datasets", "drives", "probes", "viz", "widgets", "workbench"
+_MODULES = "datasets", "drives", "probes", "teaching", "viz", "widgets", "workbench"
 _BELIEF = """Coarsening FocalLimitError Frame Mass MassBatch Network ProductFrame Refinement
 TotalConflictError combine estimate fit_reliability generalised_bayes"""
 _HOMES = {"Model": "model", "Parse": "parse"}

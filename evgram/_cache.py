@@ -27,7 +27,14 @@ import platformdirs
 
 # Each partition has a share of the size limit, so that frames never evict experiments' results.
 PARTITIONS = {"stages": 0.8, "experiments": 0.2}
-FRONT_ENDS = {"probes", "viz", "widgets", "workbench", "cli"}  # no result depends on their code
+FRONT_ENDS = {
+    "probes",
+    "teaching",
+    "viz",
+    "widgets",
+    "workbench",
+    "cli",
+}  # no result depends on their code
 LIBRARIES = (
     "numba numpy onnxruntime pyproj scikit-image scikit-learn scipy shapely torch transformers"
 )

@@ -1,10 +1,12 @@
 """Hashes of frames and models, by which training and scoring recognise work that is done."""
 
 import uuid
+import zlib
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import shapely
 
 from evgram._cache import digest
@@ -19,6 +21,11 @@ from evgram.storage import fingerprint
 
 def scene_key(scene: Scene) -> str:
     return digest(replace(scene, map=None), None if scene.map is None else _map_key(scene.map))
+
+
+def image_key(scene: Scene) -> str:
+    """A checksum that files keep, so it is the same in every release."""
+    return f"{zlib.crc32(np.ascontiguousarray(scene.image)):08x}"
 
 
 @lru_cache(maxsize=4)

@@ -213,7 +213,7 @@ def notebooks(args: Namespace) -> None:
 
 def lab(args: Namespace) -> int:
     """Copy the notebooks to a folder, keeping any that are there, and open them in JupyterLab."""
-    from evgram.notebook_files import shipped
+    from evgram.notebook_files import lab_settings, shipped
 
     notebooks(args)
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={args.dir.resolve()}"]
@@ -224,10 +224,12 @@ def lab(args: Namespace) -> int:
     for name in "EVGRAM_DATA", "EVGRAM_CACHE":  # kernels start in another folder
         if folder := environment.get(name):
             environment[name] = str(Path(folder).expanduser().resolve())
-    server = subprocess.Popen(command + args.jupyter, env=environment)
-    while True:
-        with suppress(KeyboardInterrupt):  # Jupyter gets it too, and asks whether to stop
-            return server.wait()
+    with lab_settings() as settings:
+        command.append(f"--LabApp.app_settings_dir={settings}")
+        server = subprocess.Popen(command + args.jupyter, env=environment)
+        while True:
+            with suppress(KeyboardInterrupt):  # Jupyter gets it too, and asks whether to stop
+                return server.wait()
 
 
 def _run_notebooks(out: Path, size: str, data: str, *settings: Any) -> None:

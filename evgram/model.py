@@ -20,6 +20,7 @@ from evgram.belief.pooling import Discounted, carry
 from evgram.belief.rules import rule_name
 from evgram.grammar import Annealing, Grammar, Problem, Weights, notation, search
 from evgram.grammar.rules import Kind, refine
+from evgram.grammar.search import Watch
 from evgram.parse import UNLIKE, Parse
 from evgram.scene import Class, Classes, Ints, Scene, Segments
 from evgram.sources import Discount, Fusion, FusionReader, Source
@@ -165,7 +166,12 @@ class Model:
         scene : Scene
             The only scene that the new model is good for.
         """
-        sources = {source.name: run_on(source, scene) for source in self.sources}
+        sources = {
+            one.name: replace(one, model=one.model.at(scene))
+            if isinstance(one, Inherited)
+            else run_on(one, scene)
+            for one in self.sources
+        }
         if isinstance(seen := sources.get(DEEP), Decoded) and seen.deep.things:
             # A box is a poor outline, so the cells, which know their own boxes, choose among them.
             for name in (one.name for one in cutters(self) if isinstance(one, Detector)):
@@ -233,12 +239,16 @@ class Model:
         Parameters
         ----------
         *names : str
-            From `source_names`. The other sources can still read a dropped one's sensor.
+            From `source_names`, or from those of the model that this one was refined from. The
+            other sources can still read a dropped one's sensor.
         """
-        if unknown := [name for name in names if name not in self.source_names]:
+        unknown = [name for name in names if name not in self.source_names]
+        sources = tuple(source for source in self.sources if source.name not in names)
+        if unknown and sources and isinstance(coarse := sources[0], Inherited):
+            sources = replace(coarse, model=coarse.model.without(*unknown)), *sources[1:]
+        elif unknown:
             known = ", ".join(self.source_names)
             raise ValueError(f"The model has no source {unknown[0]!r}. It has {known}.")
-        sources = tuple(source for source in self.sources if source.name not in names)
         readers = tuple(reader for reader in self.readers if reader.name not in names)
         added = tuple(name for name in self.added if name not in names)
         return replace(self, sources=sources, readers=readers, added=added)
@@ -498,13 +508,17 @@ def fuse(model: Model, scene: Scene, count: int | None = None) -> Fusion:
 
 
 def interpret(
-    fusion: Fusion, grammar: Grammar, annealing: Annealing | None = None, f: int | None = 15
+    fusion: Fusion,
+    grammar: Grammar,
+    annealing: Annealing | None = None,
+    f: int | None = 15,
+    watch: Watch | None = None,
 ) -> Parse:
     """Search for the best parse graph of the fused evidence, and propagate beliefs through it."""
     seconds = dict(fusion.seconds)
     with one_thread():
         with timed(seconds, "search"):
-            graph, energies = search(fusion.problem(grammar), annealing, f)
+            graph, energies = search(fusion.problem(grammar), annealing, f, watch)
         with timed(seconds, "propagation"):
             beliefs = graph.propagate(f)
             objects, classes = graph.labelled(beliefs, fusion.groups)
@@ -515,7 +529,8 @@ def interpret(
 def cutters(model: Model) -> list[Any]:
     """The sources that see borders, and that are trusted at all."""
     trusted = {name for name, one in model.discounts.items() if one.reliability and one.weight}
-    return [one for one in model.sources if one.name in trusted and hasattr(one, "regions")]
+    coarse = [x for one in model.sources if isinstance(one, Inherited) for x in cutters(one.model)]
+    return coarse + [x for x in model.sources if x.name in trusted and hasattr(x, "regions")]
 
 
 def run_on(source: Source, scene: Scene) -> Source:

@@ -1,6 +1,10 @@
 """Find and copy the notebooks. This does not load the parser, so `evgram lab` starts quickly."""
 
-from collections.abc import Sequence
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
@@ -36,16 +40,44 @@ def tags(cell: nbformat.NotebookNode) -> list[str]:
     return cell.metadata.get("tags", [])
 
 
+def _is_a_handout(path: Path) -> bool:
+    content = path.read_bytes()
+    return b'"exercise"' in content and f'"{SOLUTION}"'.encode() not in content
+
+
 def copy_notebooks(folder: Path, solutions: bool = True) -> list[Path]:
-    """Write the notebooks that `folder` lacks, and return those. The others stay as they are."""
+    """Write the notebooks that `folder` lacks, and return those. The others stay as they are.
+
+    A folder that was handed out with no solutions gets none.
+    """
     missing = [path for path in shipped() if not (folder / path.name).exists()]
     kept = (folder / path.name for path in shipped() if path not in missing)
     for path in () if solutions else kept:
         if any(SOLUTION in tags(cell) for cell in read(path).cells):
             raise FileExistsError(f"{path} is there already, with solutions. Choose a new folder.")
+    solutions = solutions and not any(map(_is_a_handout, folder.glob("*.ipynb")))
     for path in missing:
         notebook = read(path)
+        for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+            cell.execution_count = None  # or the cell would look as if it had been run
+            for output in (x for x in cell.outputs if "execution_count" in x):
+                output.execution_count = None
         notebook.cells = [c for c in notebook.cells if solutions or SOLUTION not in tags(c)]
         with staged(folder / path.name) as scratch:
             nbformat.write(notebook, scratch)
     return [folder / path.name for path in missing]
+
+
+@contextmanager
+def lab_settings() -> Iterator[str]:
+    """A copy of JupyterLab's settings, in which a saved notebook keeps its widgets' pictures."""
+    from jupyterlab.commands import get_app_dir
+
+    with tempfile.TemporaryDirectory() as folder:
+        if (own := Path(get_app_dir(), "settings")).is_dir():
+            shutil.copytree(own, folder, dirs_exist_ok=True)
+        with staged(Path(folder, "overrides.d", "evgram.json")) as scratch:
+            scratch.write_text(
+                json.dumps({"@jupyter-widgets/jupyterlab-manager:plugin": {"saveState": True}})
+            )
+        yield folder

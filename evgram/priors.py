@@ -74,9 +74,7 @@ class Prior:
         return cls(MaxEntropy.fit(seen, true, solver), classes.names)
 
     @classmethod
-    def _shipped(cls, model: Model) -> Self:
-        """A shipped prior: the synthetic street's for a model of that, or else UniZG's."""
-        name = "street" if "(synthetic)" in model.trained_on else "unizg"
+    def _shipped(cls, name: str) -> Self:
         weights = pd.read_csv(SHIPPED / "priors" / f"{name}.csv")
         return cls(MaxEntropy(weights.to_numpy(), np.zeros(0)), list(weights))
 
@@ -125,9 +123,16 @@ class PriorMix:
         fusion, classes = fuse(replace(model, readers=()), scene), model.classes
         segments, parser = fusion.segments, _log_shares(fusion)
         counts = None if scene.labels is None else true_counts(segments, classes)
-        return cls(scene, segments, classes, parser, prior or Prior._shipped(model), counts)
+        return cls(scene, segments, classes, parser, prior or Prior._shipped(_town(scene)), counts)
 
-    def with_noise(self, metres: float, admitted: bool = True) -> Self:
+    def without_map(self) -> Self:
+        """Return the same evidence with a shipped prior that knows only the place in the image."""
+        prior = Prior._shipped(f"{_town(self.scene)}-unmapped")
+        return replace(self, scene=replace(self.scene, map=None), prior=prior)
+
+    def with_noise(
+        self, metres: float, admitted: bool = True, ahead: float = 0, degrees: float = 0
+    ) -> Self:
         """Return the same evidence, with the prior of a spoiled pose.
 
         Parameters
@@ -136,12 +141,16 @@ class PriorMix:
             How far to move it to the vehicle's right.
         admitted : bool
             Whether its covariance grows to match.
+        ahead, degrees : float
+            How many metres to move it forward, and how far to turn it to the left.
         """
         street_map, pose, _ = self.scene.located()
         grid = street_map.grid
         place = grid.place(pose)
-        place[:2] += metres * np.array([np.sin(place[2]), -np.cos(place[2])])
-        spread = np.add(pose.covariance, np.diag([1, 1, 0]) * admitted * metres**2)
+        sin, cos, turn = np.sin(place[2]), np.cos(place[2]), np.radians(degrees)
+        place += [metres * sin + ahead * cos, ahead * sin - metres * cos, turn]
+        errors = [metres**2 + ahead**2] * 2 + [turn**2]
+        spread = np.add(pose.covariance, admitted * np.diag(errors))
         return replace(self, scene=replace(self.scene, pose=grid.pose(place, spread)))
 
     @cached_property
@@ -184,6 +193,11 @@ class PriorMix:
             `pixel accuracy` and the `mean IoU`.
         """
         return pooled_curve([self], gammas)
+
+
+def _town(scene: Scene) -> str:
+    """Whose shipped priors suit a scene."""
+    return "street" if scene.name.startswith("synthetic") else "unizg"
 
 
 def pooled_curve(mixes: Iterable[PriorMix], gammas: Iterable[float] = GAMMAS) -> pd.DataFrame:

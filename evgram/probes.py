@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from evgram.grammar.objects import leaves
 from evgram.grammar.problem import terminal_costs
 from evgram.parse import Parse
 from evgram.priors import Prior, PriorMix, pooled_curve
-from evgram.scene import Ints
+from evgram.scene import Ints, components
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,12 +39,61 @@ class Explanation:
     segment: int  #: The pixel's segment.
     object: int  #: Its id in ``parse.objects``.
     label: str  #: The object's class.
-    rival: str  #: The object's next best class, while its neighbours keep theirs.
+    rival: str  #: The class that it is weighed against, while its neighbours keep theirs.
+    segments: Ints  #: Those weighed: the object's, or the patch of it that favours the rival.
     sources: Mapping[str, Mass]  #: Each source's masses about the segment, before discounting.
     before: Mass  #: The segment's fused evidence.
     after: Mass  #: The same after propagation.
-    evidence: float  #: The weight of the sources, over all of the object's segments.
+    evidence: float  #: The weight of the sources, over all of those segments.
     rules: pd.Series  #: Each rule's weight. With `evidence`, they add up to the rival's extra cost.
+    overruled: bool  #: Whether the sources favour the rival at this pixel.
+
+    @cached_property
+    def weights(self) -> pd.Series:
+        """Each source's weight at the pixel's own segment, once it is discounted."""
+        label, rival = map(self.parse.classes.frame.index, [self.label, self.rival])
+        logs = self.parse.fusion.log_contours.items()
+        return pd.Series(
+            {name: x[self.segment, label] - x[self.segment, rival] for name, x in logs}
+        )
+
+    @cached_property
+    def notes(self) -> dict[str, str]:
+        """What each source favours at the pixel, why it is silent, or where it is counted."""
+        fusion, scene, notes = self.parse.fusion, self.parse.scene, {}
+        depth = fusion.segments.disparity
+        sensors = {
+            "lidar": ("LiDAR", scene.lidar),
+            "horizon": ("camera", scene.camera),
+            "map": ("map", scene.map),
+        }
+        sensors |= dict.fromkeys(["stereo", "geometry"], ("depth", depth))
+        for name, logs in fusion.log_contours.items():
+            own = logs[self.segment]
+            best = [
+                x
+                for x, near in zip(fusion.classes.names, own > own.max() - 0.01, strict=True)
+                if near
+            ]
+            sensor, measured = sensors.get(name, ("", True))
+            notes[name] = (
+                f"favours {' or '.join(best) if len(best) < 4 else f'{len(best)} classes'}"
+            )
+            if len(best) == len(own):
+                notes[name] = (
+                    f"this frame has no {sensor}" if measured is None else "says nothing here"
+                )
+        for name, reading in fusion.readings.items():
+            if replaced := [x for x in reading.replaces if x in notes]:
+                notes |= {
+                    x: f"{notes[x]}; counted in {name}"
+                    for x in replaced
+                    if fusion.log_contours[x].any()
+                }
+                notes[name] += f"; stands in for {len(replaced)}" + ", and reads depth" * (
+                    depth is not None
+                )
+        return notes
 
     def plot(self) -> Figure:
         """Return a figure of the object, the sources' masses, the rules and the beliefs."""
@@ -56,16 +105,22 @@ class Explanation:
         return self.plot()._repr_jpeg_()  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
-        size = np.count_nonzero(self.parse.segment_objects == self.object - 1)
+        whole = np.count_nonzero(self.parse.segment_objects == self.object - 1)
         unknown = "unknown, or else " * bool(self.parse.unknown_objects[self.object - 1])
+        total = f"the sources weigh {self.evidence:+.1f}, and the rules {self.rules.sum():+.1f}."
+        if not self.overruled:
+            return (
+                f"Object {self.object} ({whole} segments) is {unknown}{self.label} "
+                f"rather than {self.rival}: {total}"
+            )
+        close = self.evidence + self.rules.sum() < 0
         return (
-            f"Object {self.object} ({size} segments) is {unknown}{self.label} "
-            f"rather than {self.rival}: "
-            f"the sources weigh {self.evidence:+.1f}, and the rules {self.rules.sum():+.1f}."
-        )
+            f"Here the sources favour {self.rival}, but the label is {unknown}{self.label}. On the "
+            f"{len(self.segments)} segments that would be {self.rival}, {total}"
+        ) + " The search has missed a cheaper parse." * bool(close)
 
 
-def explain(parse: Parse, row: int, column: int) -> Explanation:
+def explain(parse: Parse, row: int, column: int, rival: str | None = None) -> Explanation:
     """Return the `Explanation` of one pixel's label, which shows itself in a notebook.
 
     Parameters
@@ -74,27 +129,66 @@ def explain(parse: Parse, row: int, column: int) -> Explanation:
         A parse by one of the grammars.
     row, column : int
         The pixel, counted from the top left.
+    rival : str, optional
+        The class of which to ask "why not?". By default it is the one, other than the label, that
+        the sources favour most at this pixel.
     """
     graph, segment = parse.require_graph(), parse.segment_at(row, column)
     if parse.segment_objects[segment] < 0:
         raise ValueError(f"Pixel ({row}, {column}) has no label: it is masked, or has no evidence.")
-    own, shown = int(graph.objects[segment]), graph.problem.grammar.symbols.shown
+    problem, own, label = (
+        graph.problem,
+        int(graph.objects[segment]),
+        int(parse.segment_classes[segment]),
+    )
     roles = (parse.propagated or graph.propagate()).roles.contour().argmax(axis=1)
-    evidence = graph.problem.doubt[graph.objects == own].sum(axis=0)
-    terms = [*_segments(graph, own), *_shapes(graph, own), *_neighbours(graph, own, roles)]
-    costs = pd.DataFrame([cost for _, cost in terms], [name for name, _ in terms])
-    costs, label = costs.groupby(level=0).sum(), int(parse.segment_classes[segment])
-    totals = costs.sum() + evidence
+    shown, members = problem.grammar.symbols.shown, graph.objects == own
+    costs = _costs([*_segments(graph, own), *_shapes(graph, own), *_neighbours(graph, own, roles)])
+    totals = costs.sum() + problem.doubt[members].sum(axis=0)
     role = int(roles[own]) if shown[roles[own]] == label else int(totals[shown == label].idxmin())
-    rival = int(totals[shown != label].idxmin())
-    weights = costs[rival] - costs[role]
+    asked = label if rival is None else parse.classes.frame.index(rival)
+    rivals = np.flatnonzero(shown != label if asked == label else shown == asked)
+    doubt = problem.doubt - problem.doubt[:, [role]]
+    other = int(rivals[doubt[segment, rivals].argmin()])
+    if overruled := bool(doubt[segment, other] < -1e-6):
+        inside = members & (doubt[:, other] < 0)
+        edges = problem.segments.edges
+        patches = components(len(inside), edges[inside[edges].all(axis=1)])
+        members = patches == patches[segment]
+    lead, weights = float(doubt[members, other].sum()), costs[other] - costs[role]
+    if np.any(members != (graph.objects == own)):
+        weights = _cut_out(
+            graph, members, np.where(np.arange(len(roles)) == own, role, roles), other
+        )
     weights = weights[weights.abs() > 1e-6].sort_values(key=abs, ascending=False)
     sources = {name: batch[segment] for name, batch in parse.sources.items()}
-    names = parse.classes.names[label], parse.classes.names[shown[rival]]
+    names = parse.classes.names[label], parse.classes.names[shown[other]]
     masses = parse.fused[segment], parse.beliefs[segment]
-    lead = float(evidence[rival] - evidence[role])
     place = row, column, segment, int(parse.segment_objects[segment]) + 1
-    return Explanation(parse, *place, *names, sources, *masses, lead, weights)
+    return Explanation(
+        parse, *place, *names, np.flatnonzero(members), sources, *masses, lead, weights, overruled
+    )
+
+
+def _costs(terms: list[tuple[str, Floats]]) -> pd.DataFrame:
+    """A row for each name, and a column for each role."""
+    return pd.DataFrame([x for _, x in terms], [name for name, _ in terms]).groupby(level=0).sum()
+
+
+def _cut_out(graph: ParseGraph, patch: Any, roles: Ints, rival: int) -> pd.Series:
+    """What the rules would charge for making a part of an object one of its own, as the rival."""
+    new, role = len(graph), roles[graph.objects[patch][0]]
+    cut, after = (
+        ParseGraph(graph.problem, np.where(patch, new, graph.objects)),
+        np.append(roles, rival),
+    )
+    each = _costs([*_segments(cut, new)][1:])  # its edges are counted with the boundary
+    relations = (term for term in _neighbours(cut, new, after) if term[0].startswith("relation"))
+    weights = pd.concat([each[rival] - each[role], _costs([*_shapes(cut, new), *relations])[rival]])
+    evidence = graph.problem.doubt[patch].sum(axis=0)
+    rise = cut.priced.energy(after) - graph.priced.energy(roles) - evidence[rival] + evidence[role]
+    weights["a new boundary around it"] = rise - weights.sum()
+    return weights
 
 
 def _segments(graph: ParseGraph, own: int) -> Iterator[tuple[str, Floats]]:
@@ -158,6 +252,7 @@ class Cut:
     f: int | None
     masses: MassBatch
     seconds: float
+    wholes: Mapping[Any, Mass]
 
     @cached_property
     def contour(self) -> Floats:
@@ -194,8 +289,8 @@ class FocalLimit:
             The most focal sets that a combination keeps.
         """
         start = time.perf_counter()
-        masses = self.parse.require_graph().propagate(f).objects
-        return Cut(f, masses, time.perf_counter() - start)
+        beliefs = self.parse.require_graph().propagate(f)
+        return Cut(f, beliefs.objects, time.perf_counter() - start, beliefs.wholes)
 
     def table(self, limits: Iterable[int] = (1, 2, 3, 5, 8, 15, 30, 60)) -> pd.DataFrame:
         """Return each limit's errors in plausibility, its objects relabelled, and its time.

@@ -48,10 +48,10 @@ def sheet(parse: Parse, scale: int = 1) -> Image.Image:
         x, y = GAP + n % columns * cell, GAP // 2 + n // columns * row
         draw.rectangle(at(x - GAP, y, WIDTH, y + LINE), "white")  # cuts a long title to the left
         draw.text(at(x, y + 4), title, "black")
-        page.paste(Image.fromarray(view) if view.ndim == 3 else _heat(view), at(x, y + LINE))
+        page.paste(Image.fromarray(view) if view.ndim == 3 else heat(view), at(x, y + LINE))
         if view.ndim == 2:
             right = x + cell - GAP
-            page.paste(_heat(np.linspace([0] * 10 * scale, 1, 40 * scale).T), at(right - 52, y + 9))
+            page.paste(heat(np.linspace([0] * 10 * scale, 1, 40 * scale).T), at(right - 52, y + 9))
             draw.text(at(right - 64, y + 4), "0", "black")
             draw.text(at(right - 10, y + 4), "1", "black")
     return page
@@ -67,15 +67,8 @@ def _views(parse: Parse, shape: tuple[int, int]) -> dict[str, NDArray[Any]]:
     """Four RGB images and two maps of values from 0 to 1, at this size and by their titles."""
     image: Any = cv2.resize(parse.segments.scene.image, shape[::-1], interpolation=cv2.INTER_AREA)
     ids, palette = resample(parse.segments.ids, shape).astype(np.intp), parse.classes.palette
-    things = np.append(parse.classes.things[parse.object_classes] & ~parse.unknown_objects, False)
-    unknown = np.append(parse.unknown_objects, False)
-    hues = np.array([distinct_colour(n, 0.85, 255) for n in np.cumsum(things).tolist()], np.uint8)
-    grey: Any = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    objects = parse.segment_objects[ids]
-    found = tint(grey, hues.take(objects, axis=0))
-    np.copyto(found, grey - grey // 4, where=~things[objects][..., None])
-    found[unknown[objects] & (np.indices(shape).sum(axis=0) % 8 < 3)] = 255
-    counts = f"{things.sum()} things in colour, {(~things & ~unknown).sum() - 1} regions of stuff"
+    things = parse.classes.things[parse.object_classes] & ~(unknown := parse.unknown_objects)
+    counts = f"{things.sum()} things in colour, {(~things & ~unknown).sum()} regions of stuff"
     counts += f", {unknown.sum()} unknown in stripes" * unknown.any().item()
     rates = ", ".join(f"{name} by {rate:.0%}" for name, rate in parse.discounted.items())
     doubted = f"it discounts {rates}" if rates else "the labels before the grammar"
@@ -85,12 +78,25 @@ def _views(parse: Parse, shape: tuple[int, int]) -> dict[str, NDArray[Any]]:
     )
     return {
         f"Image: {parse.scene.name}": image,
-        f"Objects: {counts}": outline(found, objects),
+        f"Objects: {counts}": objects_view(parse, image, ids),
         f"Fusion: {doubted}": local,
         "Labels of the parse": final,
         "Ignorance: the evidence fits more than one class": parse.segment_ignorance[ids],
         "Conflict: the sources speak against the label": parse.segment_conflict[ids],
     }
+
+
+def objects_view(parse: Parse, image: Pixels, ids: Ints) -> Pixels:
+    """Things in colour, stuff in grey and the unknown in stripes. `ids` are the segments."""
+    things = np.append(parse.classes.things[parse.object_classes] & ~parse.unknown_objects, False)
+    unknown = np.append(parse.unknown_objects, False)
+    hues = np.array([distinct_colour(n, 0.85, 255) for n in np.cumsum(things).tolist()], np.uint8)
+    grey: Any = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    objects = parse.segment_objects[ids]
+    found = tint(grey, hues.take(objects, axis=0))
+    np.copyto(found, grey - grey // 4, where=~things[objects][..., None])
+    found[unknown[objects] & (np.indices(ids.shape).sum(axis=0) % 8 < 3)] = 255
+    return outline(found, objects)
 
 
 def _local(parse: Parse) -> Ints:
@@ -99,7 +105,7 @@ def _local(parse: Parse) -> Ints:
     )
 
 
-def _heat(values: NDArray[Any]) -> Image.Image:
+def heat(values: NDArray[Any]) -> Image.Image:
     colours = cv2.applyColorMap((255 * values).astype(np.uint8), cv2.COLORMAP_MAGMA)
     return Image.fromarray(cv2.cvtColor(colours, cv2.COLOR_BGR2RGB))
 
@@ -116,7 +122,7 @@ def tint(image: Pixels, colours: Pixels) -> Pixels:
     return colours - colours // 4 + image // 4
 
 
-def outline(picture: Pixels, regions: Ints, colour: str = "white") -> Pixels:
+def outline(picture: Pixels, regions: NDArray[Any], colour: str = "white") -> Pixels:
     """A copy of the picture with a line between regions."""
     edge, picture = np.zeros(regions.shape, bool), picture.copy()
     edge[1:] = regions[1:] != regions[:-1]

@@ -23,6 +23,7 @@ from evgram.sources.familiar import Prototypes
 from evgram.sources.ground import Horizon, LidarGround, Places, StereoGround
 from evgram.sources.learned import Learned
 from evgram.sources.map import MapSource
+from evgram.sources.taught import Taught
 
 SHIPPED = Path(__file__).parent / "models"
 
@@ -54,6 +55,7 @@ KINDS: dict[str, type] = OF_GRAMMARS | {
     "unnamed": Unnamed,
     "prototypes": Prototypes,
     "reach": Reach,
+    "taught": Taught,
 }
 
 
@@ -106,5 +108,5 @@ def _from_format_3(kind: str, members: Members) -> Any:
     return from_format_1(Rule(**members)) if kind == "rule" else KINDS[kind](**members)
 
 
-_CURE = "Save the model without it, and add it again after loading."
-MODEL = Format("model", 6, KINDS, _build, members_of, _CURE)
+_CURE = "Save `model.without(name)`, and add it again after loading."
+MODEL = Format("model", 7, KINDS, _build, members_of, _CURE)

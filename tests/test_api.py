@@ -22,6 +22,7 @@ PUBLIC = [
     "experiments",
     "studies",
     "probes",
+    "teaching",
     "viz",
     "widgets",
     "workbench",

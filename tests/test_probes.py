@@ -6,7 +6,7 @@ from scenes import dataset_of, small
 from sklearn.metrics import accuracy_score, jaccard_score
 
 import evgram as eg
-from evgram.grammar import Annealing, search
+from evgram.grammar import Annealing, ParseGraph, search
 from evgram.probes import FocalLimit, Prior, PriorMix, explain, pooled_curve
 from evgram.scene import Class, Classes
 
@@ -28,9 +28,30 @@ def test_an_explanation_adds_up_to_the_energy_that_the_rival_would_cost(parse):
             classes[why.object - 1] = c
             rises[name] = parse.graph.energy(classes) - parse.graph.energy(parse.object_classes)
         del rises[why.label]
-        assert rises[why.rival] == pytest.approx(min(rises.values()))
-        assert why.evidence + why.rules.sum() == pytest.approx(rises[why.rival])
+        fused = dict(zip(parse.classes.names, parse.fusion.masses.contour()[why.segment], strict=True))
+        assert fused[why.rival] == pytest.approx(max(fused[name] for name in rises))
+        assert why.overruled == (fused[why.rival] > fused[why.label] + 1e-6)
+        if not why.overruled:
+            assert why.evidence + why.rules.sum() == pytest.approx(rises[why.rival])
         assert why.after.bel(why.label) == pytest.approx(parse.belief()[row, column])
+
+
+def test_an_overruled_pixel_is_weighed_against_what_its_sources_say(parse):
+    rough = parse.paint(np.arange(len(parse.segments)))
+    overruled = np.argwhere((parse.local_labels != parse.labels) & (parse.labels < 255))
+    for pixel in map(tuple, overruled[:: len(overruled) // 6]):
+        why = explain(parse, *pixel)
+        assert why.overruled and why.rival == parse.classes.names[parse.local_labels[pixel]]
+        assert rough[pixel] in why.segments and why.evidence < 0
+        assert f"favour {why.rival}" in repr(why)
+        objects = parse.graph.objects.copy()
+        objects[why.segments] = len(parse.graph)
+        numbers, objects = np.unique(objects, return_inverse=True)
+        classes = np.append(parse.object_classes, parse.local_labels[pixel])[numbers]
+        before = parse.graph.energy(parse.object_classes)
+        rise = ParseGraph(parse.graph.problem, objects).energy(classes) - before
+        assert why.evidence + why.rules.sum() == pytest.approx(rise)
+    assert explain(parse, 5, 620, rival="road").rival == "road"
 
 
 def test_an_explanation_reads_relations_from_its_own_side(parse):

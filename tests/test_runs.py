@@ -100,7 +100,7 @@ def trained(jobs):
     return scenes, eg.Model.fit(scenes, ["stereo", "gabor", "objects"], jobs, progress=False)
 
 
-def test_any_workers_train_the_same_model_and_give_the_same_scores(jobs):
+def test_any_workers_train_the_same_model_and_give_the_same_scores(jobs, hasty):
     (scenes, one), (_, two) = trained(1), trained(jobs)
     assert fingerprint(one) == fingerprint(two)
     first, second = (evaluate(one, scenes, jobs=where).counts for where in (1, jobs))

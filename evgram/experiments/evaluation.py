@@ -149,17 +149,21 @@ def _stretches(dataset: Dataset) -> list[str]:
 
 def fuser(segments: Segments) -> Callable[[Model], Fusion]:
     """`Model.fuse` on these segments, which runs a source once however many models share it."""
-    answers: dict[Any, Answer] = {}
+    answers: dict[Any, tuple[Answer, Any]] = {}  # each keeps its source, whose id is in its key
 
     @lru_cache(maxsize=1)
     def fuse(model: Model) -> Fusion:
         grammar, sources = model.grammar, []
         for source in model.sources:
-            key = id(source), (*grammar.wholes.items(),) * isinstance(source, External)
+            key = (
+                id(source),
+                repr([grammar.wholes, grammar.parts, grammar.either])
+                * isinstance(source, External),
+            )
             if key not in answers:
                 with one_thread():
-                    answers[key] = ask(source, segments, grammar)
-            sources.append(answers[key])
+                    answers[key] = ask(source, segments, grammar), source
+            sources.append(answers[key][0])
         return replace(model, sources=tuple(sources)).fuse(segments)
 
     return fuse

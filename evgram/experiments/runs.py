@@ -1,7 +1,6 @@
 """Parsing a dataset into a folder. A run can be killed at any point, and then resumed."""
 
 import warnings
-import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,7 +13,7 @@ import numpy as np
 
 from evgram import baselines
 from evgram._cache import CODE_HASH, digest, timed
-from evgram._keys import folders_key, model_key
+from evgram._keys import folders_key, image_key, model_key
 from evgram._parallel import Jobs, Workers
 from evgram.datasets import Dataset, Entry
 from evgram.drives.clip import Clip, Window, is_drive, is_timed, usual_step, window
@@ -33,7 +32,6 @@ from evgram.files import staged
 from evgram.grammar import Annealing
 from evgram.model import Method, Model
 from evgram.parse import UNLIKE
-from evgram.scene import Scene
 from evgram.scene.images import read_indices
 from evgram.sources.base import TIME
 
@@ -58,15 +56,11 @@ def _describe(source: Any) -> dict[str, Any]:
     return {"kind": type(source).__name__, "folder": str(found) if folder else None}
 
 
-def _checksum(scene: Scene) -> str:
-    return f"{zlib.crc32(np.ascontiguousarray(scene.image)):08x}"
-
-
 def _check_same_images(folder: Folder, entries: Iterable[Entry]) -> None:
     """Refuse to replace a finished result with that of another picture of the same name."""
     for entry in (one for one in entries if one.name in folder.images):
         with suppress(ValueError, FileNotFoundError):  # a bad frame is reported in its turn
-            if _checksum(entry.read()) != folder.images[entry.name]:
+            if image_key(entry.read()) != folder.images[entry.name]:
                 raise FileExistsError(
                     f"{folder.out} holds the result of another picture called {entry.name}. "
                     "Choose another --out, or add --overwrite."
@@ -186,7 +180,7 @@ class Run:
                 "beliefs": dict(enumerate(parse.object_beliefs.round(4).tolist(), 1)),
                 "discounted": dict(parse.discounted),
                 "strange": parse.strange,
-                "image": _checksum(parse.scene),
+                "image": image_key(parse.scene),
             }
             line = {"frame": task.name, "key": key, "record": record, "things": things}
             line |= coco_entries(parse) if COCO in kinds else {}

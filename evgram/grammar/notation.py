@@ -64,22 +64,22 @@ def write(grammar: Grammar) -> str:
     lines = [title, f"format: {FORMAT}", ""]
     for one in grammar.classes:
         traits = "thing" if one.thing else "stuff", one.place, " ".join(map(str, one.colour))
-        lines.append(f"class({_name(one.name)}): {'; '.join(traits)}")
-    lines += [f"part({_name(x.name)}): {'thing' if x.thing else 'stuff'}" for x in grammar.parts]
+        lines.append(f"class({spelt(one.name)}): {'; '.join(traits)}")
+    lines += [f"part({spelt(x.name)}): {'thing' if x.thing else 'stuff'}" for x in grammar.parts]
     for name, kinds in grammar.subclasses.items():
-        lines.append(f"subclasses({_name(name)}): {'; '.join(map(_name, kinds))}")
+        lines.append(f"subclasses({spelt(name)}): {'; '.join(map(spelt, kinds))}")
     for name, members in grammar.either.items():
-        lines.append(f"either({_name(name)}): {' or '.join(map(_name, members))}")
+        lines.append(f"either({spelt(name)}): {' or '.join(map(spelt, members))}")
     for name, whole in grammar.wholes.items():
-        parts = [*map(_name, whole.parts), *(f"maybe {_name(part)}" for part in whole.optional)]
-        lines.append(f"whole({_name(name)}): {' and '.join(parts)} = {float(whole.mass)!r}")
+        parts = [*map(spelt, whole.parts), *(f"maybe {spelt(part)}" for part in whole.optional)]
+        lines.append(f"whole({spelt(name)}): {' and '.join(parts)} = {float(whole.mass)!r}")
     weights = (f"{name} = {float(value)!r}" for name, value in asdict(grammar.weights).items())
     lines += ["", f"weights: {'; '.join(weights)}", "", "# Written rules count in full."]
     lines += [*map(_rule_text, grammar.written), "", "# Learned rules count by the weights."]
     return "\n".join([*lines, *(f"learned {_rule_text(rule)}" for rule in grammar.learned), ""])
 
 
-def _name(name: str) -> str:
+def spelt(name: str) -> str:
     if re.search(r"[\r\n]", name):
         raise ValueError(f"The name {name!r} holds a line break, and cannot be written as text.")
     bare = re.fullmatch(r"[\w.]+( [\w.]+)*", name) and plain(name) not in EVERYTHING
@@ -87,13 +87,13 @@ def _name(name: str) -> str:
 
 
 def _rule_text(rule: Rule) -> str:
-    names = [*map(_name, rule.given)]
+    names = [*map(spelt, rule.given)]
     given = f"({' in '.join([', '.join(names[:2]), *names[2:]])})" if names else ""
     return f"{'once ' * rule.once}{rule.kind}{given} {rule.attribute}: {rule.text or _masses(rule)}"
 
 
 def _masses(rule: Rule) -> str:
-    frame, spell = rule.mass.frame, _name if rule.kind in NAMED else str
+    frame, spell = rule.mass.frame, spelt if rule.kind in NAMED else str
     masses = {bits: float(mass) for bits, mass in sorted(rule.mass.focal.items())}
     ignorance = masses.pop(frame.full, 0.0)
     total = round(2 / ignorance) / 2 if ignorance > 1e-12 else 1  # an edge may count for a half
@@ -110,9 +110,9 @@ def _masses(rule: Rule) -> str:
     return "; ".join(f"{values} = {mass}" for values, mass in amounts.items())
 
 
-def read(text: str, base: Grammar | None = None) -> Grammar:
+def read(text: str, base: Grammar | None = None, titled: bool = True) -> Grammar:
     """A text that declares classes is a whole grammar. Any other adds its rules to `base`."""
-    statements = list(_statements(text, base))
+    statements = list(_statements(text, base, titled))
     if not statements:
         raise ValueError(f"it holds no rule, such as `{EXAMPLE}`.")
     members, old = list[Class](), False
@@ -147,10 +147,10 @@ def _if_known(statement: _Statement) -> suppress:
     return suppress(*[UnknownNameError] * ("optional" in statement.marks))
 
 
-def _statements(text: str, base: Grammar | None) -> Iterator[_Statement]:
+def _statements(text: str, base: Grammar | None, titled: bool) -> Iterator[_Statement]:
     """A line above the first is a title, unless it could be a rule that was written wrongly."""
     telling = {*WORDS, "learned", *(map(plain, base.classes.names) if base else ())} - _COMMON
-    titled, marked = True, set[str]()
+    marked = set[str]()
     for line, row in enumerate(text.split("\n"), 1):
         row = split(unquote(row.strip().rstrip(";,\t")), "#|^```")[0].strip(";,\t ")
         if plain(row) == "optional":  # alone on a line, it marks all that follow

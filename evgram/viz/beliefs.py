@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from evgram.belief import Floats, Frame, Mass, MassBatch, Network, ProductFrame
 from evgram.belief.frame import Subset, check_same
 from evgram.belief.io import MAX_ROWS, shorten
-from evgram.viz.charts import CENTRED, Chart, add_key, add_legend, name_rows, titled
+from evgram.viz.charts import CENTRED, Chart, Size, add_key, add_legend, name_rows, titled
 
 MAX_NODES = 400  # variables and mass functions in the drawing of a network
 MAX_PIECES, MAX_KEYS = 12, 16  # focal sets in one stacked bar, and in the legend
@@ -105,10 +105,17 @@ def plot_batch(batch: MassBatch) -> Figure:
     return figure
 
 
-def plot_stacks(masses: Mapping[str, Mass | str], title: str = "", key_rows: int = 1) -> Figure:
+def plot_stacks(
+    masses: Mapping[str, Mass | str],
+    title: str = "",
+    key_rows: int = 1,
+    *,
+    ax: Axes | None = None,
+    size: Size = None,
+) -> Figure:
     """Return a figure of each mass function as a bar of length 1, cut into its focal sets.
 
-    A set's colour is a pale blend of its members'. ∅ is black and Ω light grey.
+    A set's colour is a pale blend of its members'. ∅ is black and Ω is white with hatching.
 
     Parameters
     ----------
@@ -118,16 +125,29 @@ def plot_stacks(masses: Mapping[str, Mass | str], title: str = "", key_rows: int
         The chart's title.
     key_rows : int
         The least number of rows to keep for the legend, so that a series of charts has one size.
+    ax, size : optional
+        As in `plot_lines`. On your own axes there is no legend.
     """
     from evgram.scene.classes import KITTI2015, UNIZG  # slow, and no other figure here needs it
 
-    figure = Chart((10, 1), dpi=100)
-    ax = titled(figure.add_axes((0.17, 0, 0.81, 1)), title)
+    given: Any = ax
+    figure = Chart(size or (9, 1), dpi=100)
+    ax = titled(given or figure.add_axes((0.17, 0, 0.81, 1)), title)
     drawn = draw_stacks(ax, masses, class_colours([*UNIZG, *KITTI2015]))
+    if given:
+        return given.get_figure(root=True)
     key = dict(list(drawn.items())[:MAX_KEYS])
-    columns = min(len(key), int(9.5 / (0.45 + CHARACTER * max(map(len, key), default=1)))) or 1
+    columns = (
+        min(
+            len(key),
+            int(0.95 * figure.get_figwidth() / (0.45 + CHARACTER * max(map(len, key), default=1))),
+        )
+        or 1
+    )
     bars, below = 0.36 * len(masses), 0.5 + 0.21 * max(-(-len(key) // columns), key_rows)  # inches
-    figure.set_figheight(height := below + bars + (0.35 if title else 0.1))
+    above = 0.35 if title else 0.1
+    bars = max(size[1] - below - above, 0.3) if size else bars
+    figure.set_figheight(height := below + bars + above)
     ax.set_position((0.17, below / height, 0.81, bars / height))
     add_key(figure, key, top=(below - 0.3) / height, ncols=columns)
     return figure
@@ -143,7 +163,7 @@ def draw_stacks(
             ax.text(0.01, row, mass, va="center", style="italic", color="0.3", parse_math=False)
             continue
         pieces = []
-        for bits in _heaviest(mass.focal, MAX_PIECES):
+        for bits in (sets := _heaviest(mass.focal, MAX_PIECES)):
             name, colour = _name(mass.frame, bits), _blend(mass.frame, bits, colours)
             pieces.append((name, mass.focal[bits], colour))
             if mass.focal[bits] >= VISIBLE:
@@ -153,6 +173,9 @@ def draw_stacks(
         _, widths, fills = zip(*pieces, strict=True)
         spans = list(zip(np.cumsum(widths) - widths, widths, strict=True))
         ax.broken_barh(spans, (row - 0.4, 0.8), fc=fills, ec="0.3", lw=0.4, clip_on=False)
+        if mass.frame.full in sets:
+            span = [spans[len(sets) - 1]]
+            ax.broken_barh(span, (row - 0.4, 0.8), fc="none", lw=0, hatch="//", hatchcolor="0.85")
         for (start, _), (name, width, colour) in zip(spans, pieces, strict=True):
             number = f"{width:.4f}" if 0.995 <= width < 0.99995 else f"{width:.2f}"
             texts = f"{name} {number}", number
@@ -176,7 +199,7 @@ def _name(frame: Frame, bits: int) -> str:
 def _blend(frame: Frame, bits: int, colours: Mapping[Any, str]) -> Floats:
     """The mean of the members' colours, paler as the set grows."""
     if bits in (0, frame.full):
-        return np.full(3, 0.92 if bits else 0.1)
+        return np.full(3, 1.0 if bits else 0.1)
     own = [to_rgb(colours.get(x, f"C{frame.index(x)}")) for x in frame.members(bits)]
     return 1 - (1 - np.mean(own, axis=0)) * (0.3 + 0.7 / len(own) ** 1.3)
 

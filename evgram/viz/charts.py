@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 GOOD, BAD, BETWEEN = "#2a9d3f", "#d7263d", "#f0b400"
 CHANGES = {"corrected": GOOD, "spoiled": BAD, "still wrong": BETWEEN}
+Size = tuple[float, float] | None  # a figure's width and height, in inches
 CENTRED: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
 
 
@@ -39,7 +40,13 @@ class Chart(Figure):
 
 
 def plot_lines(
-    table: pd.DataFrame | pd.Series, title: str = "", unit: str = "", xscale: str = "linear"
+    table: pd.DataFrame | pd.Series,
+    title: str = "",
+    unit: str = "",
+    xscale: str = "linear",
+    *,
+    ax: Axes | None = None,
+    size: Size = None,
 ) -> Figure:
     """Return a figure of each column of a table as a line.
 
@@ -49,12 +56,14 @@ def plot_lines(
         Its index is the x axis. Missing values are left out.
     title, unit, xscale : str
         The chart's title, the label of the y axis, and the x axis's scale, such as "log".
+    ax, size : matplotlib.axes.Axes and tuple of float, optional
+        The axes to draw on, or else the new figure's width and height in inches.
     """
-    figure, ax = _chart(title)
+    figure, ax = _chart(title, ax, size)
     table = table.to_frame() if table.ndim == 1 else table
-    for _, column in table.items():
+    for k, (name, column) in enumerate(table.items()):
         known = column.dropna()
-        ax.plot(known.index, known, ".-" if len(known) < 25 else "-")
+        ax.plot(known.index, known, ".-" if len(known) < 25 else "-", color=colour_of(name, k))
     whole = table.index.dtype.kind == "i"
     ax.xaxis.set_major_locator(MaxNLocator(integer=whole, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.set(xlabel=table.index.name, ylabel=unit)
@@ -62,12 +71,17 @@ def plot_lines(
         ax.set_xscale(xscale)
     ax.xaxis.set_major_formatter("{x:g}")
     if table.shape[1] > 1:
-        add_legend(figure, ax.lines, table.columns, loc="outside right upper")
+        _legend(ax, ax.lines, table.columns)
     return figure
 
 
 def plot_bands(
-    tables: Mapping[str, pd.DataFrame], title: str = "", xscale: str = "linear"
+    tables: Mapping[str, pd.DataFrame],
+    title: str = "",
+    xscale: str = "linear",
+    *,
+    ax: Axes | None = None,
+    size: Size = None,
 ) -> Figure:
     """Return a figure of each table as a band from belief up to plausibility.
 
@@ -77,18 +91,27 @@ def plot_bands(
         Each has the columns `belief` and `plausibility`. Its index is the x axis.
     title, xscale : str
         The chart's title, and the x axis's scale, such as "log".
+    ax, size : matplotlib.axes.Axes and tuple of float, optional
+        The axes to draw on, or else the new figure's width and height in inches.
     """
-    figure, ax = _chart(title)
+    figure, ax = _chart(title, ax, size)
     for k, table in enumerate(tables.values()):
         bounds = table["belief"], table["plausibility"]
         ax.fill_between(table.index, *bounds, fc=(f"C{k}", 0.3), ec=f"C{k}")
         ax.set(xlabel=table.index.name, ylabel="belief to plausibility", xscale=xscale)
     ax.xaxis.set_major_formatter("{x:g}")
-    add_legend(figure, ax.collections, tables, loc="outside right upper")
+    _legend(ax, ax.collections, tables)
     return figure
 
 
-def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") -> Figure:
+def plot_bars(
+    table: pd.DataFrame | pd.Series,
+    title: str = "",
+    unit: str = "",
+    *,
+    ax: Axes | None = None,
+    size: Size = None,
+) -> Figure:
     """Return a figure of each row of a table as a group of bars.
 
     Parameters
@@ -97,13 +120,15 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
         Its index names the groups, and each column is one bar of a group.
     title, unit : str
         The chart's title, and the label of the y axis.
+    ax, size : matplotlib.axes.Axes and tuple of float, optional
+        The axes to draw on, or else the new figure's width and height in inches.
     """
-    figure, ax = _chart(title)
+    figure, ax = _chart(title, ax, size)
     table = table.to_frame() if table.ndim == 1 else table
     width = 0.8 / table.shape[1]
     for k, (name, column) in enumerate(table.items()):
         places = np.arange(len(table)) + (k + 0.5) * width - 0.4
-        ax.bar(places, column, 0.9 * width, color=CHANGES.get(name, f"C{k}"))
+        ax.bar(places, column, 0.9 * width, color=colour_of(name, k))
     names = [*map(str, table.index)]
     crowded = len(names) * max(map(len, names)) > 100
     turn: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
@@ -112,11 +137,19 @@ def plot_bars(table: pd.DataFrame | pd.Series, title: str = "", unit: str = "") 
     ax.grid(False, axis="x")
     ax.set_ylabel(unit)
     if table.shape[1] > 1:
-        add_legend(figure, ax.containers, table.columns, loc="outside right upper")
+        _legend(ax, ax.containers, table.columns)
     return figure
 
 
-def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = "") -> Figure:
+def plot_intervals(
+    table: pd.DataFrame,
+    name: str,
+    title: str = "",
+    unit: str = "",
+    *,
+    ax: Axes | None = None,
+    size: Size = None,
+) -> Figure:
     """Return a figure of each row of a table as a point on its interval.
 
     Parameters
@@ -127,8 +160,10 @@ def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = 
         A template for each row's name, filled from its columns, such as "{dataset}: {method}".
     title, unit : str
         The chart's title, and the label of the x axis.
+    ax, size : matplotlib.axes.Axes and tuple of float, optional
+        The axes to draw on, or else the new figure's width and height in inches.
     """
-    figure, ax = _chart(title, 1.1 + 0.27 * len(table))
+    figure, ax = _chart(title, ax, size or (9, 1.1 + 0.27 * len(table)))
     rows, margin = np.arange(len(table)), ax.get_yaxis_transform()
     ax.hlines(rows, table["low"], table["high"], "C0", lw=5, alpha=0.35)
     ax.plot(table["value"], rows, "C0o")
@@ -141,9 +176,28 @@ def plot_intervals(table: pd.DataFrame, name: str, title: str = "", unit: str = 
     return figure
 
 
-def _chart(title: str, height: float = 3.4) -> tuple[Chart, Axes]:
-    figure = Chart((9, height), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08))
-    return figure, chart_axes(figure.add_subplot(), title)
+def _chart(title: str, ax: Axes | None, size: Size) -> tuple[Any, Axes]:
+    if ax is None:
+        ax = Chart(
+            size or (9, 3.4), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08)
+        ).add_subplot()
+    return ax.get_figure(root=True), chart_axes(ax, title)
+
+
+def _legend(ax: Axes, handles: Iterable[Any], names: Iterable[Any]) -> None:
+    """Beside a chart of ours, or inside axes that are a part of the user's figure."""
+    own = isinstance(ax.figure, Chart)
+    add_legend(
+        ax.figure if own else ax, handles, names, loc="outside right upper" if own else "best"
+    )
+
+
+def colour_of(name: Any, position: int) -> str:
+    """A class of streets has its own colour in every chart. Other names take turns."""
+    from evgram.scene.classes import known_class  # slow, and a chart of numbers needs it only here
+
+    known = isinstance(name, str) and known_class(name)
+    return f"#{bytes(known.colour).hex()}" if known else CHANGES.get(name, f"C{position}")
 
 
 def titled(ax: Axes, title: str) -> Axes:
@@ -168,7 +222,7 @@ def name_rows(ax: Axes, names: list[str]) -> None:
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
 
 
-def add_legend(figure: Figure, handles: Iterable[Any], names: Iterable[Any], **style: Any) -> None:
+def add_legend(figure: Any, handles: Iterable[Any], names: Iterable[Any], **style: Any) -> None:
     """Add a legend that shows every name as it is, even one that starts with _ or holds $."""
     for text in figure.legend(handles, map(str, names), frameon=False, **style).get_texts():
         text.set_parse_math(False)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from evgram.belief import Consonant
 from evgram.grammar import Grammar, Node, ParseGraph
 from evgram.grammar.graph import Graph
 from evgram.grammar.values import among
@@ -144,21 +145,26 @@ def plot_parse_graph(parse: Parse) -> Figure:
 def plot_explanation(why: Explanation) -> Picture:
     """Draw the pixel and its object, the sources, the rules, and the belief before and after."""
     parse, figure = why.parse, Picture((11, 8.4), dpi=100)
-    image, own = thin(parse.scene.image, 700), thin(parse.objects, 700) == why.object
+    weighed = parse.paint(np.isin(np.arange(len(parse.segments)), why.segments))
+    image, own = thin(parse.scene.image, 700), thin(weighed, 700)
     shown = {
-        f"Row {why.row}, column {why.column}, and its object": image,
+        f"Row {why.row}, column {why.column}, and what is weighed": image,
         "The labels": tint(image, parse.classes.palette[thin(parse.labels, 700)]),
     }
-    rows, columns = parse.scene.shape  # these two axes count the scene's pixels, for `Inspector`
+    rows, columns = parse.scene.shape
     for k, (title, picture) in enumerate(shown.items()):
         ax = titled(figure.add_axes((0.01 + k / 2, 0.76, 0.48, 0.2), xticks=[], yticks=[]), title)
         ax.imshow(outline(picture, own), extent=(-0.5, columns - 0.5, rows - 0.5, -0.5))
         ax.plot(why.column, why.row, "o", mfc="yellow", mec="black", scalex=False, scaley=False)
     add_key(figure, colours := class_colours(parse.classes), top=0.765)
-    figure.text(0.01, 0.69, repr(why), size=11, weight="bold", parse_math=False)
+    figure.text(0.01, 0.69, repr(why), size=10, wrap=True, parse_math=False)
 
     ax = figure.add_axes((0.085, 0.05, 0.435, 0.585))
-    draw_stacks(titled(ax, "Each source's masses, at this segment"), why.sources, colours)
+    logs = parse.fusion.log_contours.items()
+    counted = {
+        name: Consonant.from_log(parse.classes.frame, x[[why.segment]])[0] for name, x in logs
+    }
+    draw_stacks(titled(ax, "Each source's masses here, once discounted"), counted, colours)
 
     weights = why.rules.head(MAX_RULES).sort_values()
     ax = chart_axes(figure.add_axes((0.78, 0.375, 0.2, 0.26)))

@@ -14,6 +14,7 @@ from PIL.ImageColor import getrgb
 from shapely.plotting import patch_from_polygon
 
 from evgram.belief import Floats
+from evgram.datasets import Dataset
 from evgram.maps import LAYERS, StreetMap, Track, blurred
 from evgram.maps.projection import SAMPLES, Plan, grid_of
 from evgram.parse import Parse
@@ -22,9 +23,10 @@ from evgram.scene.streetmap import CREDIT, areas_near
 from evgram.sheet import Pixels, outline, sheet
 from evgram.sources.base import FREQUENCY
 from evgram.viz.beliefs import class_colours
-from evgram.viz.charts import CHANGES, Chart, Picture, add_key, titled
+from evgram.viz.charts import CHANGES, Chart, Picture, Size, add_key, titled
+from evgram.viz.web import base_map, with_still
 
-WIDTH, DPI = 12.5, 112  # of a figure of panels: inches, and pixels to the inch
+WIDTH, DPI = 10, 140  # of a figure of panels: inches, and pixels to the inch
 STRIPES = 48  # a segment's stripes repeat after so many pixels
 COLOURS = {  # of the map's layers, from the bottom up
     "vegetation": "#7cb85c",
@@ -34,6 +36,7 @@ COLOURS = {  # of the map's layers, from the bottom up
     "building": "#d2452f",
 }
 MARKS = {"view": "#2a78c2", "position (95%)": "#111111"}
+Route = Track | Dataset | Sequence[Pose] | None
 TRACK = "#008f8f"
 SIGHT = 50.0  # the length of the view cone, in metres
 
@@ -66,7 +69,11 @@ def plot_sources(parse: Parse) -> Figure:
 
 
 def plot_images(
-    images: Mapping[str, NDArray[Any]], classes: Classes | None = None, columns: int | None = None
+    images: Mapping[str, NDArray[Any]],
+    classes: Classes | None = None,
+    columns: int | None = None,
+    *,
+    size: Size = None,
 ) -> Figure:
     """Return a figure of images, labels, regions or maps of values, as titled panels.
 
@@ -79,10 +86,14 @@ def plot_images(
         The colours and names of the labels. Without them, labels are drawn as regions.
     columns : int, optional
         The number of panels in a row. By default it is 2 for wide images, and 3 for others.
+    size : tuple of float, optional
+        The figure's width and height, in inches.
     """
     labelled = any(x.ndim == 2 and x.dtype == np.uint8 for x in images.values())
     shape = next(iter(images.values())).shape[:2]
     figure, axes = panels(list(images), shape, classes if labelled else None, columns)
+    if size:
+        figure.set_size_inches(size)
     pastels = np.array([distinct_colour(n, 0.25 + n % 3 / 6, 229.5) for n in range(89)], np.uint8)
     for ax, image in zip(axes, map(thin, images.values()), strict=True):
         if image.ndim == 3:
@@ -218,7 +229,7 @@ def _overlay(image: Pixels, layers: Floats) -> Floats:
     return (image * (1 - layers.sum(axis=2, keepdims=True)) + colours).clip(0, 255) / 255
 
 
-def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Figure:
+def plot_plan(scene: Scene, track: Route = None, reach: float = 80) -> Figure:
     """Return a figure of the map from above, with the view cone and the position's ellipse.
 
     Its axes are metres east and north of the pose. It works offline.
@@ -227,7 +238,7 @@ def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Fi
     ----------
     scene : Scene
         A scene with a map, a pose and a camera.
-    track : Track, optional
+    track : Track, Dataset or sequence of Pose, optional
         The path of the drive.
     reach : float
         How far from the pose to draw the map, in metres.
@@ -241,7 +252,7 @@ def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Fi
         for shape in shapely.transform(shapes[name], lambda points: points - centre):
             ax.add_patch(patch_from_polygon(shapely.orient_polygons(shape), lw=0.5, **style))
     if track is not None:
-        latitude, longitude = track.degrees()
+        latitude, longitude = _degrees(track)
         path = street_map.grid.to_plane(latitude=latitude, longitude=longitude) - centre
         ax.plot(*path.T, color=TRACK)
         key["track"] = TRACK
@@ -251,10 +262,10 @@ def plot_plan(scene: Scene, track: Track | None = None, reach: float = 80) -> Fi
     return figure
 
 
-def web_map(
-    scene: Scene, track: Track | None = None, reach: float = 300, tiles: bool = False
-) -> Any:
+def web_map(scene: Scene, track: Route = None, reach: float = 300, tiles: bool = False) -> Any:
     """Return what `plot_plan` shows as a `folium.Map`, which loads Leaflet from the web.
+
+    With no network it says so, and shows the still picture.
 
     Parameters
     ----------
@@ -276,19 +287,17 @@ def web_map(
             layer = folium.GeoJson(area, name=name, tooltip=name, style=style, attribution=CREDIT)
             layer.add_to(page)
     if track is not None:
-        folium.PolyLine(np.column_stack(track.degrees()).tolist(), color=TRACK).add_to(page)
+        folium.PolyLine(np.column_stack(_degrees(track)).tolist(), color=TRACK).add_to(page)
     folium.CircleMarker(where, 3, color="black", fill=True).add_to(page)
-    return page
+    return with_still(page, COLOURS | MARKS, plot_plan(scene, track, min(reach, 80)))
 
 
-def base_map(where: Any, tiles: bool) -> Any:
-    """A `folium.Map` at a latitude and a longitude."""
-    import folium
-
-    page = folium.Map([*where], zoom_start=18, max_zoom=22, tiles=None, control_scale=True)
-    if tiles:  # their server refuses a request with no Referer
-        folium.TileLayer("OpenStreetMap", referrer_policy="origin").add_to(page)
-    return page
+def _degrees(track: Any) -> Any:
+    """The latitudes and longitudes along a track, a dataset's frames, or some poses."""
+    if isinstance(track, Track):
+        return track.degrees()
+    poses = (one.pose if isinstance(one, Scene) else one for one in track)
+    return np.reshape([(one.latitude, one.longitude) for one in poses if one], (-1, 2)).T
 
 
 def _shapes(scene: Scene, reach: float) -> tuple[StreetMap, Pose, dict[str, Any]]:

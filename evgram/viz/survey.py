@@ -19,7 +19,8 @@ from evgram.scene.streetmap import CREDIT, areas_near
 from evgram.sheet import Pixels
 from evgram.viz.beliefs import class_colours
 from evgram.viz.charts import Picture, add_key, titled
-from evgram.viz.scenes import TRACK, base_map
+from evgram.viz.scenes import TRACK
+from evgram.viz.web import as_text, base_map, with_still
 
 STATES = {
     "free": "#bfe3b4",
@@ -30,10 +31,6 @@ STATES = {
 CHANGES = {"missing": "#e8590c", "gone": "#1c6fd6"}
 FOOTPRINT, IGNORANCE = "#999999", "#0b2540"
 PIXELS = 1600  # along the longer side of a picture, at most
-OFFLINE = (
-    "This is a still picture. The interactive map needs JavaScript, and the library Leaflet, "
-    "which it loads from the web."
-)
 
 
 def _colours(survey: Survey) -> dict[str, Pixels]:
@@ -101,7 +98,6 @@ def plot_survey(survey: Survey) -> Figure:
 
 def web_survey(survey: Survey, tiles: bool) -> Any:
     import folium
-    from matplotlib.colors import to_hex
 
     low, high, size = _lattice(survey)
     corners = np.array([low, high, [low[0], high[1]], [high[0], low[1]]])
@@ -129,44 +125,14 @@ def web_survey(survey: Survey, tiles: bool) -> Any:
     for one in survey.changes:
         text = f"{one.change} {one.osm_id}: a belief of {one.belief:.2f}, best seen in {one.frame}"
         style = {"color": CHANGES[one.change], "weight": 3}
-        folium.GeoJson(survey.grid.geojson(one.shape), style=style, tooltip=_text(text)).add_to(
+        folium.GeoJson(survey.grid.geojson(one.shape), style=style, tooltip=as_text(text)).add_to(
             changes
         )
     folium.LayerControl(collapsed=False).add_to(page)
     page.fit_bounds(box)
-    for kind in (
-        "default_js",
-        "default_css",
-    ):  # folium would also load four libraries that are unused
-        setattr(page, kind, [link for link in getattr(page, kind) if "leaflet@" in link[1]])
-
-    mark = (
-        '<div><span style="background:{};border:1px solid grey;padding:0 7px"></span>&nbsp;{}</div>'
-    )
-    key = _key(survey) | {"ignorance": IGNORANCE}
-    legend = "".join(mark.format(to_hex(colour), _text(name)) for name, colour in key.items())
-    still = base64.b64encode(survey._repr_jpeg_()).decode()
-    root = page.get_root()
-    root.html.add_child(folium.Element(_PARTS.format(legend=legend, still=still, offline=OFFLINE)))
-    page.add_child(shown := folium.MacroElement())
-    shown._template = folium.template.Template(_HIDE)
-    return page
+    return with_still(page, _key(survey) | {"ignorance": IGNORANCE}, plot_survey(survey))
 
 
 def _png(pixels: Pixels) -> str:
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def _text(text: str) -> str:
-    """Safe in HTML, and in the templates and the JavaScript that folium puts around it."""
-    return "".join(x if x.isalnum() or x in " .,:/" else f"&#{ord(x)};" for x in text)
-
-
-_PARTS = """<div id="legend" style="position:fixed;z-index:1000;left:10px;bottom:50px;padding:6px;
-background:white;font:12px sans-serif">{legend}</div>
-<div id="still" style="position:fixed;z-index:2000;inset:0;overflow:auto;background:white">
-<p>{offline}</p><img style="max-width:100%" alt="The survey" src="data:image/jpeg;base64,{still}">
-</div>"""
-# It runs last, and so only if all of the map was drawn.
-_HIDE = "{% macro script(this, kwargs) %}document.getElementById('still').remove();{% endmacro %}"

@@ -1,8 +1,10 @@
 """The data that a notebook works on, and the note that says so."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
+from pathlib import Path
 
 import numpy as np
 
@@ -10,9 +12,11 @@ from evgram import datasets
 from evgram.belief.io import without_maths
 from evgram.datasets import Dataset
 from evgram.datasets.kitti import UNIZG_FOLDER
+from evgram.experiments.evaluation import Scored
 from evgram.model import Model
 from evgram.parse import Parse
-from evgram.scene import VOID, Ints, Scene
+from evgram.scene import VOID, Classes, Ints, Scene
+from evgram.studies.sets import TrueSets
 
 AUTO, STREET, REAL = "auto", "street", "unizg:test"
 SHOWN = {REAL: "07_000102"}  # the frame that the notebooks open on, where it is not the first
@@ -48,49 +52,70 @@ class Bench(Noted):
         """The model's parse of the scene."""
         return self.model.parse(self.scene)
 
+    @cached_property
+    def coarse(self) -> Model:
+        """A blank model for this scene, whose one segmenter says only "road or sidewalk" and such.
+
+        That reads the true labels or, if there are none, those of the `parse`.
+        """
+        labels = self.parse.labels if self.scene.labels is None else self.scene.labels
+        sets = TrueSets(self.model.classes).at(replace(self.scene, labels=labels))
+        return Model.blank(self.model.classes).with_source(sets)
+
     @property
     def training(self) -> Dataset:
         """Labelled frames to learn from: of other synthetic towns, or of UniZG."""
         return datasets.load("street:train" if self.synthetic else "unizg:train")
 
     def accuracy(self, labels: Ints) -> float:
-        """The percentage of the scene's labelled pixels that these labels get right."""
-        known = (truth := np.asarray(self.scene.labels)) != VOID
+        """The percentage of the scene's labelled pixels that these labels get right, or NaN."""
+        if (truth := self.scene.labels) is None:
+            return np.nan
+        known = truth != VOID
         return 100 * float(np.mean(labels[known] == truth[known]))
 
     def _note(self) -> tuple[str, str]:
         if not self.synthetic:
             return (
-                f"Using real data: frame {self.scene.name} of {self.dataset.name}.",
+                f"Using real data: the image {self.scene.name} of {self.dataset.name}.",
                 f'For the built-in, synthetic street, set data = "{STREET}".',
             )
         return (
-            f"Using the built-in street, which is synthetic: frame {self.scene.name}.",
+            f"Using the built-in street, which is synthetic: the image {self.scene.name}.",
             "For real frames, run `evgram fetch unizg`, or name the folder of KITTI's data in "
             f'EVGRAM_DATA before you start Jupyter. Then set data = "{REAL}".',
         )
 
 
-def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...] = ()) -> Bench:
+def use(
+    data: str | Path = AUTO,
+    frame: int | str | None = None,
+    needs: tuple[str, ...] = (),
+    depth: bool = True,
+) -> Bench:
     """Open the data for a notebook.
 
     Parameters
     ----------
-    data : str
+    data : str or Path
         A dataset's name or path. "auto" is "unizg:test" if the data folder has UniZG, and the
         synthetic "street" if not. Any other dataset that is absent is an error.
     frame : int or str, optional
         The position or the name of the scene to open.
     needs : tuple of str
         Those of "labels", "map" and "pose" that the scene must have.
+    depth : bool
+        Whether the scenes keep their stereo and LiDAR.
 
     Returns
     -------
     Bench
         It has the `dataset`, the `scene`, the classical `model` that suits them, their `parse`,
-        and labelled frames for `training`. ``accuracy(labels)`` scores labels, in percent.
+        and labelled frames for `training`. ``accuracy(labels)`` scores labels, in percent. The
+        model `coarse` has evidence only of sets of classes, and so leaves much to rules and maps.
     """
     dataset = datasets.load(data := resolve(data))
+    dataset = dataset if depth else dataset.changed(Scene.without_depth)
     if frame is None:
         frame = SHOWN[data] if SHOWN.get(data) in dataset.names else 0
     if frame not in [*dataset.names, *range(len(dataset))]:
@@ -105,13 +130,28 @@ def use(data: str = AUTO, frame: int | str | None = None, needs: tuple[str, ...]
             f"Set data to {STREET!r} or {REAL!r}."
         )
     # The notebooks teach the classical sources, and need no download.
-    classical = "kitti2015" if scene.map is None else "unizg"
+    classical = "kitti2015" if scene.map is None and dataset.classes is None else "unizg"
     model = Model.load(classical if dataset.model == "general" else dataset.model)
+    if dataset.classes and dataset.classes.names != model.classes.names:
+        relabel = _relabeller(dataset.classes, model.classes)
+        dataset, scene = replace(dataset.changed(relabel), classes=model.classes), relabel(scene)
     return Bench(dataset, scene, model, is_synthetic(data))
 
 
-def resolve(data: str) -> str:
+def _relabeller(true: Classes, wanted: Classes) -> Callable[[Scene], Scene]:
+    """A function that gives a scene's true labels as the wanted classes, or else as void."""
+    scored = Scored.of(true, wanted)
+    own = [[*scored.from_model].index(n) for n in range(len(scored.names))]
+    table = np.array([*own, VOID], np.uint8)[scored.from_truth]
+    return lambda scene: replace(
+        scene, labels=None if scene.labels is None else table[scene.labels]
+    )
+
+
+def resolve(data: str | Path) -> str:
     """Replace "auto" by a dataset's name. UniZG is chosen if its folder is there, even broken."""
+    if isinstance(data, Path):
+        return str(data.expanduser().absolute())
     if data.lower() != AUTO:
         return data
     return REAL if (datasets.data_folder() / "kitti" / UNIZG_FOLDER).is_dir() else STREET

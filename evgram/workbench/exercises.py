@@ -7,6 +7,7 @@ from typing import Any
 from evgram.belief import Frame, Mass
 
 TOLERANCE = 6e-4  # three decimals are enough
+CLOSE = 0.006  # as when it is rounded to two
 _TOY = Frame(["road", "sidewalk", "car"])
 _NOT_A_CAR = Mass(_TOY, {("road", "sidewalk"): 0.7, "road": 0.1, _TOY: 0.2})
 
@@ -61,8 +62,9 @@ def check(number: str, answer: Any) -> Verdict:
     ----------
     number : str
         The exercise, such as "2.1".
-    answer : float or Mass
-        A wrong or missing answer raises no error, so that the notebook runs on.
+    answer : float, Mass or dict
+        A dict stands for a mass function. A wrong or missing answer raises no error, so that the
+        notebook runs on.
 
     Examples
     --------
@@ -75,6 +77,13 @@ def check(number: str, answer: Any) -> Verdict:
     if answer is ...:
         return Verdict(False, "Not answered yet.")
     if isinstance(right, Mass):
+        if isinstance(answer, dict):
+            if None in answer:
+                return Verdict(False, "✗ Here `frame` chooses the image. Write Ω as `toy`.")
+            try:
+                answer = Mass(right.frame, answer)
+            except (ValueError, TypeError) as slip:
+                return Verdict(False, f"✗ Not yet. {slip}")
         if not isinstance(answer, Mass) or answer.frame != right.frame:
             return Verdict(False, f"✗ The answer is a mass function on {right.frame}.")
         error = answer.distance(right)
@@ -83,4 +92,24 @@ def check(number: str, answer: Any) -> Verdict:
         error, hint = abs(float(answer) - right), next(causes, hint)
     else:
         return Verdict(False, f"✗ The answer is a number, not a {type(answer).__name__}.")
+    if TOLERANCE <= error < CLOSE and hint == EXERCISES[number][1]:
+        return Verdict(False, "✗ Close. Give three decimals.")
     return Verdict(True, "✓ Right.") if error < TOLERANCE else Verdict(False, f"✗ Not yet. {hint}")
+
+
+def judge(claim: str, holds: Any) -> None:
+    """Print whether a claim holds on the chosen image. It need not, so this raises no error.
+
+    Parameters
+    ----------
+    claim : str
+        The claim in words, with its figures.
+    holds : bool
+        Whether it is true here.
+
+    Examples
+    --------
+    >>> judge("Depth lowers the ignorance.", 0.3 < 0.2)
+    ✗ Not on this image: Depth lowers the ignorance.
+    """
+    print(f"{'✓ On' if holds else '✗ Not on'} this image: {claim}")

@@ -37,12 +37,12 @@ class Experiments(Noted):
     size : {"recorded", "quick", "full"}
         The tables that ship with evgram; a new run on nine frames; or a new run on all of them.
     out : str or Path, optional
-        Each new result is also written to a folder of its own under this one.
+        Each result is also written to a folder of its own under this one.
     jobs : int or str
         As in `Model.fit`.
     """
 
-    data: str = AUTO
+    data: str | Path = AUTO
     size: str = SIZES[0]
     out: str | Path | None = None
     jobs: Jobs = -1
@@ -86,6 +86,25 @@ class Experiments(Noted):
         """Whether the results are those of a full run on real data."""
         return self.size != "quick" and not self._synthetic
 
+    def claim(self, words: str, test: Callable[[], Any]) -> None:
+        """Print whether the tables bear out a conclusion. After a new, full run, insist on it.
+
+        Parameters
+        ----------
+        words : str
+            The conclusion.
+        test : callable
+            Whether it holds. It is called only if the results are `conclusive`.
+        """
+        if not self.conclusive:
+            print(f"– This run is too small to judge: {words}")
+        elif self.size == "recorded":
+            print(f"{'✓ So' if test() else '✗ Not so'} in the recorded tables: {words}")
+        elif test():
+            print(f"✓ Measured again: {words}")
+        else:
+            raise AssertionError(f"This run does not bear out the conclusion: {words}")
+
     @property
     def _synthetic(self) -> bool:
         return self.size != "recorded" and is_synthetic(resolve(self.data))
@@ -115,10 +134,14 @@ class Experiments(Noted):
 
     def _result(self, name: str, run: Callable[[], Report]) -> Report:
         if self.size == "recorded":
-            return read_report(RECORDED / name)
-        report = run()
-        about = {"title": report.title, "size": self.size, "synthetic": self._synthetic}
-        report = replace(report, about=about | provenance())
+            report = read_report(RECORDED / name)
+        else:
+            about = {
+                "title": (report := run()).title,
+                "size": self.size,
+                "synthetic": self._synthetic,
+            }
+            report = replace(report, about=about | provenance())
         if self.out:
             write_report(report, Path(self.out).expanduser() / name)
         return report
