@@ -29,6 +29,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "browser: needs the extra `dev`, and chromium on the PATH")
     cache = os.environ["EVGRAM_CACHE"] = tempfile.mkdtemp(prefix="evgram-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    saved = Path(__file__).with_name("notebooks") / "notebook-11-model.npz"  # by that notebook
+    config.add_cleanup(lambda: hasattr(config, "workerinput") or saved.unlink(missing_ok=True))
     if DATA:
         os.environ["EVGRAM_DATA"] = str(DATA)
 

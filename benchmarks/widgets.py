@@ -17,6 +17,7 @@ import evgram as eg
 from evgram.grammar import Annealing
 
 TARGETS = {"γ": 0.25, "f": 1, "annealing, between pictures": 0.5}
+TARGETS |= {"a rule": 2, "a lesson": 1}
 
 
 def timings(change: Callable[[Any], None], values: Iterable[Any]) -> list[float]:
@@ -31,7 +32,12 @@ def gaps(annealer: eg.widgets.Annealer, annealing: Annealing) -> list[float]:
     shown = [time.perf_counter()]
     annealer.picture.observe(lambda _: shown.append(time.perf_counter()), "value")
     annealer._run(annealing)
-    return np.diff(shown).tolist()
+    return np.diff(shown[:-1]).tolist()  # the last picture waits for the other seeds
+
+
+def teach(teacher: eg.widgets.Teacher, row: int) -> None:
+    teacher.name.value = teacher.parse.classes.names[teacher.parse.scene.labels[row, 600] % 255]
+    teacher._teach([(row, 600)])
 
 
 def measure() -> tuple[pd.DataFrame, list[Target]]:
@@ -41,6 +47,8 @@ def measure() -> tuple[pd.DataFrame, list[Target]]:
     for scene in scenes:
         parse, gamma = model.parse(scene), eg.widgets.GammaSlider(scene, model)
         inspector, mixer = eg.widgets.Inspector(scene, model), eg.widgets.Mixer()
+        editor = eg.widgets.RuleEditor(scene, model)
+        teacher = eg.widgets.Teacher(scene, eg.Model.blank(model.classes), None)
         found = {
             "γ": drag(gamma.gamma, np.arange(0.05, 3, 0.1)),
             "pose noise": drag(gamma.noise, range(1, 21, 2)),
@@ -51,6 +59,8 @@ def measure() -> tuple[pd.DataFrame, list[Target]]:
             "fusion": drag(mixer.sliders["first source"][1], np.arange(0.1, 1, 0.1)),
             "inspector, a click": timings(partial(inspector._select, 200), range(0, 1200, 200)),
             "inspector, a source off": drag(inspector.switches["sift"], [False]),
+            "a rule": drag(editor.text, [f"shape(car) height: under {n} = 0.9" for n in (1, 2, 3)]),
+            "a lesson": timings(partial(teach, teacher), range(100, 360, 40)),
         }
         rows += [(name, seconds / y) for name, times in found.items() for seconds in times]
     ratios = pd.DataFrame(rows, columns=["redraw", "Y"]).groupby("redraw", sort=False)["Y"]

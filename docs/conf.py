@@ -15,6 +15,7 @@ MODULES = [
     "evgram.datasets.street",
     "evgram.drives",
     "evgram.experiments",
+    "evgram.teaching",
     "evgram.grammar",
     "evgram.maps",
     "evgram.maps.prior",

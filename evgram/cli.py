@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -48,7 +49,7 @@ def parse(args: Namespace) -> None:
         args.export or (),
         TIME not in (args.without or ()),
     )
-    run.about["command"] = {"arguments": args.words, "folder": str(Path.cwd())}
+    run.about["command"] = {"arguments": _what_to_parse(args.words), "folder": str(Path.cwd())}
     out, resumed, failed = run.write(args.out, args.jobs, args.overwrite)
     if resumed:
         print(f"Resumed: {resumed} of the frames were done already.")
@@ -56,6 +57,14 @@ def parse(args: Namespace) -> None:
     print(f"Wrote the results to {out}. See {out / 'pictures' / first}.png")
     if failed:
         raise ValueError(f"{len(failed)} of {len(dataset)} frames failed. Run again to retry them.")
+
+
+def _what_to_parse(words: Sequence[str]) -> list[str]:
+    """A command's arguments, less those that say where and on which workers it runs."""
+    aside = ArgumentParser(add_help=False, allow_abbrev=False)
+    aside.add_argument("--out", "--jobs", "--dask")
+    aside.add_argument("--overwrite", action="store_true")
+    return aside.parse_known_args(words)[1]
 
 
 def survey(args: Namespace) -> None:
@@ -321,6 +330,11 @@ def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
     print(f"{dataset.name}: {len(dataset)} frame{'s' * (len(dataset) > 1)}, with the model {name}.")
     _announce_compiling()
     for source, reliability in zip(sources, _reliabilities(args, len(sources)), strict=True):
+        with warnings.catch_warnings(record=True, action="always") as notices:
+            model.with_source(source)  # which names the labels that are no class
+        for notice in notices:
+            print(notice.message)
+            warnings.filterwarnings("ignore", re.escape(str(notice.message)))
         model = _with_own_source(model, source, reliability, dataset, args)
     return dataset, model
 

@@ -105,6 +105,7 @@ class PriorMix:
     parser: Floats  #: The plain sources' log-probabilities, with no context network or map.
     prior: Prior  #: The prior.
     counts: Ints | None  #: Each segment's true pixels by class, if the scene has labels.
+    town: str = "unizg"  #: The dataset whose shipped priors suit it.
 
     @classmethod
     def of(cls, scene: Scene, model: Model, prior: Prior | None = None) -> Self:
@@ -123,11 +124,13 @@ class PriorMix:
         fusion, classes = fuse(replace(model, readers=()), scene), model.classes
         segments, parser = fusion.segments, _log_shares(fusion)
         counts = None if scene.labels is None else true_counts(segments, classes)
-        return cls(scene, segments, classes, parser, prior or Prior._shipped(_town(scene)), counts)
+        known = scene.name if model.trained_on == "nothing" else model.trained_on
+        town = "street" if "synthetic" in known else "unizg"
+        return cls(scene, segments, classes, parser, prior or Prior._shipped(town), counts, town)
 
     def without_map(self) -> Self:
         """Return the same evidence with a shipped prior that knows only the place in the image."""
-        prior = Prior._shipped(f"{_town(self.scene)}-unmapped")
+        prior = Prior._shipped(f"{self.town}-unmapped")
         return replace(self, scene=replace(self.scene, map=None), prior=prior)
 
     def with_noise(
@@ -193,11 +196,6 @@ class PriorMix:
             `pixel accuracy` and the `mean IoU`.
         """
         return pooled_curve([self], gammas)
-
-
-def _town(scene: Scene) -> str:
-    """Whose shipped priors suit a scene."""
-    return "street" if scene.name.startswith("synthetic") else "unizg"
 
 
 def pooled_curve(mixes: Iterable[PriorMix], gammas: Iterable[float] = GAMMAS) -> pd.DataFrame:

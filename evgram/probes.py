@@ -86,11 +86,9 @@ class Explanation:
         for name, reading in fusion.readings.items():
             if replaced := [x for x in reading.replaces if x in notes]:
                 notes |= {
-                    x: f"{notes[x]}; counted in {name}"
-                    for x in replaced
-                    if fusion.log_contours[x].any()
+                    x: f"{notes[x]} (in {name})" for x in replaced if fusion.log_contours[x].any()
                 }
-                notes[name] += f"; stands in for {len(replaced)}" + ", and reads depth" * (
+                notes[name] += f"; it holds those {len(replaced)}" + " and depth" * (
                     depth is not None
                 )
         return notes

@@ -29,6 +29,10 @@ __all__ = ["Teaching"]
 
 FORMAT = 1  # of the file of lessons
 MAX_STROKE, MAX_EXAMPLES = 12, 3000  # segments that one lesson gives, and that all do
+FIRM: dict[str, Any] = {
+    "weight": 12,
+    "power": 4,
+}  # to overrule a model near the examples, and only there
 SURE = 0.5  # a saved label has less ignorance than this
 
 
@@ -145,7 +149,8 @@ class Teaching:
         sets = [np.isin(model.classes.names, lesson.names) for lesson in self.lessons]
         named = np.repeat(sets, [*map(len, self._examples)], axis=0)
         novel = [model.classes.frame.index(name) for name, _ in news if not self._is_blank]
-        return model.with_source(Taught(np.vstack(self._examples), named, (*novel,), self._deep), 1)
+        taught = Taught(np.vstack(self._examples), named, (*novel,), self._deep)
+        return model.with_source(taught if self._is_blank else replace(taught, **FIRM), 1)
 
     def parse(self, frame: int, method: Method = "evidential") -> Parse:
         """Return the `model`'s parse of a frame. All that no lesson changes is worked out once.

@@ -28,7 +28,9 @@ def test_an_explanation_adds_up_to_the_energy_that_the_rival_would_cost(parse):
             classes[why.object - 1] = c
             rises[name] = parse.graph.energy(classes) - parse.graph.energy(parse.object_classes)
         del rises[why.label]
-        fused = dict(zip(parse.classes.names, parse.fusion.masses.contour()[why.segment], strict=True))
+        fused = dict(
+            zip(parse.classes.names, parse.fusion.masses.contour()[why.segment], strict=True)
+        )
         assert fused[why.rival] == pytest.approx(max(fused[name] for name in rises))
         assert why.overruled == (fused[why.rival] > fused[why.label] + 1e-6)
         if not why.overruled:

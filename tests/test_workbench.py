@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from math import isclose
 from pathlib import Path
 
 import nbformat
@@ -45,8 +47,14 @@ def test_with_no_data_the_street_is_used_and_named(offline):
 
 @pytest.mark.real_data
 def test_real_data_is_used_when_it_is_there():
-    assert "real data: frame 07_" in repr(use())
+    assert "real data: the image 07_" in repr(use())
     assert use("street").synthetic
+    camvid = use("camvid:val", depth=False)
+    assert (
+        camvid.accuracy(camvid.parse.labels) > 40 and camvid.dataset.classes == camvid.model.classes
+    )
+    photo = use(Path(os.environ["EVGRAM_DATA"], "camvid/val"), 0)
+    assert photo.scene.shape == camvid.scene.shape
     with pytest.raises(ValueError, match="needs a map"):
         use("kitti2015", needs=("labels", "map"))
 
@@ -87,6 +95,22 @@ def test_a_stored_notebook_shows_the_street_and_reads_without_a_kernel(path):
         assert path.with_name(link).exists()
 
 
+def test_the_stored_notebooks_are_small_and_the_course_asserts_nothing():
+    assert sum(path.stat().st_size for path in shipped()) < 5_000_000
+    for path in *shipped()[:5], *shipped()[10:]:
+        assert not any(re.search("(?m)^ *assert ", cell.source) for cell in read(path).cells)
+
+
+def test_a_conclusion_is_insisted_on_only_when_it_was_measured_anew(tmp_path, capsys, monkeypatch):
+    Experiments(out=tmp_path).rules()
+    assert (tmp_path / "rules/verdicts.csv").exists()
+    Experiments().claim("Pigs fly.", lambda: False)
+    assert "✗ Not so in the recorded tables" in capsys.readouterr().out
+    monkeypatch.setattr(Experiments, "_load", lambda *_: None)
+    with pytest.raises(AssertionError, match="Pigs fly"):
+        Experiments("unizg:test", "full").claim("Pigs fly.", lambda: False)
+
+
 def test_every_table_and_figure_of_the_papers_has_its_counterpart_and_is_listed():
     papers = {"bordes-figure": 10, "bordes-table": 1, "zhou-figure": 20, "zhou-table": 2}
     found = {
@@ -115,6 +139,8 @@ def test_each_exercise_accepts_its_solution_and_no_blank(path, offline):
             solved.append(number)
         elif cell.cell_type == "code" and "eg.widgets" not in cell.source:
             exec(cell.source, names)
+            for claim in cell.metadata.get("claims", []):  # of the cell as it is shipped
+                assert eval(claim, names | {"isclose": isclose}), claim
     assert solved == [number for number in EXERCISES if number.startswith(path.name[1])]
 
 
@@ -125,6 +151,9 @@ def test_a_wrong_answer_gets_a_hint():
         ("2.2", 0.32, "before normalising"),
         ("2.2", float("nan"), "four products"),
         ("2.2", "8/13", "a number"),
+        ("2.2", 0.62, "Close"),
+        ("2.1", {("road", "sidewalk"): 0.7, "road": 0.1}, "sum to 1"),
+        ("2.1", {("road", "sidewalk"): 0.7, "road": 0.1, None: 0.2}, "Write Ω as `toy`"),
         ("2.1", 0.7, "a mass function"),
         ("2.1", eg.Mass.vacuous(toy), "set of two labels"),
     ]:
@@ -135,9 +164,13 @@ def test_a_wrong_answer_gets_a_hint():
 def test_copies_for_students_hold_no_solution(offline, capsys):
     assert main(["notebooks", "--dir", "class", "--no-solutions"]) == 0
     copies = [path.read_text("utf-8") for path in Path("class").iterdir()]
-    assert len(copies) == 11
+    assert len(copies) == 14
     assert sum(text.count('"exercise"') for text in copies) == len(EXERCISES)
     assert not any("Solution" in text for text in copies)
+    Path("class/02-mass-functions.ipynb").rename("class/mine.ipynb")
+    assert main(["notebooks", "--dir", "class"]) == 0
+    again = read(Path("class/02-mass-functions.ipynb"))
+    assert "Solution" not in str(again) and not any(x.get("execution_count") for x in again.cells)
     assert main(["notebooks", "--dir", "mine"]) == 0
     assert main(["notebooks", "--dir", "mine", "--no-solutions"]) == 1
     assert "with solutions" in capsys.readouterr().err
@@ -199,7 +232,7 @@ def test_a_reproduction_resumes_after_an_interruption_and_after_an_error(offline
     [
         ("--data unizg:test", "unizg"),
         ("--data kitti2015", "run on 'street' or"),
-        ("--only 12", "no notebook 12"),
+        ("--only 15", "no notebook 15"),
         ("--dir nowhere", "holds no notebook"),
         ("--out own", "is in use"),
         ("full --out earlier", "holds a quick run on street"),

@@ -49,7 +49,7 @@ def read_osm(path: str | Path, partial: bool = False) -> StreetMap:
         The map, in the UTM zone at its middle. If nothing is mapped, it is blank, with a warning.
     """
     path = Path(path).expanduser().resolve()
-    with reading(path, "an OpenStreetMap file"):
+    with reading(path, "OpenStreetMap data"):
         status = path.stat()
         street_map, dropped = _read(path, status.st_size, status.st_mtime_ns)
     report(path, {"feature|s with a node or a way missing": 0 if partial else dropped})

@@ -15,7 +15,6 @@ PIXELS = 470_000  # to which DINOv2's image is scaled, as for `general`, whose c
 # These were chosen on CamVid's `val`. All are part of the model format.
 COLOUR, HEIGHT = 0.005, 0.5  # how much those count beside DINOv2's features, whose length is 1
 WIDTH, NOISE = 1.0, 0.1  # of the kernel, in squared distance; and how far an example may be wrong
-WEIGHT = 12.0  # of the evidence at an example
 NOVELTY = 0.5  # the weight against a new class, which would otherwise tie with the one it came from
 
 
@@ -59,6 +58,8 @@ class Taught:
     named: NDArray[np.bool_] = field(repr=False)  # (examples, classes): the set that each is in
     novel: tuple[int, ...] = ()  # the classes that the model's other sources do not know
     deep: bool = True
+    weight: float = 6  # of the evidence at an example
+    power: float = 1  # of the likeness: with a high one, a faint likeness yields to other sources
     name: str = TAUGHT
 
     def evidence(self, segments: Segments, classes: Classes) -> Consonant:
@@ -72,8 +73,7 @@ class Taught:
             targets *= 1 + told - np.max(told, axis=1, where=self.named, initial=-1, keepdims=True)
         weights = np.linalg.solve(noisy, targets).astype(np.float32)
         support = (_kernel(features, self.examples) @ weights).astype(float)
-        # The power fades a faint likeness, so that it yields to any other source.
-        logs = WEIGHT * support.clip(0) ** 2
+        logs = self.weight * np.sign(support) * np.abs(support) ** self.power
         logs[:, [*self.novel]] -= NOVELTY
         return Consonant(classes.frame, np.exp(logs - logs.max(axis=1, keepdims=True)))
 

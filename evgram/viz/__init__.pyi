@@ -9,6 +9,7 @@ from .grammar import plot_and_or as plot_and_or
 from .grammar import plot_parse_graph as plot_parse_graph
 from .grammar import plot_parse_tree as plot_parse_tree
 from .scenes import plot_changes as plot_changes
+from .scenes import plot_decisions as plot_decisions
 from .scenes import plot_images as plot_images
 from .scenes import plot_plan as plot_plan
 from .scenes import plot_projection as plot_projection

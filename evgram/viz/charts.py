@@ -230,7 +230,10 @@ def add_legend(figure: Any, handles: Iterable[Any], names: Iterable[Any], **styl
 
 def add_key(figure: Figure, key: Mapping[str, Any], top: float | None = None, **style: Any) -> None:
     """Add a legend of named colours: at the foot, or with its top at this share of the height."""
-    usual: dict[str, Any] = {"loc": "outside lower center", "ncols": min(len(key), 14)}
+    usual: dict[str, Any] = {
+        "loc": "outside lower center",
+        "ncols": len(key) if len(key) < 12 else 8,
+    }
     if top is not None:
         usual |= {"loc": "upper center", "bbox_to_anchor": (0.5, top), "fontsize": 9}
     usual |= {"columnspacing": 1, "handlelength": 1.2, "title_fontsize": 8}

@@ -20,7 +20,7 @@ from evgram.maps.projection import SAMPLES, Plan, grid_of
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Pose, Scene, distinct_colour, resample
 from evgram.scene.streetmap import CREDIT, areas_near
-from evgram.sheet import Pixels, outline, sheet
+from evgram.sheet import Pixels, outline, sheet, tint
 from evgram.sources.base import FREQUENCY
 from evgram.viz.beliefs import class_colours
 from evgram.viz.charts import CHANGES, Chart, Picture, Size, add_key, titled
@@ -54,18 +54,40 @@ def plot_sources(parse: Parse) -> Figure:
     contours = {name: batch.contour() for name, batch in parse.sources.items() if name != FREQUENCY}
     contours["all fused"] = parse.fused.contour()
     figure, axes = panels(list(contours), parse.scene.shape, parse.classes)
+    for ax, contour in zip(axes, contours.values(), strict=True):
+        ax.imshow(_striped(parse, contour))
+    return figure
+
+
+def plot_decisions(parse: Parse) -> Figure:
+    """Return a figure of the classes that the evidence leaves open, beside those that were chosen.
+
+    Parameters
+    ----------
+    parse : Parse
+        Where its fused evidence favours several classes alike, they are drawn as stripes.
+    """
+    titles = "The evidence: stripes are sets of classes", "What the rules make of it"
+    figure, axes = panels(titles, parse.scene.shape, parse.classes, columns=2)
+    image, contour = thin(parse.segments.scene.image), parse.fusion.masses.contour()
+    labels = parse.classes.palette[parse.segment_labels][thin(parse.segments.ids)]
+    for ax, colours in zip(axes, (_striped(parse, contour), labels), strict=True):
+        ax.imshow(tint(image, colours))
+    return figure
+
+
+def _striped(parse: Parse, contour: Floats) -> Pixels:
+    """Stripes of each segment's most plausible classes, which are paler as it is more vacuous."""
     ids = thin(parse.segments.ids)
     stripes = ids * STRIPES + np.indices(ids.shape).sum(axis=0) % STRIPES
-    for ax, contour in zip(axes, contours.values(), strict=True):
-        relative = contour / contour.max(axis=1, keepdims=True)
-        vacuous = relative.min(axis=1, keepdims=True)
-        shown = relative >= (1 + vacuous) / 2
-        turns = (np.arange(STRIPES) + 0.5) / STRIPES * shown.sum(axis=1, keepdims=True)
-        classes = np.take_along_axis(np.argsort(~shown, stable=True), turns.astype(int), 1)
-        colour = parse.classes.palette[classes]
-        colour = colour + (255 - colour) * vacuous[..., None].astype(np.float32)
-        ax.imshow(colour.astype(np.uint8).reshape(-1, 3).take(stripes, axis=0))
-    return figure
+    relative = contour / contour.max(axis=1, keepdims=True)
+    vacuous = relative.min(axis=1, keepdims=True)
+    shown = relative >= (1 + vacuous) / 2
+    turns = (np.arange(STRIPES) + 0.5) / STRIPES * shown.sum(axis=1, keepdims=True)
+    classes = np.take_along_axis(np.argsort(~shown, stable=True), turns.astype(int), 1)
+    colour = parse.classes.palette[classes]
+    colour = colour + (255 - colour) * vacuous[..., None].astype(np.float32)
+    return colour.astype(np.uint8).reshape(-1, 3).take(stripes, axis=0)
 
 
 def plot_images(
@@ -165,7 +187,11 @@ def panels(
     columns = columns or (2 if aspect < 0.7 else 3)
     rows = -(-len(titles) // columns)
     height = rows * (0.98 * WIDTH / columns * min(aspect, 2) + 0.42)
-    height += 0.1 + 0.3 * (1 + len(classes) // 15) if classes else 0.1 + 0.5 * key
+    height += (
+        0.1 + 0.3 * (1 + (len(classes) > 11) * ((len(classes) - 1) // 8))
+        if classes
+        else 0.1 + 0.5 * key
+    )
     figure = Picture((WIDTH, height), dpi=DPI, layout=ConstrainedLayoutEngine(h_pad=0.08))
     for n, title in enumerate(titles, 1):
         titled(figure.add_subplot(rows, columns, n, xticks=[], yticks=[]), title)

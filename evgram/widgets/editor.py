@@ -21,7 +21,7 @@ from evgram.text import read_text
 from evgram.viz.charts import BAD
 from evgram.widgets.viewer import Viewer
 
-START = "# Write a rule on each line, such as this one, with no # before it.\n# {}\n"
+START = "# Write a rule on each line, like this but with no #.\n# {}\n"
 LINE = 17  # pixels
 STYLE = """<style>.{name} textarea {{white-space: pre; font: 12px/{line}px monospace !important;
 padding: 0 4px !important; resize: none; background: linear-gradient({colour}, {colour})

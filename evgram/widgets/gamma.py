@@ -48,7 +48,7 @@ class GammaSlider(Live):
             )
 
         self.gamma = widgets.FloatSlider(
-            0.5, max=GAMMAS[-1], step=0.05, description="γ", **look(30)
+            0.3, max=GAMMAS[-1], step=0.05, description="γ", **look(30)
         )
         self.noise, self.ahead = slider("m to the right", 20, 0.5), slider("m ahead", 20, 0.5)
         self.turn = slider("° to the left", 45, 1)

@@ -87,17 +87,20 @@ class Inspector(Viewer):
             *((f"{x}?", x) for x in self._classes.names),
         ]
         self.rival.value = ""
-        self.source = widgets.Dropdown(options=names, description="weight of", **look(13))
-        self.weight = widgets.FloatSlider(1, max=1, step=0.05, readout_format=".0%", **look(11))
+        self.source = widgets.Dropdown(options=names, description="weight of", **look(15))
+        self.weight = widgets.FloatSlider(1, max=1, step=0.05, readout_format=".0%", **look(15))
         self.fault = widgets.Dropdown(options=[*FAULTS], description="fault", **look(15))
-        self.strength = widgets.FloatSlider(0.5, max=1, step=0.05, readout_format=".0%", **look(10))
+        self.strength = widgets.FloatSlider(0.5, max=1, step=0.05, readout_format=".0%", **look(15))
         self.weight.continuous_update = self.strength.continuous_update = False
         self._shares, self._reasons = dict.fromkeys(names, 1.0), widgets.HTML()
         self._fuser, self._parse = lru_cache(2)(self._fuser_of), lru_cache(8)(self._parse_of)
         self.explanation: Explanation | None = None
         changing = [self.source, self.weight, self.fault, self.strength] * bool(names)
-        controls = row(*self.switches.values()), row(self.rival, *changing)
-        self._arrange(*self._bars, self._screen, *controls, self.verdict, self._reasons)
+        self.picture.layout.max_height = "200px"
+        side = widgets.VBox([self.rival, *changing], layout={"flex": "none"})
+        middle = widgets.HBox([self._screen, side], layout={"grid_gap": "8px"})
+        switches = row(*self.switches.values())
+        self._arrange(*self._bars, middle, switches, self.verdict, self._reasons)
         self._follow(*self.switches.values(), self.rival, self.fault, self.strength)
         self.source.observe(
             lambda x: setattr(self.weight, "value", self._shares[x["new"]]), "value"
@@ -186,8 +189,8 @@ def _reasons(why: Explanation) -> str:
             )
         )
     tables = (
-        _table(f"Sources at this pixel: {pair}", sources),
-        _table("Rules, on the outlined part", rules),
+        _table(f"Sources here: {pair}", sources),
+        _table("Rules, inside the outline", rules),
     )
     headline = f"<b>Row {why.row}, column {why.column}.</b> {escape(repr(why))}"
     side_by_side = "display:flex;flex-wrap:wrap;gap:0 16px;align-items:start"

@@ -23,7 +23,7 @@ SIDE = 640  # the most pixels along a side of a panel
 STYLE = """<style>
 .evgram {--jp-widgets-inline-height: 22px; --jp-widgets-margin: 1px}
 .evgram .widget-html-content {line-height: 1.3}
-.evgram table {border-collapse: collapse; font-size: 12px}
+.evgram table {border-collapse: collapse; font-size: 12px; line-height: 14px}
 .evgram td, .evgram th {padding: 0 6px 0 0; text-align: left; white-space: nowrap}
 .evgram .widget-toggle-button {width: auto}
 </style>"""
@@ -58,6 +58,7 @@ class Panel(widgets.VBox):
         self._style, self._quiet = widgets.HTML(STYLE, layout={"display": "none"}), False
         super().__init__()
         self.add_class("evgram")
+        self.picture.add_class("evgram-picture")
 
     def _arrange(self, *parts: widgets.Widget) -> None:
         self.children = self._style, *parts, self.error

@@ -94,7 +94,6 @@ class Viewer(Panel):
         self._bars = [row(self.view, self.zoom, widgets.HBox(arrows))]
         self._bars += [row(self.frame, self._strip)] * (len(self.frames) > 1)
         self.picture.layout.max_height, self.picture.layout.max_width = "260px", "100%"
-        self.picture.add_class("evgram-picture")
         self._screen = widgets.VBox([self.picture, self._key])
         self._events = list[Event]()
         self._listen(self.picture, ["click"], self._clicked)
@@ -175,9 +174,7 @@ class Viewer(Panel):
             scored = Scored.of(self._true_classes, parse.classes)
             right = scored.from_truth[self._shown(truth)]
             right = np.where(right < len(scored.names), right, VOID)
-            return changes(image, scored.from_model[old], scored.from_model[new], right), _key(
-                CHANGES
-            )
+            return changes(image, _scored(scored, old), _scored(scored, new), right), _key(CHANGES)
         return image, "This frame has no true labels." if view == "truth" else "Nothing is changed."
 
     @property
@@ -190,7 +187,7 @@ class Viewer(Panel):
             return ""
         scored = Scored.of(self._true_classes, parse.classes)
         count = len(scored.names)
-        pairs = scored.from_truth[truth] * (count + 1) + scored.from_model[parse.labels]
+        pairs = scored.from_truth[truth] * (count + 1) + _scored(scored, parse.labels)
         counts = np.bincount(pairs.ravel(), minlength=(count + 1) ** 2).reshape(count + 1, -1)
         counts[count] = 0  # what is void is not scored
         right, overlap = np.trace(counts) / max(counts.sum(), 1), mean(iou(counts)[:count])
@@ -263,8 +260,8 @@ class Viewer(Panel):
         if values.shape != (len(self.frames),) or not np.isfinite(values).all():
             raise ValueError(f"The chart needs a number for each of the {len(self.frames)} frames.")
         frames = nearest(len(values), max(880, len(values)))
-        heights = 2 + 46 * (values - values.min()) / (np.ptp(values) or 1)
-        bars = np.arange(48)[::-1, None] < heights[frames]
+        heights = 2 + 22 * (values - values.min()) / (np.ptp(values) or 1)
+        bars = np.arange(24)[::-1, None] < heights[frames]
         colours = np.where(frames[:, None] % 2, (42, 120, 194), (85, 150, 215))
         chart = widgets.Image(
             value=jpeg(np.where(bars[..., None], colours, 255).astype(np.uint8)), format="jpeg"
@@ -276,6 +273,11 @@ class Viewer(Panel):
             lambda x: setattr(self.frame, "value", int(frames.take(x["dataX"], mode="clip"))),
         )
         return chart
+
+
+def _scored(scored: Scored, labels: Ints) -> Ints:
+    """A model's labels as the classes that are scored. One that is void counts as wrong."""
+    return np.append(scored.from_model, len(scored.names)).take(labels, mode="clip")
 
 
 def _painted(image: Pixels, labels: Ints, classes: Classes) -> tuple[Pixels, str]:

@@ -1,6 +1,5 @@
 """The data that a notebook works on, and the note that says so."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
@@ -20,6 +19,7 @@ from evgram.studies.sets import TrueSets
 
 AUTO, STREET, REAL = "auto", "street", "unizg:test"
 SHOWN = {REAL: "07_000102"}  # the frame that the notebooks open on, where it is not the first
+AMBIGUOUS = {REAL: "07_000166"}
 NEEDS = {"labels": "true labels", "map": "a map", "pose": "a pose"}
 
 
@@ -64,8 +64,11 @@ class Bench(Noted):
 
     @property
     def training(self) -> Dataset:
-        """Labelled frames to learn from: of other synthetic towns, or of UniZG."""
-        return datasets.load("street:train" if self.synthetic else "unizg:train")
+        """Labelled frames to learn from: of UniZG if it is there, or of other synthetic towns."""
+        real = not self.synthetic and resolve(AUTO) == REAL
+        return _in_classes(
+            datasets.load("unizg:train" if real else "street:train"), self.model.classes
+        )
 
     def accuracy(self, labels: Ints) -> float:
         """The percentage of the scene's labelled pixels that these labels get right, or NaN."""
@@ -92,6 +95,7 @@ def use(
     frame: int | str | None = None,
     needs: tuple[str, ...] = (),
     depth: bool = True,
+    ambiguous: bool = False,
 ) -> Bench:
     """Open the data for a notebook.
 
@@ -106,6 +110,8 @@ def use(
         Those of "labels", "map" and "pose" that the scene must have.
     depth : bool
         Whether the scenes keep their stereo and LiDAR.
+    ambiguous : bool
+        Whether to open by default a scene with much sidewalk, where `coarse` leaves much to decide.
 
     Returns
     -------
@@ -117,7 +123,8 @@ def use(
     dataset = datasets.load(data := resolve(data))
     dataset = dataset if depth else dataset.changed(Scene.without_depth)
     if frame is None:
-        frame = SHOWN[data] if SHOWN.get(data) in dataset.names else 0
+        usual = (AMBIGUOUS if ambiguous else SHOWN).get(data)
+        frame = usual if usual in dataset.names else 0
     if frame not in [*dataset.names, *range(len(dataset))]:
         raise ValueError(
             f"{dataset.name} has no frame {frame!r}. Give a position from 0 to {len(dataset) - 1}, "
@@ -132,20 +139,23 @@ def use(
     # The notebooks teach the classical sources, and need no download.
     classical = "kitti2015" if scene.map is None and dataset.classes is None else "unizg"
     model = Model.load(classical if dataset.model == "general" else dataset.model)
-    if dataset.classes and dataset.classes.names != model.classes.names:
-        relabel = _relabeller(dataset.classes, model.classes)
-        dataset, scene = replace(dataset.changed(relabel), classes=model.classes), relabel(scene)
+    if (own := _in_classes(dataset, model.classes)) is not dataset:
+        dataset, scene = own, own[dataset.names.index(scene.name)]
     return Bench(dataset, scene, model, is_synthetic(data))
 
 
-def _relabeller(true: Classes, wanted: Classes) -> Callable[[Scene], Scene]:
-    """A function that gives a scene's true labels as the wanted classes, or else as void."""
-    scored = Scored.of(true, wanted)
+def _in_classes(dataset: Dataset, wanted: Classes) -> Dataset:
+    """The dataset with its true labels as the wanted classes, or else as void."""
+    if not dataset.classes or dataset.classes.names == wanted.names:
+        return dataset
+    scored = Scored.of(dataset.classes, wanted)
     own = [[*scored.from_model].index(n) for n in range(len(scored.names))]
     table = np.array([*own, VOID], np.uint8)[scored.from_truth]
-    return lambda scene: replace(
-        scene, labels=None if scene.labels is None else table[scene.labels]
-    )
+
+    def relabel(scene: Scene) -> Scene:
+        return scene if scene.labels is None else replace(scene, labels=table[scene.labels])
+
+    return replace(dataset.changed(relabel), classes=wanted)
 
 
 def resolve(data: str | Path) -> str:
