@@ -275,8 +275,9 @@ class FocalLimit:
 
     @cached_property
     def reference(self) -> Cut:
-        """The `cut` with no limit; or, above 12 classes, with f = 250."""
-        return self.cut(None if len(self.parse.classes) <= MAX_UNLIMITED_CLASSES else LARGE_LIMIT)
+        """The `cut` with no limit; or, above 12 classes and parts, with f = 250."""
+        roles = len(self.parse.require_graph().problem.frame)
+        return self.cut(None if roles <= MAX_UNLIMITED_CLASSES else LARGE_LIMIT)
 
     def cut(self, f: int | None) -> Cut:
         """Return the objects' `masses` and `classes` under one limit, and the `seconds` taken.

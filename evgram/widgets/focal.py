@@ -26,7 +26,7 @@ class FocalSlider(Live):
     ----------
     parse : Parse
         A parse by the method "evidential". Errors are measured against propagation with no limit
-        or, above 12 classes, with f = 250.
+        or, above 12 classes and parts, with f = 250.
     """
 
     def __init__(self, parse: Parse) -> None:
@@ -105,7 +105,7 @@ class FocalSlider(Live):
         moved, error = int(measured["objects relabelled"]), measured["largest error"]
         said = f"{moved} of {len(cut.classes)} objects change their label"
         said = (
-            f"{said}, with {np.mean(labels != exact):.1%} of the pixels"
+            f"{said}, with {np.mean(labels != exact):.2%} of the pixels"
             if moved
             else "no label changes"
         )
