@@ -144,7 +144,8 @@ def _stretches(dataset: Dataset) -> list[str]:
     if len({*(known := [one.stretch or one.group for one in dataset.entries])}) > 1:
         return [stretch or name for stretch, name in zip(known, dataset.names, strict=True)]
     count = max(math.ceil(math.sqrt(len(dataset))), 5)
-    return [f"stretch {n * count // len(dataset)}" for n in range(len(dataset))]
+    firsts: dict[int, str] = {}  # each is named by a frame, as the folds' results are joined later
+    return [firsts.setdefault(n * count // len(known), x) for n, x in enumerate(dataset.names)]
 
 
 def fuser(segments: Segments) -> Callable[[Model], Fusion]:

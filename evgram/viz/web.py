@@ -46,7 +46,7 @@ def with_still(page: Any, key: Mapping[str, Any], figure: Figure) -> Any:
         legend=legend, still=base64.b64encode(file.getvalue()).decode(), offline=OFFLINE
     )
     page.get_root().html.add_child(folium.Element(parts))
-    page.add_child(shown := folium.MacroElement())
+    page.get_root().add_child(shown := folium.MacroElement())
     shown._template = folium.template.Template(_HIDE)
     return page
 
