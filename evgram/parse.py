@@ -18,7 +18,7 @@ from evgram.grammar import Node, ParseGraph
 from evgram.grammar.attributes import SHAPE
 from evgram.grammar.graph import Graph, first_of, measure_objects
 from evgram.grammar.propagation import Beliefs
-from evgram.scene import VOID, Classes, Ints, Scene, Segments, nearest, resample
+from evgram.scene import VOID, Classes, Ints, Scene, Segments, resample
 from evgram.sources import confidence
 from evgram.sources.base import FREQUENCY, MAP, STRANGE, Fusion
 from evgram.sources.external import CORNERS
@@ -328,8 +328,7 @@ class Parse:
         height, width = self.scene.shape
         if not (0 <= row < height and 0 <= column < width):
             raise ValueError(f"Pixel ({row}, {column}) is outside {height} rows, {width} columns.")
-        rows, columns = map(nearest, self.segments.ids.shape, self.scene.shape)
-        return int(self.segments.ids[rows[row], columns[column]])
+        return int(self.segments._at(row, column))
 
     def paint(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return a read-only map (rows, columns, ...) that has each segment's value on its pixels.

@@ -19,7 +19,7 @@ from evgram.files import reading, staged
 from evgram.grammar import Grammar
 from evgram.model import Method, Model, ask
 from evgram.parse import Parse
-from evgram.scene import VOID, Classes, Scene, Segments, nearest
+from evgram.scene import VOID, Classes, Scene, Segments
 from evgram.scene.classes import usual_class
 from evgram.sources.base import UNNAMED, Answer
 from evgram.sources.taught import TAUGHT, Taught, describe
@@ -29,10 +29,8 @@ __all__ = ["Teaching"]
 
 FORMAT = 1  # of the file of lessons
 MAX_STROKE, MAX_EXAMPLES = 12, 3000  # segments that one lesson gives, and that all do
-FIRM: dict[str, Any] = {
-    "weight": 12,
-    "power": 4,
-}  # to overrule a model near the examples, and only there
+# To overrule a model near the examples, and only there.
+FIRM: dict[str, Any] = {"weight": 12, "power": 4}
 SURE = 0.5  # a saved label has less ignorance than this
 
 
@@ -42,6 +40,15 @@ class Lesson(NamedTuple):
     pixels: list[list[int]]  # rows and columns
     names: list[str]  # the pixels are of one of these classes
     was: str  # what the model called them: a new class is split from this one
+
+
+class _Look(NamedTuple):
+    """What no lesson changes in a frame."""
+
+    model: Model  # the first one, for this frame alone
+    segments: Segments
+    features: Floats  # a row for each segment
+    image: str  # its checksum
 
 
 class Teaching:
@@ -90,7 +97,7 @@ class Teaching:
         found = {}
         for n in sorted(range(len(kept)), key=lambda n: kept[n].frame):  # so each is read once
             frame = places.get(kept[n].frame)
-            if frame is not None and self._look(frame)[3] == kept[n].image:
+            if frame is not None and self._look(frame).image == kept[n].image:
                 found[n] = self._examples_at(frame, kept[n].pixels)
         self.lessons = [kept[n] for n in sorted(found)]
         self._examples = [found[n] for n in sorted(found)]
@@ -109,7 +116,8 @@ class Teaching:
         names : str or sequence of str
             A class, new or old, or a set such as "road or sidewalk".
         """
-        known = {plain(name): name for name in self.model.classes.names}
+        classes = self._with_classes(self._news(self.lessons)).classes
+        known = {plain(name): name for name in classes.names}
         if isinstance(names, str):
             whole = plain(names) in known
             names = [names] if whole else [*map(unquote, split(names, r"\s+or\s+|,"))]
@@ -120,12 +128,12 @@ class Teaching:
         examples = self._examples_at(frame, points)
         if len(examples) + sum(map(len, self._examples)) > MAX_EXAMPLES:
             raise ValueError(f"That is past the limit of {MAX_EXAMPLES} examples. Train a model.")
-        was = self._first.classes.names[0]
+        look, was = self._look(frame), self._first.classes.names[0]
         if not self._is_blank and not {*names} <= {*self._first.classes.names}:
-            seen, segments = self._look(frame)[:2]
-            best = seen.fuse(segments).masses.contour()[_segments_at(segments, points)]
-            was = seen.classes.names[best.sum(axis=0).argmax()]
-        lesson = Lesson(self.frames.names[frame], self._look(frame)[3], points, names, was)
+            contour = look.model.fuse(look.segments).masses.contour()
+            best = contour[_segments_at(look.segments, points)]
+            was = look.model.classes.names[best.sum(axis=0).argmax()]
+        lesson = Lesson(self.frames.names[frame], look.image, points, names, was)
         self._with_classes(self._news([*self.lessons, lesson]))  # it may refuse a new class
         self._store([*self._stored(), lesson])
         self.lessons.append(lesson)
@@ -162,11 +170,12 @@ class Teaching:
         method : str
             As in `Model.parse`.
         """
-        model, (_, segments, features, _) = self.model, self._look(frame)
+        model, look = self.model, self._look(frame)
         answers = self._answers(frame, self._news(self.lessons))
         if isinstance(taught := model.sources[-1], Taught):
-            answers = *answers, Answer(TAUGHT, taught.judge(features, model.classes))
-        return baselines.choose(model, method)(replace(model, sources=answers).fuse(segments))
+            answers = *answers, Answer(TAUGHT, taught.judge(look.features, model.classes))
+        fusion = replace(model, sources=answers).fuse(look.segments)
+        return baselines.choose(model, method)(fusion)
 
     def save_labels(self, folder: str | Path) -> None:
         """Write the frames that have lessons, and the model's labels, for `evgram train`.
@@ -221,20 +230,20 @@ class Teaching:
                 model = model.refine(was, [old, replace(old, name=name, colour=new.colour)])
         return model
 
-    def _look(self, frame: int) -> tuple[Model, Segments, Floats, str]:
-        """The first model for this frame alone, the segments, their features, and its checksum."""
+    def _look(self, frame: int) -> _Look:
         seen = self._first.at(scene := self.frames[frame])
-        return seen, (segments := seen.cut(scene)), describe(segments, self._deep), image_key(scene)
+        segments = seen.cut(scene)
+        return _Look(seen, segments, describe(segments, self._deep), image_key(scene))
 
     def _answers(self, frame: int, news: tuple[tuple[str, str], ...]) -> tuple[Answer, ...]:
-        seen, segments = self._look(frame)[:2]
-        model = self._with_classes(news, seen)
-        return tuple(ask(source, segments, model.grammar) for source in model.sources)
+        look = self._look(frame)
+        model = self._with_classes(news, look.model)
+        return tuple(ask(source, look.segments, model.grammar) for source in model.sources)
 
     def _examples_at(self, frame: int, pixels: Sequence[Sequence[int]]) -> Floats:
-        _, segments, features, _ = self._look(frame)
-        touched = [*dict.fromkeys(_segments_at(segments, pixels).tolist())]
-        return features[touched[:: -(-len(touched) // MAX_STROKE)]]
+        look = self._look(frame)
+        touched = [*dict.fromkeys(_segments_at(look.segments, pixels).tolist())]
+        return look.features[touched[:: -(-len(touched) // MAX_STROKE)]]
 
     def _stored(self) -> list[Lesson]:
         """The file is read for each change, as it may also hold lessons about other pictures."""
@@ -256,5 +265,4 @@ def _segments_at(segments: Segments, pixels: Sequence[Sequence[int]]) -> Any:
     shape, points = segments.original.shape, np.reshape(pixels, (-1, 2))
     if not len(points) or (points < 0).any() or (points >= shape).any():
         raise ValueError(f"Give pixels inside the image's {shape[0]} rows and {shape[1]} columns.")
-    rows, columns = map(nearest, segments.ids.shape, shape)
-    return segments.ids[rows[points[:, 0]], columns[points[:, 1]]]
+    return segments._at(*points.T)

@@ -42,8 +42,9 @@ _QUALIFYING = UNITS | DIRECTIONS | NEUTRAL | {"magnetic", "local", "bgr"}
 
 OFFSET = r"(?:utc|gmt) ?([-+])(\d\d?):?(\d\d)?"
 REGION = r"(?:africa|america|asia|atlantic|australia|europe|indian|pacific|us)/[\w/-]+"
+ZONE = rf"{OFFSET}|[-+]\d\d:\d\d|{REGION}"
 _SPELLINGS = {
-    rf"(?i){OFFSET}|[-+]\d\d:\d\d|{REGION}": " utc ",  # `read_times` finds these in the title
+    rf"(?i){ZONE}": " utc ",  # `read_times` finds these in the title
     r"(?i)(?<![a-z])(?:(?:yyyy|yy|mm|dd|hh|ss)[-/:.t]?){2,}(?:ms|[sf0]*)z?|iso ?8601": " format ",
     r"(?i)(?<![a-z])(?:n\+?/s|e\+?/w|wgs ?84)(?![a-z])": " signed ",
     r"(?<!\w)-(?=[NSEW]\b)": " minus ",

@@ -6,6 +6,7 @@ from scipy.ndimage import median_filter
 
 from evgram.belief import Floats
 from evgram.maps.times import DAY, Times
+from evgram.maps.track import last_moving
 from evgram.scene import Ints
 
 JUMP = 25.0  # metres: a fix this far from where its neighbours lead, or 5 accuracies, has jumped
@@ -96,5 +97,4 @@ def course_held(
     resting = stopped | (np.fmin([*speeds, np.nan], [np.nan, *speeds]) < AT_REST)
     if not (moving := ~resting & np.isfinite(heading)).any():
         return np.where(stopped & (heading == 0), np.nan, heading)
-    last = np.maximum.accumulate(np.where(moving, np.arange(len(moving)), moving.argmax()))
-    return np.where(resting, heading[last], heading)
+    return np.where(resting, heading[last_moving(moving)], heading)

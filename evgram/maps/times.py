@@ -13,7 +13,7 @@ from evgram.belief import Floats
 from evgram.files import reading
 from evgram.tables import Table, find_table
 from evgram.text import NUMBER, read_text
-from evgram.titles import OFFSET, REGION, SECONDS, Quantity, Title, factors
+from evgram.titles import OFFSET, REGION, SECONDS, ZONE, Quantity, Title, factors
 
 DAY = 86_400.0
 SPREADSHEET_1970 = 25_569  # the serial number of 1 January 1970 in a spreadsheet
@@ -132,7 +132,7 @@ def times_in(table: Table) -> Times:
         return date if _TIME.match(date) and not _CLOCK.match(time) else f"{date[:30]} {time}"
 
     heading = " ".join(title.text for title in titles)
-    zone = re.search(rf"(?i){OFFSET}|[-+]\d\d:\d\d|{REGION}", heading.replace("−", "-"))
+    zone = re.search(rf"(?i){ZONE}", heading.replace("−", "-"))
     zone = zone or re.search("(?i)utc|gmt|local", heading)
     cells, zones = table.read(joined, "date", "time"), table.read(str, "zone")
     title = titles[0]._replace(text=heading)

@@ -5,10 +5,10 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from evgram.belief import Floats
-from evgram.scene import Pose
+from evgram.scene import Ints, Pose
 from evgram.scene.streetmap import Grid
 
 ACCURACY = 3.0  # metres along each axis, where the receiver gives none
@@ -179,6 +179,11 @@ def smooth(seconds: Floats, values: Floats, noise: Floats, drift: float) -> tupl
     return states, errors
 
 
+def last_moving(moving: NDArray[np.bool_]) -> Ints:
+    """For each fix, the last one up to it that moves, or else the first that will."""
+    return np.maximum.accumulate(np.where(moving, np.arange(len(moving)), moving.argmax()))
+
+
 def _yaw_of_travel(velocity: Floats, errors: Floats, covariances: Floats) -> Floats:
     """The yaw of each velocity (n, 2). The yaw's entries of `covariances` are filled in.
 
@@ -189,7 +194,7 @@ def _yaw_of_travel(velocity: Floats, errors: Floats, covariances: Floats) -> Flo
     if not (moving := variance < 0.3**2).any():
         covariances[:, 2, 2] = np.pi**2 / 3  # the variance of a uniform angle
         return np.zeros(len(velocity))
-    last = np.maximum.accumulate(np.where(moving, np.arange(len(moving)), moving.argmax()))
+    last = last_moving(moving)
     slope = velocity[:, ::-1] * [-1, 1] / square[:, None]  # the yaw's gradient in the velocity
     covariances[:, 2, :2] = covariances[:, :2, 2] = slope * (errors[:, 0, 1] * moving)[:, None]
     covariances[:, 2, 2] = variance[last]

@@ -18,7 +18,7 @@ from evgram.scene.camera import unproject
 from evgram.scene.classes import VOID
 from evgram.scene.depth import find_disparity, fit_ground, fit_surface, height_above, pixel_moments
 from evgram.scene.light import grey, neutral
-from evgram.scene.scene import Scene, resample
+from evgram.scene.scene import Scene, nearest, resample
 
 Ints = NDArray[np.integer[Any]]
 
@@ -185,6 +185,11 @@ class Segments:
         """Whether the last segment is all that the scene's `mask` leaves out. It has no edges."""
         mask = self.scene.mask
         return mask is not None and np.array_equal(~mask, self.ids == len(self) - 1)
+
+    def _at(self, row: int | Ints, column: int | Ints) -> Any:
+        """The segments at pixels of the `original` scene."""
+        rows, columns = map(nearest, self.ids.shape, self.original.shape)
+        return self.ids[rows[row], columns[column]]
 
     def __len__(self) -> int:
         return len(self.area)

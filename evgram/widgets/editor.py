@@ -13,7 +13,7 @@ from evgram.belief.io import without_maths
 from evgram.datasets import Dataset
 from evgram.experiments.evaluation import fuser
 from evgram.files import reading, staged
-from evgram.grammar import Grammar, notation
+from evgram.grammar import notation
 from evgram.model import Model, interpret
 from evgram.parse import Parse
 from evgram.scene import Scene
@@ -114,8 +114,7 @@ class RuleEditor(Viewer):
 
     def _parse_of(self, frame: int, ruled: Model) -> Parse:
         model, fuse = self._fuser(frame)
-        grammar: Grammar = ruled.grammar
-        return interpret(fuse(model.with_grammar(grammar)), grammar)
+        return interpret(fuse(model.with_grammar(ruled.grammar)), ruled.grammar)
 
     def _parses(self) -> tuple[Parse, Parse | None]:
         before = self._parse(self.frame.value, self._model)
