@@ -120,7 +120,7 @@ def loading_drive(frames: int, video: bool) -> Call:
 def reading_labels(columns: int, rows: int) -> Call:
     classes = eg.datasets.load("unizg:test").classes
     Image.fromarray(classes.palette[resample(inputs.frame().labels, (rows, columns))]).save("a.png")
-    legend = parse_legend("\n".join(f"{one.name} #{bytes(one.colour).hex()}" for one in classes))
+    legend = parse_legend("\n".join(f"{one.name} {one.hex}" for one in classes))
     return partial(legend.read, Path("a.png"))
 
 

@@ -26,6 +26,7 @@ from evgram.sources.map import AlignedMap
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 __all__ = ["Parse"]
@@ -452,23 +453,45 @@ class Parse:
 
         return PARSE.read(Path(path).expanduser())
 
-    def plot(self) -> Figure:
-        """Return a figure of the image, objects, fusion, labels, ignorance and conflict."""
+    def plot(self, *, ax: Axes | None = None, size: tuple[float, float] | None = None) -> Figure:
+        """Return a figure of the image, objects, fusion, labels, ignorance and conflict.
+
+        Parameters
+        ----------
+        ax, size : optional
+            As in `viz.plot_lines`.
+        """
         from evgram.viz.scenes import plot_parse
 
-        return plot_parse(self)
+        return plot_parse(self, ax=ax, size=size)
 
-    def plot_sources(self) -> Figure:
-        """Return a figure of what each source says."""
+    def plot_sources(
+        self, *, ax: Axes | None = None, size: tuple[float, float] | None = None
+    ) -> Figure:
+        """Return a figure of what each source says.
+
+        Parameters
+        ----------
+        ax, size : optional
+            As in `viz.plot_lines`.
+        """
         from evgram.viz.scenes import plot_sources
 
-        return plot_sources(self)
+        return plot_sources(self, ax=ax, size=size)
 
-    def plot_map(self) -> Figure:
-        """Return a figure of the map before and after alignment, and of where it is wrong."""
+    def plot_map(
+        self, *, ax: Axes | None = None, size: tuple[float, float] | None = None
+    ) -> Figure:
+        """Return a figure of the map before and after alignment, and of where it is wrong.
+
+        Parameters
+        ----------
+        ax, size : optional
+            As in `viz.plot_lines`.
+        """
         from evgram.viz.scenes import plot_map
 
-        return plot_map(self)
+        return plot_map(self, ax=ax, size=size)
 
     def _repr_jpeg_(self) -> bytes:
         from evgram.sheet import sheet_jpeg

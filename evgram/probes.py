@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from evgram.belief import Floats, Mass, MassBatch
 from evgram.grammar import ParseGraph
@@ -22,6 +23,7 @@ from evgram.priors import Prior, PriorMix, pooled_curve
 from evgram.scene import Ints, components
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 __all__ = ["Explanation", "FocalLimit", "Prior", "PriorMix", "explain", "pooled_curve"]
@@ -48,6 +50,11 @@ class Explanation:
     rules: pd.Series  #: Each rule's weight. With `evidence`, they add up to the rival's extra cost.
     overruled: bool  #: Whether the sources favour the rival at this pixel.
 
+    @property
+    def weighed(self) -> NDArray[np.bool_]:
+        """Whether each segment of the parse is one of the `segments`."""
+        return np.isin(np.arange(len(self.parse.segments)), self.segments)
+
     @cached_property
     def weights(self) -> pd.Series:
         """Each source's weight at the pixel's own segment, once it is discounted."""
@@ -61,7 +68,7 @@ class Explanation:
     def notes(self) -> dict[str, str]:
         """What each source favours at the pixel, why it is silent, or where it is counted."""
         fusion, scene, notes = self.parse.fusion, self.parse.scene, {}
-        depth = fusion.segments.disparity
+        depth, names = fusion.segments.disparity, np.array(fusion.classes.names)
         sensors = {
             "lidar": ("LiDAR", scene.lidar),
             "horizon": ("camera", scene.camera),
@@ -69,35 +76,30 @@ class Explanation:
         }
         sensors |= dict.fromkeys(["stereo", "geometry"], ("depth", depth))
         for name, logs in fusion.log_contours.items():
-            own = logs[self.segment]
-            best = [
-                x
-                for x, near in zip(fusion.classes.names, own > own.max() - 0.01, strict=True)
-                if near
-            ]
+            best = names[logs[self.segment] > logs[self.segment].max() - 0.01]
             sensor, measured = sensors.get(name, ("", True))
-            notes[name] = (
-                f"favours {' or '.join(best) if len(best) < 4 else f'{len(best)} classes'}"
-            )
-            if len(best) == len(own):
-                notes[name] = (
-                    f"this frame has no {sensor}" if measured is None else "says nothing here"
-                )
+            silent = f"this frame has no {sensor}" if measured is None else "says nothing here"
+            favoured = " or ".join(best) if len(best) < 4 else f"{len(best)} classes"
+            notes[name] = silent if len(best) == len(names) else f"favours {favoured}"
         for name, reading in fusion.readings.items():
             if replaced := [x for x in reading.replaces if x in notes]:
-                notes |= {
-                    x: f"{notes[x]} (in {name})" for x in replaced if fusion.log_contours[x].any()
-                }
-                notes[name] += f"; it holds those {len(replaced)}" + " and depth" * (
-                    depth is not None
-                )
+                speaking = (x for x in replaced if fusion.log_contours[x].any())
+                notes |= {x: f"{notes[x]} (in {name})" for x in speaking}
+                also = "" if depth is None else " and depth"
+                notes[name] += f"; it holds those {len(replaced)}{also}"
         return notes
 
-    def plot(self) -> Figure:
-        """Return a figure of the object, the sources' masses, the rules and the beliefs."""
+    def plot(self, *, ax: Axes | None = None, size: tuple[float, float] | None = None) -> Figure:
+        """Return a figure of the object, the sources' masses, the rules and the beliefs.
+
+        Parameters
+        ----------
+        ax, size : optional
+            As in `viz.plot_lines`.
+        """
         from evgram.viz.grammar import plot_explanation
 
-        return plot_explanation(self)
+        return plot_explanation(self, ax=ax, size=size)
 
     def _repr_jpeg_(self) -> bytes:
         return self.plot()._repr_jpeg_()  # type: ignore[attr-defined]
@@ -134,16 +136,18 @@ def explain(parse: Parse, row: int, column: int, rival: str | None = None) -> Ex
     graph, segment = parse.require_graph(), parse.segment_at(row, column)
     if parse.segment_objects[segment] < 0:
         raise ValueError(f"Pixel ({row}, {column}) has no label: it is masked, or has no evidence.")
-    problem, own, label = (
-        graph.problem,
-        int(graph.objects[segment]),
-        int(parse.segment_classes[segment]),
-    )
+    problem, own = graph.problem, int(graph.objects[segment])
+    label = int(parse.segment_classes[segment])
     roles = (parse.propagated or graph.propagate()).roles.contour().argmax(axis=1)
     shown, members = problem.grammar.symbols.shown, graph.objects == own
-    costs = _costs([*_segments(graph, own), *_shapes(graph, own), *_neighbours(graph, own, roles)])
-    totals = costs.sum() + problem.doubt[members].sum(axis=0)
-    role = int(roles[own]) if shown[roles[own]] == label else int(totals[shown == label].idxmin())
+
+    @cache
+    def costs() -> pd.DataFrame:
+        terms = *_segments(graph, own), *_shapes(graph, own), *_neighbours(graph, own, roles)
+        return _costs(terms)
+
+    if shown[role := int(roles[own])] != label:
+        role = int((costs().sum() + problem.doubt[members].sum(axis=0))[shown == label].idxmin())
     asked = label if rival is None else parse.classes.frame.index(rival)
     rivals = np.flatnonzero(shown != label if asked == label else shown == asked)
     doubt = problem.doubt - problem.doubt[:, [role]]
@@ -153,11 +157,9 @@ def explain(parse: Parse, row: int, column: int, rival: str | None = None) -> Ex
         edges = problem.segments.edges
         patches = components(len(inside), edges[inside[edges].all(axis=1)])
         members = patches == patches[segment]
-    lead, weights = float(doubt[members, other].sum()), costs[other] - costs[role]
-    if np.any(members != (graph.objects == own)):
-        weights = _cut_out(
-            graph, members, np.where(np.arange(len(roles)) == own, role, roles), other
-        )
+    lead, chosen = float(doubt[members, other].sum()), roles.copy()
+    chosen[own], whole = role, np.array_equal(members, graph.objects == own)
+    weights = costs()[other] - costs()[role] if whole else _cut_out(graph, members, chosen, other)
     weights = weights[weights.abs() > 1e-6].sort_values(key=abs, ascending=False)
     sources = {name: batch[segment] for name, batch in parse.sources.items()}
     names = parse.classes.names[label], parse.classes.names[shown[other]]
@@ -168,7 +170,7 @@ def explain(parse: Parse, row: int, column: int, rival: str | None = None) -> Ex
     )
 
 
-def _costs(terms: list[tuple[str, Floats]]) -> pd.DataFrame:
+def _costs(terms: Sequence[tuple[str, Floats]]) -> pd.DataFrame:
     """A row for each name, and a column for each role."""
     return pd.DataFrame([x for _, x in terms], [name for name, _ in terms]).groupby(level=0).sum()
 
@@ -176,10 +178,8 @@ def _costs(terms: list[tuple[str, Floats]]) -> pd.DataFrame:
 def _cut_out(graph: ParseGraph, patch: Any, roles: Ints, rival: int) -> pd.Series:
     """What the rules would charge for making a part of an object one of its own, as the rival."""
     new, role = len(graph), roles[graph.objects[patch][0]]
-    cut, after = (
-        ParseGraph(graph.problem, np.where(patch, new, graph.objects)),
-        np.append(roles, rival),
-    )
+    cut = ParseGraph(graph.problem, np.where(patch, new, graph.objects))
+    after = np.append(roles, rival)
     each = _costs([*_segments(cut, new)][1:])  # its edges are counted with the boundary
     relations = (term for term in _neighbours(cut, new, after) if term[0].startswith("relation"))
     weights = pd.concat([each[rival] - each[role], _costs([*_shapes(cut, new), *relations])[rival]])

@@ -198,7 +198,7 @@ class Teaching:
                 with staged(folder / kind / file) as scratch:
                     Image.fromarray(pixels).save(scratch)
         lines = (
-            f"{n} {quote(x.name)} #{bytes(x.colour).hex()} {('stuff', 'thing')[x.thing]} {x.place}"
+            f"{n} {quote(x.name)} {x.hex} {('stuff', 'thing')[x.thing]} {x.place}"
             for n, x in enumerate(self.model.classes)
         )
         title = "# The labels are a model's, which was taught by clicks."

@@ -3,6 +3,7 @@
 import gc
 import io
 from dataclasses import replace
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -194,6 +195,35 @@ def test_charts_draw_on_the_users_axes_or_at_a_size():
     assert eg.viz.plot_lines(table, ax=left) is eg.viz.plot_bars(table, ax=right) is figure
     assert to_hex(left.lines[1].get_color()) == to_hex(right.patches[2].get_facecolor())
     assert eg.viz.plot_bars(table, size=(4, 2)).get_size_inches().tolist() == [4, 2]
+
+
+FIGURES = {
+    "parse": lambda p: p.plot,
+    "sources": lambda p: p.plot_sources,
+    "map": lambda p: p.plot_map,
+    "mass": lambda p: p.fused[0].plot,
+    "batch": lambda p: eg.MassBatch.stack([p.fused[0], p.fused[1]]).plot,
+    "network": lambda p: eg.Network([p.fused[0].on("x")]).plot,
+    "explanation": lambda p: eg.probes.explain(p, 90, 200).plot,
+    "images": lambda p: partial(eg.viz.plot_images, {"a": p.labels, "b": p.ignorance}, p.classes),
+    "changes": lambda p: partial(eg.viz.plot_changes, p, p),
+    "decisions": lambda p: partial(eg.viz.plot_decisions, p),
+    "graph": lambda p: partial(eg.viz.plot_parse_graph, p),
+    "tree": lambda p: partial(eg.viz.plot_parse_tree, p),
+    "plan": lambda p: partial(eg.viz.plot_plan, p.scene),
+}
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_every_figure_takes_a_size_or_keeps_to_the_users_axes(parse, name):
+    plot, figure = FIGURES[name](parse), Figure((16, 6), dpi=40, layout="constrained")
+    assert plot(size=(7, 5)).get_size_inches().tolist() == [7, 5]
+    left, right = figure.subplots(1, 2)
+    assert plot(ax=right) is figure
+    figure.draw_without_rendering()
+    drawn = [ax for ax in figure.axes if ax is not left]
+    assert not left.has_data() and any(ax.has_data() for ax in drawn)
+    assert min(ax.bbox.x0 for ax in drawn) > left.bbox.x1
 
 
 def test_the_annealer_runs_stops_scrubs_and_compares(parse):

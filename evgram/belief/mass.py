@@ -24,6 +24,7 @@ from evgram.files import reading
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Method = Literal["d1", "summarisation"]
@@ -743,12 +744,18 @@ class Evidence:
         """Return the table of `to_pandas` as LaTeX, which needs the package booktabs."""
         return self.to_pandas().to_latex()  # type: ignore[attr-defined]
 
-    def plot(self) -> Figure:
-        """Return a figure of each label's belief and plausibility, and a `Mass`'s focal sets."""
+    def plot(self, *, ax: Axes | None = None, size: tuple[float, float] | None = None) -> Figure:
+        """Return a figure of each label's belief and plausibility, and a `Mass`'s focal sets.
+
+        Parameters
+        ----------
+        ax, size : optional
+            As in `viz.plot_lines`.
+        """
         from evgram.viz.beliefs import plot_batch, plot_masses
 
         draw: Any = plot_batch if self._batched else plot_masses
-        return draw(self)
+        return draw(self, ax=ax, size=size)
 
     @classmethod
     def _checked(cls, frame: Frame, sets: list[int], masses: Any) -> Self:

@@ -24,6 +24,7 @@ from evgram.belief.mass import Mass
 from evgram.belief.transforms import Words, from_words, to_words
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Bucket = list[tuple[Mass, str | None]]  # masses, and the eliminated variable that sent each
@@ -160,11 +161,17 @@ class Network:
         """
         return -math.expm1(-self.conflict_weight(f))
 
-    def plot(self) -> Figure:
-        """Return a figure of up to 400 variables and masses, with each mass drawn as a band."""
+    def plot(self, *, ax: Axes | None = None, size: tuple[float, float] | None = None) -> Figure:
+        """Return a figure of up to 400 variables and masses, with each mass drawn as a band.
+
+        Parameters
+        ----------
+        ax, size : optional
+            As in `viz.plot_lines`.
+        """
         from evgram.viz.beliefs import plot_network
 
-        return plot_network(self)
+        return plot_network(self, ax=ax, size=size)
 
     def _frame(self, variable: str) -> Frame:
         if variable not in self.variables:

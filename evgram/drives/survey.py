@@ -28,6 +28,7 @@ from evgram.scene import VOID, Classes, Ints, Scene
 from evgram.scene.streetmap import Grid, StreetMap
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 OCCUPANCY = Frame(["free", "occupied"])
@@ -125,11 +126,17 @@ class Survey:
 
         save(self, Path(folder).expanduser(), overwrite)
 
-    def plot(self) -> Figure:
-        """Return a figure of the classes and of the occupancy, with the track and the changes."""
+    def plot(self, *, ax: Axes | None = None, size: tuple[float, float] | None = None) -> Figure:
+        """Return a figure of the classes and of the occupancy, with the track and the changes.
+
+        Parameters
+        ----------
+        ax, size : optional
+            As in `viz.plot_lines`.
+        """
         from evgram.viz.survey import plot_survey
 
-        return plot_survey(self)
+        return plot_survey(self, ax=ax, size=size)
 
     def web_map(self, tiles: bool = False) -> Any:
         """Return the same as a `folium.Map` with layers, which loads Leaflet from the web.

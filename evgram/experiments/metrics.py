@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Floats
-from evgram.scene import Ints, sum_by
+from evgram.scene import VOID, Ints, sum_by
 
 LEVELS, LEVELS_A_DECADE = 800, 100  # of the histograms of values from 1 down to 1e-8
 
@@ -17,6 +17,11 @@ def ratio(part: NDArray, whole: NDArray) -> Floats:
 def mean(values: Floats) -> Floats:
     """The mean over the last axis, of the values that are not NaN."""
     return ratio(np.nansum(values, axis=-1), np.isfinite(values).sum(axis=-1))
+
+
+def pixel_accuracy(truth: Ints, labels: Ints) -> float:
+    """The share of the pixels that these labels get right, of those whose truth is not void."""
+    return float(np.mean((labels == truth)[truth != VOID]))
 
 
 def confusion(counts: Ints | Floats, labels: Ints) -> Floats:

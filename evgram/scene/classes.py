@@ -40,6 +40,11 @@ class Class:
     thing: bool = False
     place: Place = "upright"
 
+    @property
+    def hex(self) -> str:
+        """Its colour as "#rrggbb"."""
+        return f"#{bytes(self.colour).hex()}"
+
 
 @dataclass(frozen=True)
 class Classes:

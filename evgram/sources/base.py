@@ -176,14 +176,11 @@ class Fusion:
 
     def _pool(self, frame: Frame, move: Callable[[Batch, Batch | None], Batch]) -> Pooled:
         """Combine the model's own sources, then the added ones, then those two, and then time."""
-        if (
-            TIME in self.readings and TIME in self.log_contours
-        ):  # it corrects the fusion of all the others
+        if TIME in self.readings and TIME in self.log_contours:  # it corrects all the others
             logs = {name: x for name, x in self.log_contours.items() if name != TIME}
             before = replace(self, log_contours=logs)._pool(frame, move).witnesses
-            return Pooled(
-                frame, len(self.segments), (*before, Witness(move(self.sources[TIME], None)))
-            )
+            time = Witness(move(self.sources[TIME], None))
+            return Pooled(frame, len(self.segments), (*before, time))
         replaced = {name for reading in self.readings.values() for name in reading.replaces}
         counted, count = [x for x in self.log_contours if x not in replaced], len(self.segments)
         speaking = [x for x in counted if x not in self.added and self.log_contours[x].any()]
@@ -224,9 +221,8 @@ class Fusion:
         weights = []
         for name, masses in self.links.items():
             trust = self.discounts[name]
-            weights.append(
-                np.sign(masses) * trust.weight * weight_of(trust.reliability * abs(masses))
-            )
+            size = trust.weight * weight_of(trust.reliability * abs(masses))
+            weights.append(np.sign(masses) * size)
         if not np.any(weights):
             return None
         return np.max(weights, axis=0, initial=0) + np.min(weights, axis=0, initial=0)
@@ -280,9 +276,8 @@ def own_reliability(added: Floats, unfamiliar: Floats) -> Floats:
     an added source speaks, they count as one witness that may err, and that yields where the
     segment is `unfamiliar` to it.
     """
-    return 1 - (1 - OWN_RELIABILITY * (1 - unfamiliar)) * (
-        1 - added.min(axis=1) / added.max(axis=1)
-    )
+    speaks = 1 - added.min(axis=1) / added.max(axis=1)
+    return 1 - (1 - OWN_RELIABILITY * (1 - unfamiliar)) * speaks
 
 
 @runtime_checkable

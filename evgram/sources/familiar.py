@@ -23,9 +23,8 @@ class Prototypes:
 
     def without(self, fold: int) -> Self:
         """The prototypes of the other folds."""
-        return replace(
-            self, points=self.points[self.folds != fold], folds=self.folds[self.folds != fold]
-        )
+        others = self.folds != fold
+        return replace(self, points=self.points[others], folds=self.folds[others])
 
     def distances(self, points: Floats) -> Floats:
         """The squared distance from each of (items, features) to the nearest prototype."""
@@ -48,6 +47,5 @@ def gist(words: Ints, size: int, segments: Segments) -> Floats:
     if segments.masked:
         cells = cells[resample(segments.ids, words.shape[:2]) < len(segments) - 1]
     bags = np.bincount(cells.ravel(), minlength=BANDS * size).reshape(BANDS, size)
-    return np.sqrt(bags / np.maximum(bags.sum(axis=1, keepdims=True), 1), dtype=np.float32).reshape(
-        1, -1
-    )
+    shares = bags / np.maximum(bags.sum(axis=1, keepdims=True), 1)
+    return np.sqrt(shares, dtype=np.float32).reshape(1, -1)

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from evgram.belief import Floats, Frame, Mass, MassBatch, Network, ProductFrame
 from evgram.belief.frame import Subset, check_same
 from evgram.belief.io import MAX_ROWS, shorten
-from evgram.viz.charts import CENTRED, Chart, Size, add_key, add_legend, name_rows, titled
+from evgram.viz.charts import CENTRED, Size, add_key, add_legend, name_rows, page, titled, whole
 
 MAX_NODES = 400  # variables and mass functions in the drawing of a network
 MAX_PIECES, MAX_KEYS = 12, 16  # focal sets in one stacked bar, and in the legend
@@ -20,7 +20,9 @@ VISIBLE = 0.005  # a smaller mass stays out of the legend
 CHARACTER = 0.072  # the rough width of a character in a label, in inches
 
 
-def plot_masses(masses: Mass | Mapping[str, Mass]) -> Figure:
+def plot_masses(
+    masses: Mass | Mapping[str, Mass], *, ax: Axes | None = None, size: Size = None
+) -> Figure:
     """Return bar charts of the focal sets' masses, and of each label's belief and plausibility.
 
     Parameters
@@ -28,6 +30,8 @@ def plot_masses(masses: Mass | Mapping[str, Mass]) -> Figure:
     masses : Mass or mapping of str to Mass
         One mass function, or several on the same frame to compare. The 20 heaviest focal sets
         and the 20 most plausible labels are drawn.
+    ax, size : optional
+        As in `plot_lines`.
     """
     named = {"": masses} if isinstance(masses, Mass) else dict(masses)
     frame = next(iter(named.values())).frame
@@ -39,14 +43,14 @@ def plot_masses(masses: Mass | Mapping[str, Mass]) -> Figure:
     labels = _most_plausible(np.array([mass.contour() for mass in named.values()]).max(axis=0))
 
     height = 1.2 + max(len(sets), len(labels)) * (0.18 + 0.12 * len(named))
-    figure = Chart((10, height), dpi=100, layout="constrained")
+    figure = page(ax, size or (10, height))
     left, right = figure.subplots(1, 2)
     _draw_bars(left, [[mass.focal.get(a, 0) for a in sets] for mass in named.values()])
     _name_top_rows(left, map(frame.describe, sets), "Mass", len(heaviest))
     draw_intervals(right, list(named.values()), labels)
     if len(named) > 1:
         add_legend(figure, left.containers, named, loc="outside lower center", ncols=6)
-    return figure
+    return whole(figure)
 
 
 def draw_intervals(ax: Axes, masses: list[Mass], indices: Iterable[int]) -> None:
@@ -84,13 +88,13 @@ def _most_plausible(contour: Floats) -> list[int]:
     return sorted(np.argsort(-contour, kind="stable")[:MAX_ROWS])
 
 
-def plot_batch(batch: MassBatch) -> Figure:
+def plot_batch(batch: MassBatch, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Draw each label's belief above its plausibility, with the items from left to right."""
     contour = (batch := batch.reshape(-1)).contour()
     shown = _most_plausible(contour.sum(axis=0))
     labels = [batch.frame.labels[i] for i in shown]
     rows = {"Belief": [batch.bel([label]) for label in labels], "Plausibility": contour.T[shown]}
-    figure = Chart((10, 1.6 + 0.5 * len(labels)), dpi=100, layout="constrained")
+    figure = page(ax, size or (10, 1.6 + 0.5 * len(labels)))
     axes = figure.subplots(2, sharex=True)
     smooth = "antialiased" if len(batch) > 800 else "nearest"
     for ax, (title, values) in zip(axes, rows.items(), strict=True):
@@ -102,7 +106,7 @@ def plot_batch(batch: MassBatch) -> Figure:
     axes[1].set_xlabel("item")
     axes[1].xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.colorbar(image, ax=axes, ticks=[0, 0.5, 1], pad=0.02)
-    return figure
+    return whole(figure)
 
 
 def plot_stacks(
@@ -130,20 +134,14 @@ def plot_stacks(
     """
     from evgram.scene.classes import KITTI2015, UNIZG  # slow, and no other figure here needs it
 
-    given: Any = ax
-    figure = Chart(size or (9, 1), dpi=100)
-    ax = titled(given or figure.add_axes((0.17, 0, 0.81, 1)), title)
-    drawn = draw_stacks(ax, masses, class_colours([*UNIZG, *KITTI2015]))
-    if given:
-        return given.get_figure(root=True)
-    key = dict(list(drawn.items())[:MAX_KEYS])
-    columns = (
-        min(
-            len(key),
-            int(0.95 * figure.get_figwidth() / (0.45 + CHARACTER * max(map(len, key), default=1))),
-        )
-        or 1
-    )
+    colours = class_colours([*UNIZG, *KITTI2015])
+    if ax:
+        draw_stacks(titled(ax, title), masses, colours)
+        return whole(ax)
+    figure = page(None, size or (9, 1), layout=None)
+    ax = titled(figure.add_axes((0.17, 0, 0.81, 1)), title)
+    key = dict(list(draw_stacks(ax, masses, colours).items())[:MAX_KEYS])
+    columns = key_columns(key, figure.get_figwidth())
     bars, below = 0.36 * len(masses), 0.5 + 0.21 * max(-(-len(key) // columns), key_rows)  # inches
     above = 0.35 if title else 0.1
     bars = max(size[1] - below - above, 0.3) if size else bars
@@ -151,6 +149,12 @@ def plot_stacks(
     ax.set_position((0.17, below / height, 0.81, bars / height))
     add_key(figure, key, top=(below - 0.3) / height, ncols=columns)
     return figure
+
+
+def key_columns(key: Mapping[str, Any], inches: float) -> int:
+    """How many of these names fit beside each other in a legend."""
+    widest = 0.45 + CHARACTER * max(map(len, key), default=1)
+    return min(len(key), int(0.95 * inches / widest)) or 1
 
 
 def draw_stacks(
@@ -204,7 +208,9 @@ def _blend(frame: Frame, bits: int, colours: Mapping[Any, str]) -> Floats:
     return 1 - (1 - np.mean(own, axis=0)) * (0.3 + 0.7 / len(own) ** 1.3)
 
 
-def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Figure:
+def plot_subsets(
+    frame: ProductFrame, subsets: Mapping[str, Subset], *, ax: Axes | None = None, size: Size = None
+) -> Figure:
     """Return a figure of sets of pairs, with a grid for each.
 
     Parameters
@@ -213,11 +219,13 @@ def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Figure:
         A frame of two variables. The first runs across, and the second down.
     subsets : mapping of str to subset
         Subsets of that frame, by their titles.
+    ax, size : optional
+        As in `plot_lines`.
     """
     if len(frame.variables) != 2:
         raise ValueError(f"A grid shows two variables, not {len(frame.variables)}.")
     (across, columns), (down, rows) = frame.variables.items()
-    figure = Chart((3.2 * len(subsets), 1.1 + 0.55 * len(rows)), dpi=100, layout="constrained")
+    figure = page(ax, size or (3.2 * len(subsets), 1.1 + 0.55 * len(rows)))
     axes = figure.subplots(1, len(subsets), squeeze=False)[0]
     for ax, (title, subset) in zip(axes, subsets.items(), strict=True):
         members = set(frame.members(frame.bits(subset)))
@@ -226,10 +234,10 @@ def plot_subsets(frame: ProductFrame, subsets: Mapping[str, Subset]) -> Figure:
         ax.set_xticks(np.arange(len(columns)) + 0.5, map(str, columns), parse_math=False)
         ax.set_yticks(np.arange(len(rows)) + 0.5, map(str, rows), parse_math=False)
         titled(ax, title).set(xlabel=across, ylabel=down, ylim=(len(rows), 0), frame_on=False)
-    return figure
+    return whole(figure)
 
 
-def plot_network(network: Network) -> Figure:
+def plot_network(network: Network, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Draw the hypergraph. Each mass function is a coloured band through its variables."""
     names, count = list(network.variables), len(network.variables) + len(network.masses)
     if not 0 < count <= MAX_NODES:
@@ -239,10 +247,10 @@ def plot_network(network: Network) -> Figure:
         links[k, [names.index(name) for name in mass._joint.variables]] = 1
     places = _lay_out(links)
     low, high = places.min(axis=0) - [0.8, 0.5], places.max(axis=0) + np.array([0.8, 0.5])
-    inches = min(0.95, 14 / (high - low)[0])  # the length of one link
-    figure = Chart(tuple(inches * (high - low)), dpi=100)
-    ax = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    usual = tuple((high - low) * min(0.95, 14 / (high - low)[0]))
+    ax = ax or page(None, size or usual, layout=None).add_axes((0, 0, 1, 1))
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), frame_on=False, xticks=[], yticks=[])
+    inches = min(ax.bbox.size / ax.figure.dpi / (high - low))  # the length of one link
     for k, name in enumerate(network.names):
         hub = len(names) + k
         spokes = places[[n for end in np.flatnonzero(links[hub]).tolist() for n in (hub, end)]]
@@ -252,7 +260,7 @@ def plot_network(network: Network) -> Figure:
     for name, (x, y) in zip(names, places, strict=False):
         box = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": "0.2"}
         ax.text(x, y, shorten(name, 20), size=3 + 8 * inches, bbox=box, **CENTRED)
-    return figure
+    return whole(ax)
 
 
 def _lay_out(links: Floats) -> Floats:
@@ -276,4 +284,4 @@ def _lay_out(links: Floats) -> Floats:
 
 def class_colours(classes: Iterable[Any]) -> dict[str, str]:
     """The colours of a scene's classes, by their names."""
-    return {member.name: "#" + bytes(member.colour).hex() for member in classes}
+    return {member.name: member.hex for member in classes}

@@ -57,15 +57,16 @@ def plot_lines(
     title, unit, xscale : str
         The chart's title, the label of the y axis, and the x axis's scale, such as "log".
     ax, size : matplotlib.axes.Axes and tuple of float, optional
-        The axes to draw on, or else the new figure's width and height in inches.
+        The axes to draw on, or else the new figure's width and height in inches. Every figure of
+        evgram takes these two. One that has several panels puts them in the place of the axes.
     """
     figure, ax = _chart(title, ax, size)
     table = table.to_frame() if table.ndim == 1 else table
     for k, (name, column) in enumerate(table.items()):
         known = column.dropna()
         ax.plot(known.index, known, ".-" if len(known) < 25 else "-", color=colour_of(name, k))
-    whole = table.index.dtype.kind == "i"
-    ax.xaxis.set_major_locator(MaxNLocator(integer=whole, steps=[1, 2, 5, 10], min_n_ticks=1))
+    counted = table.index.dtype.kind == "i"
+    ax.xaxis.set_major_locator(MaxNLocator(integer=counted, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.set(xlabel=table.index.name, ylabel=unit)
     if xscale != "linear":  # setting a scale also resets the ticks
         ax.set_xscale(xscale)
@@ -91,8 +92,8 @@ def plot_bands(
         Each has the columns `belief` and `plausibility`. Its index is the x axis.
     title, xscale : str
         The chart's title, and the x axis's scale, such as "log".
-    ax, size : matplotlib.axes.Axes and tuple of float, optional
-        The axes to draw on, or else the new figure's width and height in inches.
+    ax, size : optional
+        As in `plot_lines`.
     """
     figure, ax = _chart(title, ax, size)
     for k, table in enumerate(tables.values()):
@@ -120,8 +121,8 @@ def plot_bars(
         Its index names the groups, and each column is one bar of a group.
     title, unit : str
         The chart's title, and the label of the y axis.
-    ax, size : matplotlib.axes.Axes and tuple of float, optional
-        The axes to draw on, or else the new figure's width and height in inches.
+    ax, size : optional
+        As in `plot_lines`.
     """
     figure, ax = _chart(title, ax, size)
     table = table.to_frame() if table.ndim == 1 else table
@@ -160,8 +161,8 @@ def plot_intervals(
         A template for each row's name, filled from its columns, such as "{dataset}: {method}".
     title, unit : str
         The chart's title, and the label of the x axis.
-    ax, size : matplotlib.axes.Axes and tuple of float, optional
-        The axes to draw on, or else the new figure's width and height in inches.
+    ax, size : optional
+        As in `plot_lines`.
     """
     figure, ax = _chart(title, ax, size or (9, 1.1 + 0.27 * len(table)))
     rows, margin = np.arange(len(table)), ax.get_yaxis_transform()
@@ -176,20 +177,35 @@ def plot_intervals(
     return figure
 
 
-def _chart(title: str, ax: Axes | None, size: Size) -> tuple[Any, Axes]:
+def page(
+    ax: Axes | None, size: tuple[float, float], kind: type[Figure] = Chart, **options: Any
+) -> Any:
+    """A new figure of this size. Or a part of the user's figure, in place of their axes."""
     if ax is None:
-        ax = Chart(
-            size or (9, 3.4), dpi=100, layout=ConstrainedLayoutEngine(h_pad=0.08)
-        ).add_subplot()
-    return ax.get_figure(root=True), chart_axes(ax, title)
+        return kind(size, **{"dpi": 100, "layout": ConstrainedLayoutEngine(h_pad=0.08)} | options)
+    if (cell := ax.get_subplotspec()) is None:
+        raise ValueError("This figure has several panels, so it needs axes from `subplots`.")
+    part = ax.figure.add_subfigure(cell)
+    ax.remove()
+    return part
+
+
+def whole(part: Any) -> Figure:
+    """The figure that holds these axes, or this `page`."""
+    return part.get_figure(root=True)
+
+
+def _chart(title: str, ax: Axes | None, size: Size) -> tuple[Figure, Axes]:
+    ax = ax or page(None, size or (9, 3.4)).add_subplot()
+    return whole(ax), chart_axes(ax, title)
 
 
 def _legend(ax: Axes, handles: Iterable[Any], names: Iterable[Any]) -> None:
     """Beside a chart of ours, or inside axes that are a part of the user's figure."""
-    own = isinstance(ax.figure, Chart)
-    add_legend(
-        ax.figure if own else ax, handles, names, loc="outside right upper" if own else "best"
+    owner, place = (
+        (ax.figure, "outside right upper") if isinstance(ax.figure, Chart) else (ax, "best")
     )
+    add_legend(owner, handles, names, loc=place)
 
 
 def colour_of(name: Any, position: int) -> str:
@@ -197,7 +213,7 @@ def colour_of(name: Any, position: int) -> str:
     from evgram.scene.classes import known_class  # slow, and a chart of numbers needs it only here
 
     known = isinstance(name, str) and known_class(name)
-    return f"#{bytes(known.colour).hex()}" if known else CHANGES.get(name, f"C{position}")
+    return known.hex if known else CHANGES.get(name, f"C{position}")
 
 
 def titled(ax: Axes, title: str) -> Axes:
@@ -228,7 +244,7 @@ def add_legend(figure: Any, handles: Iterable[Any], names: Iterable[Any], **styl
         text.set_parse_math(False)
 
 
-def add_key(figure: Figure, key: Mapping[str, Any], top: float | None = None, **style: Any) -> None:
+def add_key(figure: Any, key: Mapping[str, Any], top: float | None = None, **style: Any) -> None:
     """Add a legend of named colours: at the foot, or with its top at this share of the height."""
     usual: dict[str, Any] = {
         "loc": "outside lower center",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
@@ -16,7 +17,18 @@ from evgram.probes import Explanation
 from evgram.scene import VOID, sum_by
 from evgram.sheet import outline, tint
 from evgram.viz.beliefs import class_colours, draw_intervals, draw_stacks
-from evgram.viz.charts import BAD, CENTRED, GOOD, Chart, Picture, add_key, chart_axes, titled
+from evgram.viz.charts import (
+    BAD,
+    CENTRED,
+    GOOD,
+    Picture,
+    Size,
+    add_key,
+    chart_axes,
+    page,
+    titled,
+    whole,
+)
 from evgram.viz.scenes import panels, thin
 
 MAX_RULES = 9  # in an explanation
@@ -38,7 +50,13 @@ class _Branch(NamedTuple):
         return 1 + max((one.depth for one in self.below), default=0)
 
 
-def plot_and_or(grammar: Grammar, names: Sequence[str] | None = None) -> Figure:
+def plot_and_or(
+    grammar: Grammar,
+    names: Sequence[str] | None = None,
+    *,
+    ax: Axes | None = None,
+    size: Size = None,
+) -> Figure:
     """Return a figure of a grammar's And/Or graph, unfolded into a tree.
 
     Solid lines lead to parts, dotted lines to optional parts, and dashed lines to alternatives.
@@ -49,22 +67,26 @@ def plot_and_or(grammar: Grammar, names: Sequence[str] | None = None) -> Figure:
         The grammar, such as ``model.grammar``.
     names : sequence of str, optional
         The classes or wholes whose branches are drawn. By default, all are.
+    ax, size : optional
+        As in `plot_lines`.
     """
     symbols = grammar.symbols
 
     def branch(name: str, line: str = PART) -> _Branch:
         kinds = {**grammar.subclasses, **grammar.either}.get(name, ())
         below = [branch(kind, ALTERNATIVE) for kind in kinds]
-        if whole := grammar.wholes.get(name):
-            below += [*map(branch, whole.parts), *(branch(x, OPTIONAL) for x in whole.optional)]
-        note = "(And)" if whole else "(Or)" if kinds else ""
+        if made := grammar.wholes.get(name):
+            below += [*map(branch, made.parts), *(branch(x, OPTIONAL) for x in made.optional)]
+        note = "(And)" if made else "(Or)" if kinds else ""
         return _Branch(name, note, line, below or [_Branch("segments")])
 
     roots = names or dict.fromkeys(path[0][0] for path in symbols.paths)
-    return _tree(grammar, [branch(among(name, symbols.names)) for name in roots])
+    return _tree(grammar, [branch(among(name, symbols.names)) for name in roots], ax, size)
 
 
-def plot_parse_tree(parse: Parse | ParseGraph, count: int = 8) -> Figure:
+def plot_parse_tree(
+    parse: Parse | ParseGraph, count: int = 8, *, ax: Axes | None = None, size: Size = None
+) -> Figure:
     """Return a figure of the tree that a parse chose, with the belief in each node's name.
 
     Parameters
@@ -73,6 +95,8 @@ def plot_parse_tree(parse: Parse | ParseGraph, count: int = 8) -> Figure:
         A parse by the method "evidential", or the result of `search`.
     count : int
         The most roots to draw. The largest wholes, things and stuff are taken in turn.
+    ax, size : optional
+        As in `plot_lines`.
     """
     graph = parse.require_graph() if isinstance(parse, Parse) else parse
     roots = parse.tree if isinstance(parse, Parse) else graph.tree()
@@ -87,19 +111,20 @@ def plot_parse_tree(parse: Parse | ParseGraph, count: int = 8) -> Figure:
     )
 
     def branch(node: Node) -> _Branch:
-        size = len(node.segments)
-        below = [*map(branch, node.parts)] or [_Branch(str(size), "segment" + "s" * (size > 1))]
+        n = len(node.segments)
+        below = [*map(branch, node.parts)] or [_Branch(str(n), "segment" + "s" * (n > 1))]
         return _Branch(node.name, f"Bel {node.mass.bel(node.name):.2f}", PART, below)
 
     shown = sorted((root for _, root in turns[:count]), key=lambda root: root.segments[0])
-    return _tree(grammar, [*map(branch, shown)])
+    return _tree(grammar, [*map(branch, shown)], ax, size)
 
 
-def _tree(grammar: Grammar, branches: list[_Branch]) -> Chart:
+def _tree(grammar: Grammar, branches: list[_Branch], given: Axes | None, size: Size) -> Figure:
     scene, colours = _Branch("scene", below=branches), class_colours(grammar.classes)
-    size = min(0.6 + 1.05 * scene.width, 16), 0.9 * scene.depth
-    figure = Chart(size, dpi=100, layout="constrained")
-    ax = figure.add_subplot(frameon=False, xticks=[], yticks=[])
+    size = size or (min(0.6 + 1.05 * scene.width, 16), 0.9 * scene.depth)
+    ax = given or page(None, size).add_subplot()
+    ax.set_axis_off()
+    points = min(9, 11 * ax.bbox.width / ax.figure.dpi / scene.width)
     ax.set(xlim=(-0.1, scene.width + 0.1), ylim=(scene.depth - 0.6, -0.3))
 
     def draw(node: _Branch, left: int, level: int, above: float, colour: str) -> None:
@@ -107,22 +132,24 @@ def _tree(grammar: Grammar, branches: list[_Branch]) -> Chart:
         ax.plot([above, x], [max(level - 1, 0), level], node.line, color="0.5", lw=1)
         box = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": colour, "lw": 2}
         text = f"{node.name}\n{node.note}".strip()
-        ax.text(x, level, text, bbox=box, size=min(9, 140 / scene.width), **CENTRED)
+        ax.text(x, level, text, bbox=box, size=points, **CENTRED)
         for one in node.below:
             draw(one, left, level + 1, x, colour)
             left += one.width
 
     draw(scene, 0, 0, scene.width / 2, "0.3")
-    return figure
+    return whole(ax)
 
 
-def plot_parse_graph(parse: Parse) -> Figure:
+def plot_parse_graph(parse: Parse, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Return a figure of each object as a node on the image, linked to those that it touches.
 
     Parameters
     ----------
     parse : Parse
         A parse by the method "evidential".
+    ax, size : optional
+        As in `plot_lines`.
     """
     segments, count = parse.require_graph().problem.segments, len(parse.object_classes)
     objects = parse.segment_objects % (count + 1)  # what is void comes last
@@ -130,7 +157,7 @@ def plot_parse_graph(parse: Parse) -> Figure:
     pairs = np.column_stack([coarse.source, coarse.target])
     pairs = pairs[(coarse.source < coarse.target) & (coarse.target < count)]
     title = f"{count} objects, and the {len(pairs)} relations between those that touch"
-    figure, (ax,) = panels([title], parse.scene.shape, parse.classes, columns=1)
+    figure, (ax,) = panels([title], parse.scene.shape, ax, size, parse.classes, columns=1)
     image, palette = thin(parse.scene.image), parse.classes.palette
     ax.imshow(outline(tint(image, palette[thin(parse.labels)]), thin(parse.objects)) // 2 + 127)
     centres = sum_by(objects, segments.centre, count + 1, segments.area)[:count]
@@ -142,10 +169,10 @@ def plot_parse_graph(parse: Parse) -> Figure:
     return figure
 
 
-def plot_explanation(why: Explanation) -> Picture:
+def plot_explanation(why: Explanation, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Draw the pixel and its object, the sources, the rules, and the belief before and after."""
-    parse, figure = why.parse, Picture((11, 8.4), dpi=100)
-    weighed = parse.paint(np.isin(np.arange(len(parse.segments)), why.segments))
+    parse, figure = why.parse, page(ax, size or (11, 8.4), Picture, layout=None)
+    weighed = parse.paint(why.weighed)
     image, own = thin(parse.scene.image, 700), thin(weighed, 700)
     shown = {
         f"Row {why.row}, column {why.column}, and what is weighed": image,
@@ -181,4 +208,4 @@ def plot_explanation(why: Explanation) -> Picture:
     ax = figure.add_axes((0.64, 0.05, 0.34, 0.22))
     draw_intervals(ax, [why.before, why.after], np.argsort(-rank, kind="stable")[:4])
     ax.legend(ax.containers[2:], ["before context", "after"], loc="lower right", fontsize=9)
-    return figure
+    return whole(figure)

@@ -8,7 +8,6 @@ import numpy as np
 import shapely
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from numpy.typing import NDArray
 from PIL.ImageColor import getrgb
 from shapely.plotting import patch_from_polygon
@@ -23,7 +22,7 @@ from evgram.scene.streetmap import CREDIT, areas_near
 from evgram.sheet import Pixels, outline, sheet, tint
 from evgram.sources.base import FREQUENCY
 from evgram.viz.beliefs import class_colours
-from evgram.viz.charts import CHANGES, Chart, Picture, Size, add_key, titled
+from evgram.viz.charts import CHANGES, Picture, Size, add_key, page, titled, whole
 from evgram.viz.web import base_map, with_still
 
 WIDTH, DPI = 10, 140  # of a figure of panels: inches, and pixels to the inch
@@ -41,34 +40,38 @@ TRACK = "#008f8f"
 SIGHT = 50.0  # the length of the view cone, in metres
 
 
-def plot_parse(parse: Parse) -> Figure:
+def plot_parse(parse: Parse, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Put the sheet of six views on a figure, with enough pixels to save it at twice its dpi."""
-    page = sheet(parse, scale=2)
-    figure = Picture((WIDTH, WIDTH * page.height / page.width), dpi=DPI)
-    figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[]).imshow(page)
-    return figure
+    views = sheet(parse, scale=2)
+    size = size or (WIDTH, WIDTH * views.height / views.width)
+    ax = ax or page(None, size, Picture, dpi=DPI, layout=None).add_axes((0, 0, 1, 1))
+    ax.imshow(views)
+    ax.set_axis_off()
+    return whole(ax)
 
 
-def plot_sources(parse: Parse) -> Figure:
+def plot_sources(parse: Parse, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Draw what each source says: stripes of its most plausible classes, or white if vacuous."""
     contours = {name: batch.contour() for name, batch in parse.sources.items() if name != FREQUENCY}
     contours["all fused"] = parse.fused.contour()
-    figure, axes = panels(list(contours), parse.scene.shape, parse.classes)
+    figure, axes = panels(list(contours), parse.scene.shape, ax, size, parse.classes)
     for ax, contour in zip(axes, contours.values(), strict=True):
         ax.imshow(_striped(parse, contour))
     return figure
 
 
-def plot_decisions(parse: Parse) -> Figure:
+def plot_decisions(parse: Parse, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Return a figure of the classes that the evidence leaves open, beside those that were chosen.
 
     Parameters
     ----------
     parse : Parse
         Where its fused evidence favours several classes alike, they are drawn as stripes.
+    ax, size : optional
+        As in `plot_lines`.
     """
     titles = "The evidence: stripes are sets of classes", "What the rules make of it"
-    figure, axes = panels(titles, parse.scene.shape, parse.classes, columns=2)
+    figure, axes = panels(titles, parse.scene.shape, ax, size, parse.classes, columns=2)
     image, contour = thin(parse.segments.scene.image), parse.fusion.masses.contour()
     labels = parse.classes.palette[parse.segment_labels][thin(parse.segments.ids)]
     for ax, colours in zip(axes, (_striped(parse, contour), labels), strict=True):
@@ -95,6 +98,7 @@ def plot_images(
     classes: Classes | None = None,
     columns: int | None = None,
     *,
+    ax: Axes | None = None,
     size: Size = None,
 ) -> Figure:
     """Return a figure of images, labels, regions or maps of values, as titled panels.
@@ -108,14 +112,12 @@ def plot_images(
         The colours and names of the labels. Without them, labels are drawn as regions.
     columns : int, optional
         The number of panels in a row. By default it is 2 for wide images, and 3 for others.
-    size : tuple of float, optional
-        The figure's width and height, in inches.
+    ax, size : optional
+        As in `plot_lines`.
     """
     labelled = any(x.ndim == 2 and x.dtype == np.uint8 for x in images.values())
     shape = next(iter(images.values())).shape[:2]
-    figure, axes = panels(list(images), shape, classes if labelled else None, columns)
-    if size:
-        figure.set_size_inches(size)
+    figure, axes = panels(list(images), shape, ax, size, classes if labelled else None, columns)
     pastels = np.array([distinct_colour(n, 0.25 + n % 3 / 6, 229.5) for n in range(89)], np.uint8)
     for ax, image in zip(axes, map(thin, images.values()), strict=True):
         if image.ndim == 3:
@@ -129,7 +131,9 @@ def plot_images(
     return figure
 
 
-def plot_changes(before: Parse, after: Parse) -> Figure:
+def plot_changes(
+    before: Parse, after: Parse, *, ax: Axes | None = None, size: Size = None
+) -> Figure:
     """Return a figure of two parses' labels, their relative confidence, and what changed.
 
     Parameters
@@ -137,12 +141,15 @@ def plot_changes(before: Parse, after: Parse) -> Figure:
     before, after : Parse
         Parses of the same scene, for example without a map and with it. Given true labels, a
         change is shown as corrected, spoiled or still wrong.
+    ax, size : optional
+        As in `plot_lines`.
     """
     scene = after.scene
     key = "" if scene.labels is None else ": corrected (green), spoiled (red), still wrong (yellow)"
     titles = ["Labels before", "Labels after"]
     titles += ["Relative confidence before", "Relative confidence after"]
-    figure, axes = panels([*titles, scene.name, "Changed" + key], scene.shape, after.classes)
+    titles += [scene.name, "Changed" + key]
+    figure, axes = panels(titles, scene.shape, ax, size, after.classes)
     for parse in before, after:
         next(axes).imshow(parse.classes.palette[thin(parse.labels)])
     for parse in before, after:
@@ -178,29 +185,30 @@ def draw_heat(ax: Axes, values: Floats, colours: str = "magma", low: float = 0) 
 def panels(
     titles: Sequence[str],
     shape: tuple[int, ...],
-    classes: Classes | None = None,
+    ax: Axes | None,
+    size: Size,
+    key: Classes | Mapping[str, str] | None = None,
     columns: int | None = None,
-    key: bool = False,
-) -> tuple[Picture, Iterator[Axes]]:
-    """Titled panels of the image's shape, above a legend of `classes` or room for another `key`."""
+) -> tuple[Figure, Iterator[Axes]]:
+    """Titled panels of the image's shape, above a `key` of classes or of the map's colours."""
     aspect = shape[0] / shape[1]
     columns = columns or (2 if aspect < 0.7 else 3)
     rows = -(-len(titles) // columns)
-    height = rows * (0.98 * WIDTH / columns * min(aspect, 2) + 0.42)
-    height += (
-        0.1 + 0.3 * (1 + (len(classes) > 11) * ((len(classes) - 1) // 8))
-        if classes
-        else 0.1 + 0.5 * key
-    )
-    figure = Picture((WIDTH, height), dpi=DPI, layout=ConstrainedLayoutEngine(h_pad=0.08))
-    for n, title in enumerate(titles, 1):
+    height = rows * (0.98 * WIDTH / columns * min(aspect, 2) + 0.42) + 0.1
+    credit = CREDIT if isinstance(key, Mapping) else None
+    if key:
+        height += 0.3 * (1 if len(key) < 12 else -(-len(key) // 8)) + 0.2 * bool(credit)
+    figure = page(ax, size or (WIDTH, height), Picture, dpi=DPI)
+    axes = [
         titled(figure.add_subplot(rows, columns, n, xticks=[], yticks=[]), title)
-    if classes:
-        add_key(figure, class_colours(classes))
-    return figure, iter(figure.axes)
+        for n, title in enumerate(titles, 1)
+    ]
+    if key:
+        add_key(figure, key if isinstance(key, Mapping) else class_colours(key), title=credit)
+    return whole(figure), iter(axes)
 
 
-def plot_map(parse: Parse) -> Figure:
+def plot_map(parse: Parse, *, ax: Axes | None = None, size: Size = None) -> Figure:
     """Draw the map at the given and the corrected pose, its evidence, and the disagreement."""
     if (sighting := parse.sighting) is None:
         raise ValueError("This parse read no map. It needs the source `map`, a map and a pose.")
@@ -210,7 +218,7 @@ def plot_map(parse: Parse) -> Figure:
         "The plausibility of a building by the map, against that of its best class",
         "A building that the map lacks (red), or that is gone (blue)",
     ]
-    figure, axes = panels(titles, parse.scene.shape, key=True)
+    figure, axes = panels(titles, parse.scene.shape, ax, size, COLOURS)
     scene, image = sighting.view.segments.scene, thin(parse.scene.image)
     for pose in parse.scene.pose, sighting.pose:
         assert pose is not None
@@ -221,11 +229,12 @@ def plot_map(parse: Parse) -> Figure:
     for ax, scale in zip(axes, shown, strict=True):
         draw_heat(ax, *scale)
         ax.imshow(image.mean(axis=2), "gray", alpha=0.3)
-    add_key(figure, COLOURS, title=CREDIT)
     return figure
 
 
-def plot_projection(scene: Scene, spreads: Sequence[float] = (0, 2)) -> Figure:
+def plot_projection(
+    scene: Scene, spreads: Sequence[float] = (0, 2), *, ax: Axes | None = None, size: Size = None
+) -> Figure:
     """Return a figure of the map over the image, blurred by the uncertainty of the position.
 
     Parameters
@@ -234,17 +243,18 @@ def plot_projection(scene: Scene, spreads: Sequence[float] = (0, 2)) -> Figure:
         A scene with a map, a pose and a camera.
     spreads : sequence of float
         Standard deviations of the position, in metres. Each gets a panel.
+    ax, size : optional
+        As in `plot_lines`.
     """
     street_map, pose, camera = scene.located()
     exact = "The pose is taken as exact"
     titles = [f"The position is known to {s:g} m" if s else exact for s in spreads]
-    figure, axes = panels(titles, scene.shape, key=True)
+    figure, axes = panels(titles, scene.shape, ax, size, COLOURS)
     pixels = grid_of(scene.shape, max(scene.shape) // 400 + 1)
     for ax, spread in zip(axes, spreads, strict=True):
         uncertain = replace(pose, covariance=((spread**2, 0, 0), (0, spread**2, 0), (0, 0, 0)))
         layers = blurred(street_map, uncertain, camera, pixels, SAMPLES if spread else 1)
         ax.imshow(_overlay(thin(scene.image), layers))
-    add_key(figure, COLOURS, title=CREDIT)
     return figure
 
 
@@ -255,7 +265,14 @@ def _overlay(image: Pixels, layers: Floats) -> Floats:
     return (image * (1 - layers.sum(axis=2, keepdims=True)) + colours).clip(0, 255) / 255
 
 
-def plot_plan(scene: Scene, track: Route = None, reach: float = 80) -> Figure:
+def plot_plan(
+    scene: Scene,
+    track: Route = None,
+    reach: float = 80,
+    *,
+    ax: Axes | None = None,
+    size: Size = None,
+) -> Figure:
     """Return a figure of the map from above, with the view cone and the position's ellipse.
 
     Its axes are metres east and north of the pose. It works offline.
@@ -268,10 +285,12 @@ def plot_plan(scene: Scene, track: Route = None, reach: float = 80) -> Figure:
         The path of the drive.
     reach : float
         How far from the pose to draw the map, in metres.
+    ax, size : optional
+        As in `plot_lines`.
     """
     street_map, pose, shapes = _shapes(scene, reach)
     centre = street_map.grid.place(pose)[:2]
-    figure = Chart((6, 6.4), dpi=100, layout="constrained")
+    figure = page(ax, size or (6, 6.4))
     ax = figure.add_subplot(aspect=1, xlim=(-reach, reach), ylim=(-reach, reach))
     for name, colour in (key := COLOURS | MARKS).items():
         style = {"facecolor": colour, "edgecolor": colour, "alpha": 0.35 if name in MARKS else 0.8}
@@ -285,7 +304,7 @@ def plot_plan(scene: Scene, track: Route = None, reach: float = 80) -> Figure:
     ax.plot(0, 0, "k.")
     titled(ax, scene.name).set(xlabel="metres east", ylabel="metres north")
     add_key(figure, key, title=CREDIT, ncols=4)
-    return figure
+    return whole(figure)
 
 
 def web_map(scene: Scene, track: Route = None, reach: float = 300, tiles: bool = False) -> Any:
@@ -305,17 +324,17 @@ def web_map(scene: Scene, track: Route = None, reach: float = 300, tiles: bool =
 
     street_map, pose, shapes = _shapes(scene, reach)
     where = [pose.latitude, pose.longitude]
-    page = base_map(where, tiles)
+    web = base_map(where, tiles)
     for name, colour in (COLOURS | MARKS).items():
         if len(shapes[name]):
             area = street_map.grid.geojson(shapely.multipolygons(shapes[name]))
             style = {"color": colour, "weight": 1, "fillOpacity": 0.5, "fillRule": "nonzero"}
             layer = folium.GeoJson(area, name=name, tooltip=name, style=style, attribution=CREDIT)
-            layer.add_to(page)
+            layer.add_to(web)
     if track is not None:
-        folium.PolyLine(np.column_stack(_degrees(track)).tolist(), color=TRACK).add_to(page)
-    folium.CircleMarker(where, 3, color="black", fill=True).add_to(page)
-    return with_still(page, COLOURS | MARKS, plot_plan(scene, track, min(reach, 80)))
+        folium.PolyLine(np.column_stack(_degrees(track)).tolist(), color=TRACK).add_to(web)
+    folium.CircleMarker(where, 3, color="black", fill=True).add_to(web)
+    return with_still(web, COLOURS | MARKS, plot_plan(scene, track, min(reach, 80)))
 
 
 def _degrees(track: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import shapely
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 from PIL.ImageColor import getrgb
 from shapely.plotting import patch_from_polygon
@@ -18,7 +18,7 @@ from evgram.scene import VOID
 from evgram.scene.streetmap import CREDIT, areas_near
 from evgram.sheet import Pixels
 from evgram.viz.beliefs import class_colours
-from evgram.viz.charts import Picture, add_key, titled
+from evgram.viz.charts import Picture, Size, add_key, page, titled, whole
 from evgram.viz.scenes import TRACK
 from evgram.viz.web import as_text, base_map, with_still
 
@@ -43,9 +43,7 @@ def _colours(survey: Survey) -> dict[str, Pixels]:
         "Ignorance": (np.tile(getrgb(IGNORANCE), (count, 1)), 200 * masses[:, 2], 200),
     }
     return {
-        name: np.vstack([np.column_stack([rgb, alpha]), [*getrgb(IGNORANCE), unseen]]).astype(
-            np.uint8
-        )
+        name: np.vstack([np.c_[rgb, alpha], [*getrgb(IGNORANCE), unseen]]).astype(np.uint8)
         for name, (rgb, alpha, unseen) in layers.items()
     }
 
@@ -74,12 +72,12 @@ def _footprints(survey: Survey, low: Floats, high: Floats) -> Any:
     return near["building"].shapes if near else np.empty(0, object)
 
 
-def plot_survey(survey: Survey) -> Figure:
-    low, high, size = _lattice(survey)
-    cells, (width, height) = survey.index(np.dstack(_middles(low, high, size))), high - low
+def plot_survey(survey: Survey, *, ax: Axes | None = None, size: Size = None) -> Figure:
+    low, high, pixels = _lattice(survey)
+    cells, (width, height) = survey.index(np.dstack(_middles(low, high, pixels))), high - low
     rows = 2 if width > 1.6 * height else 1
     tall = min(12.5 * rows**2 / 2 * height / width, 11)
-    figure = Picture((12.5, tall + 1.8), dpi=112, layout=ConstrainedLayoutEngine())
+    figure = page(ax, size or (12.5, tall + 1.8), Picture, dpi=112)
     outlines = [(shape, FOOTPRINT, 0.6) for shape in _footprints(survey, low, high)]
     outlines += [(one.shape, CHANGES[one.change], 2) for one in survey.changes]
     layers = [*_colours(survey).items()][:2]
@@ -89,11 +87,10 @@ def plot_survey(survey: Survey) -> Figure:
         for shape, colour, line in outlines:
             moved = shapely.transform(shape, lambda points: points - low)
             ax.add_patch(patch_from_polygon(moved, fill=False, edgecolor=colour, lw=line))
-        titled(ax, title).set(
-            xlabel="metres east", ylabel="metres north", xlim=(0, width), ylim=(0, height)
-        )
+        ax.set(xlabel="metres east", ylabel="metres north", xlim=(0, width), ylim=(0, height))
+        titled(ax, title)
     add_key(figure, _key(survey), title=CREDIT if survey.map else None, ncols=8)
-    return figure
+    return whole(figure)
 
 
 def web_survey(survey: Survey, tiles: bool) -> Any:
@@ -105,32 +102,25 @@ def web_survey(survey: Survey, tiles: bool) -> Any:
     bounds = degrees.min(axis=0), degrees.max(axis=0)
     longitude, latitude = _middles(bounds[0][::-1], bounds[1][::-1], size)
     cells = survey.index(survey.grid.to_plane(latitude=latitude, longitude=longitude))
-    page, box = base_map(np.mean(bounds, axis=0), tiles), np.array(bounds).tolist()
+    web, box = base_map(np.mean(bounds, axis=0), tiles), np.array(bounds).tolist()
     for n, (name, colours) in enumerate(_colours(survey).items()):
-        folium.raster_layers.ImageOverlay(_png(colours[cells]), box, name=name, show=not n).add_to(
-            page
-        )
+        layer = folium.raster_layers.ImageOverlay(_png(colours[cells]), box, name=name, show=not n)
+        layer.add_to(web)
     if len(shapes := _footprints(survey, low, high)):
-        area, style = (
-            survey.grid.geojson(shapely.multipolygons(shapes)),
-            {"color": FOOTPRINT, "weight": 1, "fill": False},
-        )
-        folium.GeoJson(area, name="Mapped buildings", style=style, attribution=CREDIT).add_to(page)
+        area = survey.grid.geojson(shapely.multipolygons(shapes))
+        style = {"color": FOOTPRINT, "weight": 1, "fill": False}
+        folium.GeoJson(area, name="Mapped buildings", style=style, attribution=CREDIT).add_to(web)
     placed = survey.track[np.isfinite(survey.track[:, 0]), :2]
-    track = folium.FeatureGroup("Track").add_to(page)
-    folium.PolyLine(np.column_stack(survey.grid.to_degrees(placed)).tolist(), color=TRACK).add_to(
-        track
-    )
-    changes = folium.FeatureGroup("Changes").add_to(page)
+    line = folium.PolyLine(np.column_stack(survey.grid.to_degrees(placed)).tolist(), color=TRACK)
+    line.add_to(folium.FeatureGroup("Track").add_to(web))
+    changes = folium.FeatureGroup("Changes").add_to(web)
     for one in survey.changes:
         text = f"{one.change} {one.osm_id}: a belief of {one.belief:.2f}, best seen in {one.frame}"
-        style = {"color": CHANGES[one.change], "weight": 3}
-        folium.GeoJson(survey.grid.geojson(one.shape), style=style, tooltip=as_text(text)).add_to(
-            changes
-        )
-    folium.LayerControl(collapsed=False).add_to(page)
-    page.fit_bounds(box)
-    return with_still(page, _key(survey) | {"ignorance": IGNORANCE}, plot_survey(survey))
+        area, style = survey.grid.geojson(one.shape), {"color": CHANGES[one.change], "weight": 3}
+        folium.GeoJson(area, style=style, tooltip=as_text(text)).add_to(changes)
+    folium.LayerControl(collapsed=False).add_to(web)
+    web.fit_bounds(box)
+    return with_still(web, _key(survey) | {"ignorance": IGNORANCE}, plot_survey(survey))
 
 
 def _png(pixels: Pixels) -> str:

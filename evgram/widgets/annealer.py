@@ -12,11 +12,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from evgram.belief.io import without_maths
+from evgram.experiments.metrics import pixel_accuracy
 from evgram.grammar import Annealing
 from evgram.grammar.search import BONDS, SCHEDULES, Sweep
 from evgram.model import interpret
 from evgram.parse import Parse
-from evgram.scene import VOID
 from evgram.sheet import outline, tint
 from evgram.viz.beliefs import class_colours
 from evgram.viz.charts import Picture, add_key, chart_axes
@@ -124,7 +124,7 @@ class Annealer(Live):
         run.parse = run.parse or parse
         run.energies.append(min(parse.energies))
         if (truth := parse.scene.labels) is not None:
-            run.accuracies.append(100 * float(np.mean((parse.labels == truth)[truth != VOID])))
+            run.accuracies.append(100 * pixel_accuracy(truth, parse.labels))
 
     def _watch(self, run: Run | None, live: bool, sweep: Sweep) -> None:
         if run:
@@ -191,9 +191,7 @@ class Annealer(Live):
         self._spread.clear()
         chart_axes(self._spread, "The least cost, for each seed")
         for n, run in enumerate(self.runs):
-            self._spread.plot(
-                [n] * len(run.energies), run.energies, "o", color=f"C{run.number - 1}"
-            )
+            self._spread.plot([n] * len(run.energies), run.energies, f"C{run.number - 1}o")
         self._spread.set_xticks(range(len(self.runs)), [str(run.number) for run in self.runs])
         self._spread.set(xlabel="run", xlim=(-0.5, len(self.runs) - 0.5))
         most = max(run.settings.sweeps for run in self.runs)
@@ -235,20 +233,17 @@ class Annealer(Live):
             colours = self._grammar.classes.palette[one.labels][self._ids]
             self._panels[k].set_data(outline(tint(self._image, colours), one.objects[self._ids]))
             self._captions[k].set_text(f"{steps[k]}: {one.objects.max() + 1} objects")
-        said = [
-            *(f"Run {x}: {_outcome(x)}" for x in dict.fromkeys([run, other])),
-            _judge(run, other),
-        ]
-        self.verdict.value = without_maths("<br>".join(said))
+        said = [f"Run {x}: {_outcome(x)}" for x in dict.fromkeys([run, other])]
+        self.verdict.value = without_maths("<br>".join([*said, _judge(run, other)]))
 
 
 def _outcome(run: Run) -> str:
     if len(run.energies) < SEEDS:
         return "unfinished."
-    right = (
-        run.accuracies and f", and {min(run.accuracies):.1f} to {max(run.accuracies):.1f}% right"
-    )
-    return f"cost {min(run.energies):.1f} to {max(run.energies):.1f}{right or ''}."
+    said = f"cost {min(run.energies):.1f} to {max(run.energies):.1f}"
+    if run.accuracies:
+        said += f", and {min(run.accuracies):.1f} to {max(run.accuracies):.1f}% right"
+    return f"{said}."
 
 
 def _judge(run: Run, other: Run) -> str:

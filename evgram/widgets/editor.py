@@ -54,26 +54,20 @@ class RuleEditor(Viewer):
     ) -> None:
         self._open(frames, model, None)
         self.model, self._path = model, path and Path(path).expanduser().absolute()
-        kept = (
-            self._path
-            if self._path and self._path.exists()
-            else text and notation.shipped(text[:99])
-        )
-        if kept:
+        saved = self._path and self._path.exists()
+        if kept := self._path if saved else text and notation.shipped(text[:99]):
             with reading(kept, "a grammar"):
                 text = read_text(kept)
         example = f"shape({notation.spelt(model.classes.names[-1])}) size: over 2000 = 0.9"
-        self.text = widgets.Textarea(
-            text or START.format(example), layout={"width": "auto", "height": "250px"}
-        )
+        box = {"width": "auto", "height": "250px"}
+        self.text = widgets.Textarea(text or START.format(example), layout=box)
         self.text.add_class(f"evgram-{uuid.uuid4().hex}")
         self.slip, self._mark = widgets.HTML(), widgets.HTML(layout={"display": "none"})
         self._fuser, self._parse = lru_cache(2)(self._fuser_of), lru_cache(4)(self._parse_of)
         left = widgets.VBox([self.text, self.slip], layout={"flex": "0 0 47%"})
         right = widgets.VBox([self._screen, self.verdict], layout={"flex": "1 1 0"})
-        self._arrange(
-            self._mark, *self._bars, widgets.HBox([left, right], layout={"grid_gap": "8px"})
-        )
+        both = widgets.HBox([left, right], layout={"grid_gap": "8px"})
+        self._arrange(self._mark, *self._bars, both)
         self.text.observe(self._edited, "value")
         self._rules: list[str] = []
         self._read()
@@ -91,18 +85,13 @@ class RuleEditor(Viewer):
         lines, line, slip = self.text.value.split("\n"), 0, ""
         rules, before = [x.strip() for x in lines if x.strip()[:1] not in ("", "#")], self._rules
         try:
-            grammar = (
-                notation.read(self.text.value, self._model.grammar, False)
-                if rules
-                else self._model.grammar
-            )
+            grammar = self._model.grammar
+            grammar = notation.read(self.text.value, grammar, False) if rules else grammar
             if rules != before:
                 self.model, self._rules = self._model.with_grammar(grammar), rules
         except ValueError as error:
-            line, slip = (
-                int(found[1]) if (found := re.match(r"line (\d+)", str(error))) else 0,
-                str(error),
-            )
+            found = re.match(r"line (\d+)", slip := str(error))
+            line = int(found[1]) if found else 0
         style = {"line": LINE, "top": LINE * (line - 1), "colour": f"{BAD}44" if line else "#0000"}
         self._mark.value = STYLE.format(name=self.text._dom_classes[-1], **style)
         self.slip.value = slip and without_maths(f'<b style="color:{BAD}">{escape(slip)}</b>')
@@ -118,16 +107,13 @@ class RuleEditor(Viewer):
 
     def _parses(self) -> tuple[Parse, Parse | None]:
         before = self._parse(self.frame.value, self._model)
-        return (
-            (self._parse(self.frame.value, self.model), before) if self._rules else (before, None)
-        )
+        if not self._rules:
+            return before, None
+        return self._parse(self.frame.value, self.model), before
 
     def _describe(self) -> None:
-        said = (
-            f"With no rule of yours: {score}"
-            if (score := self._score(self._before or self.parse))
-            else ""
-        )
+        score = self._score(self._before or self.parse)
+        said = score and f"With no rule of yours: {score}"
         if self._before:
             changed = f"Your rules change {self._changed():.1%} of the pixels."
             said = f"{changed} {self._score(self.parse)} {said}"

@@ -6,6 +6,7 @@ import ipywidgets as widgets
 import numpy as np
 from scipy.ndimage import center_of_mass
 
+from evgram.belief.io import shorten
 from evgram.grammar.objects import leaves
 from evgram.parse import Parse
 from evgram.probes import FocalLimit
@@ -16,6 +17,7 @@ from evgram.viz.scenes import changes, thin
 from evgram.widgets.live import SIDE, Live, look
 
 FLOOR = 1e-6  # a smaller error is drawn as this, since the scale is logarithmic
+KEYS = 8  # focal sets in the key under the masses
 SLIGHT = 0.01  # a change of a plausibility that decides nothing
 
 
@@ -40,9 +42,8 @@ class FocalSlider(Live):
         ]
         for tree, mass in reference.wholes.items():
             parts = " and ".join(f"{part + 1}: {names[part]}" for part in leaves(tree))
-            objects.insert(
-                0 if len(mass.focal) > 1 else len(objects), (f"the whole of {parts}", tree)
-            )
+            place = 0 if len(mass.focal) > 1 else len(objects)
+            objects.insert(place, (f"the whole of {parts}", tree))
         self.object = widgets.Dropdown(options=objects, description="object", **look(30))
         self.object.tooltip = "The most doubtful come first"
         super().__init__([self.f, self.object])
@@ -66,7 +67,7 @@ class FocalSlider(Live):
             self._rings += panel.axes.plot([], "o", scalex=False, scaley=False, **ring)
             self._panels.append(panel)
         add_key(figure, class_colours(self._classes), top=0.7)
-        self._masses = figure.add_axes((0.16, 0.46, 0.82, 0.12))
+        self._masses = figure.add_axes((0.16, 0.48, 0.82, 0.1))
         self._moving += [*self._rings, self._masses]
         table, slowest = self._probe.table(), 1000 * self._probe.reference.seconds
         charts = {
@@ -74,7 +75,7 @@ class FocalSlider(Live):
             "milliseconds": f"Milliseconds ({self._unlimited}: {slowest:.0f})",
         }
         for k, (measure, title) in enumerate(charts.items()):
-            ax = chart_axes(figure.add_axes((0.07 + k / 2, 0.09, 0.41, 0.24)), title)
+            ax = chart_axes(figure.add_axes((0.07 + k / 2, 0.09, 0.41, 0.21)), title)
             ax.loglog(table[measure].clip(lower=FLOOR), ".-")
             ax.minorticks_off()
             ax.set(xlabel="f", xticks=table.index, ylim=ax.get_ylim() * np.array([0.5, 3]))
@@ -93,22 +94,21 @@ class FocalSlider(Live):
         self._panels[1].set_data(changes(self._image, exact, labels, truth=exact))
         self._rings[0].set_data(*self._centres[members].T)
         self._rings[1].set_data(*self._centres[cut.classes != reference.classes].T)
-        both = (
-            x.wholes[chosen] if chosen in x.wholes else x.masses[chosen] for x in (cut, reference)
-        )
+        whole = chosen in cut.wholes
+        both = (x.wholes[chosen] if whole else x.masses[chosen] for x in (cut, reference))
         pair = dict(zip([f"f = {f}", self._unlimited], both, strict=True))
         counted = {f"{name}: {len(mass.focal)} sets": mass for name, mass in pair.items()}
         self._masses.clear()
         titled(self._masses, f"The masses of {self.object.label}")
-        draw_stacks(self._masses, counted, class_colours(self._classes))
+        key = draw_stacks(self._masses, counted, class_colours(self._classes))
+        key = {shorten(name, 28): colour for name, colour in [*key.items()][:KEYS]}
+        below = {"loc": "upper left", "bbox_to_anchor": (-0.18, -0.3), "fontsize": 8}
+        add_key(self._masses, key, ncols=-(-len(key) // 2), labelspacing=0.2, **below)
         measured = self._probe._measure(cut)
         moved, error = int(measured["objects relabelled"]), measured["largest error"]
         said = f"{moved} of {len(cut.classes)} objects change their label"
-        said = (
-            f"{said}, with {np.mean(labels != exact):.2%} of the pixels"
-            if moved
-            else "no label changes"
-        )
+        said += f", with {np.mean(labels != exact):.2%} of the pixels"
+        said = said if moved else "no label changes"
         said = f"At f = {f}, {said}. A plausibility moves by up to {error:.2f}."
         self._say(said + " Here this limit decides nothing." * bool(not moved and error < SLIGHT))
         for measure, (point, value) in self._marks.items():

@@ -37,19 +37,11 @@ class GammaSlider(Live):
 
     def __init__(self, scene: Scene, model: Model, prior: Prior | None = None) -> None:
         def slider(name: str, most: float, step: float) -> widgets.FloatSlider:
-            return widgets.FloatSlider(
-                0,
-                min=-most,
-                max=most,
-                step=step,
-                description=name,
-                readout_format=".1f",
-                **look(21),
-            )
+            style = {"description": name, "readout_format": ".1f", **look(21)}
+            return widgets.FloatSlider(0, min=-most, max=most, step=step, **style)
 
-        self.gamma = widgets.FloatSlider(
-            0.3, max=GAMMAS[-1], step=0.05, description="γ", **look(30)
-        )
+        self.gamma = widgets.FloatSlider(0.3, max=GAMMAS[-1], step=0.05, **look(30))
+        self.gamma.description = "γ"
         self.noise, self.ahead = slider("m to the right", 20, 0.5), slider("m ahead", 20, 0.5)
         self.turn = slider("° to the left", 45, 1)
         self.admitted = widgets.Checkbox(
@@ -97,9 +89,8 @@ class GammaSlider(Live):
         self._labels.set_data(tint(self._image, palette[labels]))
         self._changes.set_data(changes(self._image, self._before, labels, self._truth))
         value = mix.curve([gamma])[curve.name].iloc[0]
-        self._judge(
-            gamma, value, curve, float(np.mean(mix.decide(gamma) != self._unmapped.decide(gamma)))
-        )
+        apart = float(np.mean(mix.decide(gamma) != self._unmapped.decide(gamma)))
+        self._judge(gamma, value, curve, apart)
         self._curve.set_ydata(curve)
         self._point.set_data([gamma], [value])
         self._value.set_text(f"{value:.2f} at γ = {gamma:.2f}")
@@ -116,12 +107,7 @@ class GammaSlider(Live):
         control = self._unmapped.curve([gamma])[curve.name].iloc[0]
         said = f"At γ = {gamma:.2f}, {value:.1f}% is right, against {curve[0]:.1f}% with no prior "
         said += f"and {control:.1f}% with no map."
-        idle = abs(value - control) < SLIGHT
-        self._say(
-            f"{said} "
-            + (
-                "The map decides next to nothing here."
-                if idle
-                else f"The map's own share is {value - control:+.1f}."
-            )
-        )
+        if abs(value - control) < SLIGHT:
+            self._say(f"{said} The map decides next to nothing here.")
+        else:
+            self._say(f"{said} The map's own share is {value - control:+.1f}.")

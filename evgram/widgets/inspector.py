@@ -81,12 +81,8 @@ class Inspector(Viewer):
         names = model.source_names if model and not self._given else []
         tight = {"indent": False, "layout": {"width": "auto"}}
         self.switches = {name: widgets.Checkbox(True, description=name, **tight) for name in names}
-        self.rival = widgets.Dropdown(description="why not", **look(15))
-        self.rival.options = [
-            ("the next best?", ""),
-            *((f"{x}?", x) for x in self._classes.names),
-        ]
-        self.rival.value = ""
+        rivals = [("the next best?", ""), *((f"{x}?", x) for x in self._classes.names)]
+        self.rival = widgets.Dropdown(options=rivals, value="", description="why not", **look(15))
         self.source = widgets.Dropdown(options=names, description="weight of", **look(15))
         self.weight = widgets.FloatSlider(1, max=1, step=0.05, readout_format=".0%", **look(15))
         self.fault = widgets.Dropdown(options=[*FAULTS], description="fault", **look(15))
@@ -148,8 +144,8 @@ class Inspector(Viewer):
         self.explanation, (picture, key) = None, super()._picture(image)
         if self.pixel and self.parse.objects[self.pixel]:
             self.explanation = explain(self.parse, *self.pixel, self.rival.value or None)
-            weighed = np.isin(np.arange(len(self.parse.segments)), self.explanation.segments)
-            picture = outline(picture, weighed[self._shown(self.parse.segments.ids)], "yellow")
+            weighed = self.explanation.weighed[self._shown(self.parse.segments.ids)]
+            picture = outline(picture, weighed, "yellow")
         return picture, key
 
     def _describe(self) -> None:
@@ -162,9 +158,8 @@ class Inspector(Viewer):
                 said += " This frame lacks the sensor for that fault."
         self._say(said)
         silent = "This pixel has no label: it is masked, or no source speaks of it."
-        self._reasons.value = without_maths(
-            _reasons(why) if why else silent if self.pixel else "Click a pixel."
-        )
+        reasons = _reasons(why) if why else silent if self.pixel else "Click a pixel."
+        self._reasons.value = without_maths(reasons)
 
 
 def _reasons(why: Explanation) -> str:
@@ -174,24 +169,15 @@ def _reasons(why: Explanation) -> str:
         (html_text(name), _bar(weight), f"{weight:+z.1f}", html_text(why.notes[name]))
         for name, weight in why.weights.items()
     ]
-    rules = [
-        (html_text(name), _bar(x), f"{x:+z.1f}") for name, x in why.rules.head(MAX_RULES).items()
-    ]
+    weights = [*why.rules.head(MAX_RULES).items()]
     if rest := why.rules[MAX_RULES:].sum():
-        rules.append(("the other rules", _bar(rest), f"{rest:+z.1f}"))
+        weights.append(("the other rules", rest))
+    rules = [(html_text(name), _bar(x), f"{x:+z.1f}") for name, x in weights]
     for name in why.label, why.rival:
         low, high = why.after.bel(name), why.after.pl(name)
-        rules.append(
-            (
-                f"<b>Belief in {html_text(name)}</b>",
-                html_bar(low, high, 80),
-                f"{low:.2f} to {high:.2f}",
-            )
-        )
-    tables = (
-        _table(f"Sources here: {pair}", sources),
-        _table("Rules, inside the outline", rules),
-    )
+        title = f"<b>Belief in {html_text(name)}</b>"
+        rules.append((title, html_bar(low, high, 80), f"{low:.2f} to {high:.2f}"))
+    tables = _table(f"Sources here: {pair}", sources), _table("Rules, inside the outline", rules)
     headline = f"<b>Row {why.row}, column {why.column}.</b> {escape(repr(why))}"
     side_by_side = "display:flex;flex-wrap:wrap;gap:0 16px;align-items:start"
     return f'{headline}<div style="{side_by_side}">{"".join(tables)}</div>'

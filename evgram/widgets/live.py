@@ -39,9 +39,8 @@ def row(*controls: widgets.Widget) -> widgets.HBox:
 
 
 def jpeg(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).convert("RGB").save(
-        file := io.BytesIO(), "jpeg", quality=88, subsampling=0
-    )
+    file = io.BytesIO()
+    Image.fromarray(pixels).convert("RGB").save(file, "jpeg", quality=88, subsampling=0)
     return file.getvalue()
 
 

@@ -73,10 +73,8 @@ class Viewer(Panel):
         owner: Any = self._given or model
         self._classes = owner.classes
         self._true_classes: Any = self.frames.classes or self._classes
-        self._scene, self._thumbnail = (
-            lru_cache(2)(self.frames.__getitem__),
-            lru_cache(64)(self._small),
-        )
+        self._scene = lru_cache(2)(self.frames.__getitem__)
+        self._thumbnail = lru_cache(64)(self._small)
         self._plain = lru_cache(2)(lambda n: self._given or self._model.parse(self._scene(n)))
         self.pixel: tuple[int, int] | None = None  # the row and column that were clicked last
         self._middle = np.array([0.5, 0.5])  # of the picture, as shares of the image's sides
@@ -85,9 +83,8 @@ class Viewer(Panel):
         self.zoom = widgets.Dropdown(options=[1, 2, 4, 8, 16], description="zoom", **look(8))
         self.frame = widgets.IntSlider(max=len(self.frames) - 1, description="frame", **look(15))
         self.frame.continuous_update, self._key = False, widgets.HTML()
-        arrows = [
-            widgets.Button(description=x, layout={"width": "26px", "padding": "0"}) for x in MOVES
-        ]
+        small = {"width": "26px", "padding": "0"}
+        arrows = [widgets.Button(description=x, layout=small) for x in MOVES]
         for arrow in arrows:
             arrow.on_click(lambda button: self._pan(*MOVES[button.description]))
         self._strip = widgets.Image(format="jpeg", layout={"align_self": "flex-start"})
@@ -129,9 +126,7 @@ class Viewer(Panel):
         first = (self._middle * shape - span / 2).round().clip(0, shape - span).astype(int)
         self._middle, size = (first + span / 2) / shape, (shape * WIDTH // shape.max()).clip(1)
         # The image's row and column under each of the picture's.
-        self._rows, self._columns = (
-            a + nearest(n, new) for a, n, new in zip(first, span, size, strict=True)
-        )
+        self._rows, self._columns = (first[k] + nearest(span[k], size[k]) for k in (0, 1))
         part = self.parse.scene.image[first[0] :, first[1] :][: span[0], : span[1]]
         picture, key = self._picture(cv2.resize(part, size[::-1], interpolation=cv2.INTER_AREA))
         for point, colour in self._marks():
@@ -158,9 +153,8 @@ class Viewer(Panel):
         parse, view, truth = self.parse, self.view.value, self._truth
         ids = self._shown(parse.segments.ids)
         if view in ("ignorance", "conflict"):
-            return tint(image, np.asarray(heat(getattr(parse, f"segment_{view}")[ids]))), SCALES[
-                view
-            ]
+            values = getattr(parse, f"segment_{view}")[ids]
+            return tint(image, np.asarray(heat(values))), SCALES[view]
         if view in SCALES:
             return objects_view(parse, image, ids) if view == "objects" else image, SCALES[view]
         if view == "labels":
@@ -195,18 +189,12 @@ class Viewer(Panel):
 
     def _changed(self) -> float:
         """The share of the pixels whose label is not that of the parse before."""
-        return (
-            float(np.mean(self.parse.labels != self._renamed(self._before)))
-            if self._before
-            else 0.0
-        )
+        return float(np.mean(self.parse.labels != self._renamed(self._before or self.parse)))
 
     def _renamed(self, other: Parse) -> Ints:
         """Another parse's labels, as indices into this one's classes."""
-        index, table = (
-            {x: n for n, x in enumerate(self.parse.classes.names)},
-            np.full(VOID + 1, VOID, np.uint8),
-        )
+        index = {x: n for n, x in enumerate(self.parse.classes.names)}
+        table = np.full(VOID + 1, VOID, np.uint8)
         table[: len(other.classes)] = [index.get(name, VOID) for name in other.classes.names]
         return table[other.labels]
 
@@ -263,15 +251,13 @@ class Viewer(Panel):
         heights = 2 + 22 * (values - values.min()) / (np.ptp(values) or 1)
         bars = np.arange(24)[::-1, None] < heights[frames]
         colours = np.where(frames[:, None] % 2, (42, 120, 194), (85, 150, 215))
-        chart = widgets.Image(
-            value=jpeg(np.where(bars[..., None], colours, 255).astype(np.uint8)), format="jpeg"
-        )
-        chart.add_class("evgram-chart")
-        self._listen(
-            chart,
-            ["click"],
-            lambda x: setattr(self.frame, "value", int(frames.take(x["dataX"], mode="clip"))),
-        )
+        pixels = np.where(bars[..., None], colours, 255).astype(np.uint8)
+        chart = widgets.Image(value=jpeg(pixels), format="jpeg").add_class("evgram-chart")
+
+        def open_frame(event: dict[str, Any]) -> None:
+            self.frame.value = int(frames.take(event["dataX"], mode="clip"))
+
+        self._listen(chart, ["click"], open_frame)
         return chart
 
 
@@ -283,9 +269,8 @@ def _scored(scored: Scored, labels: Ints) -> Ints:
 def _painted(image: Pixels, labels: Ints, classes: Classes) -> tuple[Pixels, str]:
     seen = np.bincount(labels.ravel(), minlength=VOID + 1) > 0
     key = class_colours(one for n, one in enumerate(classes) if seen[n])
-    return tint(image, classes.palette[labels]), _key(
-        key | ({"no label": "#000"} if seen[VOID] else {})
-    )
+    key |= {"no label": "#000"} if seen[VOID] else {}
+    return tint(image, classes.palette[labels]), _key(key)
 
 
 def _key(colours: dict[str, str]) -> str:

@@ -12,6 +12,7 @@ from evgram.belief.io import without_maths
 from evgram.datasets import Dataset
 from evgram.datasets.kitti import UNIZG_FOLDER
 from evgram.experiments.evaluation import Scored
+from evgram.experiments.metrics import pixel_accuracy
 from evgram.model import Model
 from evgram.parse import Parse
 from evgram.scene import VOID, Classes, Ints, Scene
@@ -66,16 +67,13 @@ class Bench(Noted):
     def training(self) -> Dataset:
         """Labelled frames to learn from: of UniZG if it is there, or of other synthetic towns."""
         real = not self.synthetic and resolve(AUTO) == REAL
-        return _in_classes(
-            datasets.load("unizg:train" if real else "street:train"), self.model.classes
-        )
+        frames = datasets.load("unizg:train" if real else "street:train")
+        return _in_classes(frames, self.model.classes)
 
     def accuracy(self, labels: Ints) -> float:
         """The percentage of the scene's labelled pixels that these labels get right, or NaN."""
-        if (truth := self.scene.labels) is None:
-            return np.nan
-        known = truth != VOID
-        return 100 * float(np.mean(labels[known] == truth[known]))
+        truth = self.scene.labels
+        return np.nan if truth is None else 100 * pixel_accuracy(truth, labels)
 
     def _note(self) -> tuple[str, str]:
         if not self.synthetic:

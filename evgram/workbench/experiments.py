@@ -136,11 +136,8 @@ class Experiments(Noted):
         if self.size == "recorded":
             report = read_report(RECORDED / name)
         else:
-            about = {
-                "title": (report := run()).title,
-                "size": self.size,
-                "synthetic": self._synthetic,
-            }
+            report = run()
+            about = {"title": report.title, "size": self.size, "synthetic": self._synthetic}
             report = replace(report, about=about | provenance())
         if self.out:
             write_report(report, Path(self.out).expanduser() / name)

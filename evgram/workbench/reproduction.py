@@ -47,7 +47,7 @@ def reproduce(
     Experiments(data, size)  # refuses a wrong size, or data that is absent
     settings = {"size": size, "data": data}
     manifest: dict[str, Any] = settings | {"notebooks": _earlier(out, settings)} | provenance()
-    offered = settings | {"out": str(out / "tables"), "jobs": jobs}
+    offered = settings | {"out": str(out / "tables"), "keep": str(out), "jobs": jobs}
     package = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     state = package, provenance(), datasets.load(data).names
 
