@@ -27,10 +27,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "dinov2: needs its weights, which it tries to download")
     config.addinivalue_line("markers", "dask: needs the extra `dask`")
     config.addinivalue_line("markers", "browser: needs the extra `dev`, and chromium on the PATH")
+    if hasattr(config, "workerinput"):  # xdist's workers inherit the rest, and so share a cache
+        return
     cache = os.environ["EVGRAM_CACHE"] = tempfile.mkdtemp(prefix="evgram-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     saved = Path(__file__).with_name("notebooks") / "notebook-11-model.npz"  # by that notebook
-    config.add_cleanup(lambda: hasattr(config, "workerinput") or saved.unlink(missing_ok=True))
+    config.add_cleanup(lambda: saved.unlink(missing_ok=True))
     if DATA:
         os.environ["EVGRAM_DATA"] = str(DATA)
 

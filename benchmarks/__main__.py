@@ -1,8 +1,8 @@
 """Time and memory of every feature through every interface: `python benchmarks`.
 
 Times are in units of Y, `skimage.segmentation.slic(image, 9000)` on a KITTI frame. Memory is in
-units of M, the peak of a process that only does that. Needs EVGRAM_DATA, and the extras `test` and
-`peers`. Run nothing else meanwhile.
+units of M, the peak of a process that only does that. Needs EVGRAM_DATA, and the extras `test`,
+`deep` and `peers`. Run nothing else meanwhile.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import arrays
 import cells
 import commands
 import interrupts
@@ -21,7 +22,7 @@ import search
 import widgets
 from measure import EVGRAM, memory_yardstick, run, scratch, yardstick
 
-PARTS = "python", "search", "cli", "interrupts", "notebook", "widgets", "belief"
+PARTS = "python", "search", "cli", "interrupts", "notebook", "widgets", "arrays", "belief"
 
 
 def main() -> None:
@@ -37,6 +38,7 @@ def main() -> None:
         "interrupts": interrupts.measure,
         "notebook": cells.measure,
         "widgets": widgets.measure,
+        "arrays": arrays.measure,
     }
     run([*EVGRAM, "parse"])  # compiles
     print(f"Y = {yardstick():.3f} s, M = {memory_yardstick() / 1e6:.0f} MB, {os.cpu_count()} cores")

@@ -175,13 +175,14 @@ def batches(case: str, sets: Sets, shared: bool, sample: int) -> Iterator[dict[s
     fusing: dict[str, Job] = {"evgram": (lambda *b: eg.combine(*b)["c0"], [build()])}
     for name, library in [*found.items()][1:]:
         items = [[source[i] for source in sources] for i in range(sample)]
-        building[name] = build_each, [(library, items)]
+        building[name] = build_each, [(library, items if shared else sources)]
         fusing[name] = fuse_each, [(library, [[*map(library["build"], item)] for item in items])]
     for step, jobs in ("build", building), ("dempster", fusing):
         seconds, answers = race(jobs, 5)
         if step == "dempster" and np.ptp([a[:sample] for a in answers.values()], 0).max() > 1e-6:
             print(f"{case}: the masses differ")
-        scale = {name: 1 if name == "evgram" else ITEMS / sample for name in seconds}
+        whole = step == "build" and not shared  # a sample would stay in the processor's cache
+        scale = {name: 1 if name == "evgram" or whole else ITEMS / sample for name in seconds}
         yield row(case, step, {name: t * scale[name] for name, t in seconds.items()})
 
 

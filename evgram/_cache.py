@@ -35,9 +35,7 @@ FRONT_ENDS = {
     "workbench",
     "cli",
 }  # no result depends on their code
-LIBRARIES = (
-    "numba numpy onnxruntime pyproj scikit-image scikit-learn scipy shapely torch transformers"
-)
+LIBRARIES = "numba numpy onnxruntime pyproj scikit-learn scipy shapely torch transformers"
 _ENTRIES, _MAPS = f"*/{'[0-9a-f]' * 40}.*", f"maps/{'[0-9a-f]' * 24}.osm"
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evgram._cache import digest
 from evgram.belief import Frame, Mass
 from evgram.files import check_packed, reading, staged
 
@@ -36,7 +35,7 @@ class Format:
         """The content as JSON, and the arrays that the JSON names. Each is written once."""
         names = {kind: name for name, kind in self.kinds.items()}
         arrays: dict[str, NDArray[Any]] = {}
-        keys: dict[str, str] = {}  # by an array's content, which alone decides what is written
+        keys: dict[object, str] = {}  # by an array's content, which alone decides what is written
 
         def encode(item: Any) -> Any:
             if isinstance(item, np.generic):
@@ -50,8 +49,8 @@ class Format:
             if isinstance(item, Mapping):
                 return {"mapping": {key: encode(member) for key, member in item.items()}}
             if isinstance(item, np.ndarray):
-                content = digest(item.dtype.str, item.shape, item.tobytes())
-                arrays[key := keys.setdefault(content, f"array{len(arrays)}")] = item
+                stored = item.dtype.str, item.shape, item.tobytes()
+                arrays[key := keys.setdefault(stored, f"array{len(arrays)}")] = item
                 return {"array": key}
             if isinstance(item, Mass):
                 focal = [[item.frame.members(bits), mass] for bits, mass in item.focal.items()]

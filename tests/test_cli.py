@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scenes import dataset_of, small
 
+import evgram as eg
 from evgram.cli import main
 
 CLASSICAL = "--model", "kitti2015"  # which needs no download
@@ -136,11 +138,11 @@ def test_only_the_first_run_says_that_it_compiles(tmp_path, monkeypatch):
     assert ["Compiling" in text for text in said] == [True, False]
 
 
-def test_train_then_evaluate(capsys, hasty):
-    assert (
-        main(["train", "street", "--sources", "paper", "--out", "models/mine", "--jobs", "1"]) == 0
-    )
-    assert main(["evaluate", "street", "--model", "models/mine", "--method", "local"]) == 0
+def test_train_then_evaluate(capsys, hasty, monkeypatch):
+    scenes = dataset_of(*(small(0, frame).shrunk(30_000) for frame in (0, 9, 18)))
+    monkeypatch.setattr(eg.datasets, "load", lambda name, **_: scenes)
+    assert main(["train", "mine", "--sources", "paper", "--out", "models/mine", "--jobs", "1"]) == 0
+    assert main(["evaluate", "mine", "--model", "models/mine", "--method", "local"]) == 0
     printed = capsys.readouterr().out
     assert float(printed.split("pixel accuracy")[1].split()[0]) > 70
     assert "was trained on these frames" in printed

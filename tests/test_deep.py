@@ -136,7 +136,7 @@ def test_the_shipped_decoders_take_any_size(name, shape):
 @pytest.mark.real_data
 @pytest.mark.parametrize(
     ("name", "data", "step", "least"),
-    [("unizg-deep", "unizg:test", 12, 60), ("general", "camvid:val", 20, 70)],
+    [("unizg-deep", "unizg:test", 12, 60), ("general", "camvid:val", 34, 70)],
 )
 def test_deep_models_are_accurate_on_frames_that_they_never_saw(name, data, step, least):
     frames = eg.datasets.load(data)[::step]

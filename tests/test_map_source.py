@@ -104,7 +104,7 @@ def test_faults_do_what_they_say(scene):
 
 
 def small(*frames, **changes):
-    scenes = [replace(Street(seed).scene(n).shrunk(40_000), **changes) for seed, n in frames]
+    scenes = [replace(Street(seed).scene(n).shrunk(25_000), **changes) for seed, n in frames]
     return Dataset.of(scenes, STREET)
 
 

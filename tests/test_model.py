@@ -248,6 +248,8 @@ def content(path):
 def values_in(item):
     if not isinstance(item, dict | list):
         return Counter([item] if item is not None else [])
+    if isinstance(item, list) and all(isinstance(x, int | float) for x in item[:1] + item[-1:]):
+        return Counter(item)  # a row of an array
     found = Counter()
     for member in item.values() if isinstance(item, dict) else item:
         found.update(values_in(member))

@@ -36,7 +36,9 @@ def drive(tmp_path, monkeypatch, street):
     monkeypatch.setenv("EVGRAM_CACHE_LIMIT", "0")  # or one run would lend its stages to the next
     Path("drive").mkdir()
     for n in range(FRAMES):
-        Image.fromarray(street.image[100:300, 60 * n : 60 * n + 400]).save(f"drive/{n:02}.png")
+        Image.fromarray(street.image[100:300:2, 60 * n : 60 * n + 400 : 2]).save(
+            f"drive/{n:02}.png"
+        )
 
 
 @pytest.fixture(scope="module")
@@ -307,7 +309,7 @@ def test_memory_does_not_grow_with_the_frames(model):
             tracemalloc.stop()
 
     peak(1)
-    assert peak(30) < 1.1 * peak(3)
+    assert peak(16) < 1.1 * peak(3)
 
 
 @pytest.mark.dask

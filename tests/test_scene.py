@@ -2,12 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import skimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 import evgram as eg
 from evgram.scene import Camera, Pose, Scene, Segments
 from evgram.scene.depth import find_disparity, fit_ground
 from evgram.scene.images import read_disparity
-from evgram.scene.segments import medians
+from evgram.scene.segments import components, medians
 
 CAMERA = Camera(700, (600, 180), 0.5)
 BLANK = np.zeros((40, 60, 3), np.uint8)
@@ -47,6 +50,33 @@ def test_the_ground_is_found_beside_a_wall_and_not_in_one():
 
 def test_a_kitti_sized_image_has_about_9000_segments(street):
     assert 8000 < len(Segments.of(street)) < 10_000
+
+
+def test_segments_are_connected_and_as_true_to_the_labels_as_scikit_images(street):
+    def purity(ids):
+        counts = Segments(street, ids).pixel_counts(street.labels, 255)
+        return counts.max(axis=1).sum() / counts.sum()
+
+    ids = Segments.of(street.without_depth()).ids
+    assert skimage.measure.label(ids, -1, connectivity=1).max() == ids.max() + 1
+    theirs = skimage.segmentation.slic(street.image, 9000, compactness=8, start_label=0)
+    assert purity(ids) > purity(theirs) - 0.002
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (32, 3000), (3000, 32)])
+@pytest.mark.parametrize("count", [1, 16, 256])
+def test_any_shape_is_cut_into_about_so_many_segments(shape, count):
+    segments = Segments.of(Scene("flat", np.zeros((*shape, 3), np.uint8)), count=count)
+    assert 0.6 * count < len(segments) < 1.4 * count
+
+
+@pytest.mark.parametrize("count", [1, 7, 300])
+def test_components_equal_scipys(count):
+    rng = np.random.default_rng(count)
+    edges, values = rng.integers(count, size=(2 * count, 2)), rng.integers(2, size=count)
+    i, j = edges[np.equal(*values[edges.T])].T
+    expected = connected_components(coo_array((np.ones(len(i)), (i, j)), (count, count)))[1]
+    assert components(count, edges, values).tolist() == expected.tolist()
 
 
 def test_stereo_agrees_with_the_synthetic_lidar(street):

@@ -5,17 +5,22 @@
 The graphs hold no weights. Run this after changing a network. It needs the extras deep and dev.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from onnx import helper
+from onnx import helper, numpy_helper
+from onnxscript.optimizer import remove_unused_nodes
 from safetensors.numpy import load_file
 
 from evgram.sources.dinov2 import BACKBONE, GRAPHS, download, for_graph
 from evgram.sources.modules import Decoder, Features
 from evgram.sources.things import CELLS
+
+RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
+HEADS, POSITIONS = 6, 37  # DINOv2's heads of attention, and the side of its grid of positions
 
 
 def export(network: torch.nn.Module, **inputs: torch.Tensor) -> onnx.ModelProto:
@@ -40,7 +45,7 @@ def backbone() -> onnx.ModelProto:
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         if node.op_type == "MatMul" and (scale := f"{node.input[1]}.scale") in weights:
-            node.op_type, node.domain = "DynamicQuantizeMatMul", "com.microsoft"
+            node.op_type, node.domain = "DynamicQuantizeMatMul", RUNTIME
             node.input.append(scale)
 
     def elsewhere(name: str, x: np.ndarray) -> onnx.TensorProto:
@@ -50,9 +55,46 @@ def backbone() -> onnx.ModelProto:
 
     held = [one for one in graph.initializer if one.name not in names]
     held += [elsewhere(name, x) for name, x in weights.items()]
-    graph.CopyFrom(helper.make_graph(graph.node, "dinov2-small", graph.input, graph.output, held))
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    nodes = [*quicker(graph)]
+    graph.CopyFrom(helper.make_graph(nodes, "dinov2-small", graph.input, graph.output, held))
+    model.opset_import.append(helper.make_opsetid(RUNTIME, 1))
+    remove_unused_nodes(model)
     return model
+
+
+def quicker(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """The nodes, with attention fused, and with the positions scaled by two small matrices."""
+    makers, make = {node.output[0]: node for node in graph.node}, helper.make_node
+
+    def before(name: str, steps: int) -> onnx.NodeProto:
+        return before(makers[name].input[0], steps - 1) if steps else makers[name]
+
+    def kinds(name: str, count: int) -> list[str]:
+        node = makers.get(name)
+        return [node.op_type, *kinds(node.input[0], count - 1)] if node and count else []
+
+    def constant(name: str, value: np.ndarray) -> onnx.NodeProto:
+        return make("Constant", [], [name], value=numpy_helper.from_array(value))
+
+    for node in graph.node:
+        result = node.output[0]
+        if node.op_type == "Resize":  # it is slow on many channels, and linear along each side
+            settings = {one.name: helper.get_attribute_value(one) for one in node.attribute}
+            yield constant("eye", np.eye(POSITIONS, dtype=np.float32)[None, None])
+            for side, axis in ("down", 2), ("along", 3):
+                yield constant(f"{side}.most", np.array([1, 1, *[POSITIONS] * 2]))
+                yield constant(f"{side}.axis", np.arange(4) == axis)
+                yield make(
+                    "Where", [f"{side}.axis", node.input[3], f"{side}.most"], [f"{side}.size"]
+                )
+                yield make("Resize", ["eye", "", "", f"{side}.size"], [side], **settings)
+            yield make("MatMul", ["down", node.input[0]], ["rows"])
+            yield make("MatMul", ["rows", "along"], [result])
+        elif kinds(result, 4) == ["Reshape", "Transpose", "Reshape", "Attention"]:
+            heads = (before(name, 2).output[0] for name in before(result, 3).input[:3])
+            yield make("MultiHeadAttention", heads, [result], domain=RUNTIME, num_heads=HEADS)
+        else:
+            yield node
 
 
 def decoder() -> onnx.ModelProto:

@@ -131,7 +131,7 @@ class MassBatch(Evidence):
             if mass.frame is not frame:
                 check_same(frame, mass.frame)
         focal = [mass.focal for mass in items]
-        counts, sets = [*map(len, focal)], [*itertools.chain(*focal)]
+        counts, sets = [*map(len, focal)], [*itertools.chain.from_iterable(focal)]
         values = np.fromiter(itertools.chain(*map(dict.values, focal)), float, len(sets))
         removed = np.array([mass._removed for mass in items], float)
         column = dict(zip(dict.fromkeys(sets), itertools.count()))
@@ -277,7 +277,7 @@ class MassBatch(Evidence):
             focal = products.by_pairs(a, b, not normalise)
         removed, focal = self._removed + other._removed, focal or {self.frame.full: self._zero}
         if normalise:
-            surviving = sum(focal.values(), self._zero)
+            surviving = reduce(operator.iadd, focal.values(), self._zero)
             check_surviving(surviving)
             for column in focal.values():
                 column /= surviving
@@ -285,7 +285,7 @@ class MassBatch(Evidence):
         return MassBatch.from_bits(self.frame, focal, removed)._with(_least=least)
 
     def _smallest(self) -> float:
-        least = (x.min(where=x > 0, initial=1) for x in self.focal.values())
+        least = (x.min(initial=1) or x.min(where=x > 0, initial=1) for x in self.focal.values())
         return 0.0 if self._faint else float(min(least))
 
     def _cut(self, f: int, summarise: bool) -> MassBatch:
@@ -295,9 +295,9 @@ class MassBatch(Evidence):
         return self._shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return (
-            map(self._items, self._numbers) if self.shape[1:] else map(self._item, range(len(self)))
-        )
+        if self.shape[1:]:
+            return map(self._items, self._numbers)
+        return map(self._item, range(len(self)))
 
     @overload
     def __getitem__(self, key: int) -> Mass: ...

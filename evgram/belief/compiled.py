@@ -16,7 +16,7 @@ Ragged = tuple[NDArray[np.int64], Words, Floats]
 Slots = NDArray[np.int32]  # a hash table of row numbers, −1 where free
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _overlap(a: Words, i: int, b: Words, j: int) -> int:
     """How many elements row i of `a` and row j of `b` share."""
     count = 0
@@ -28,7 +28,7 @@ def _overlap(a: Words, i: int, b: Words, j: int) -> int:
     return count
 
 
-@kernel(inline="always")
+@kernel(allocates=True, forceinline=True)
 def _slots(rows: int) -> Slots:
     size = 8
     while size < 4 * rows:
@@ -36,7 +36,7 @@ def _slots(rows: int) -> Slots:
     return np.full(size, -1, np.int32)
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _find(sets: Words, count: int, slots: Slots) -> int:
     """Find the first row that equals row `count`. If the set is new, enter it in `slots`."""
     code, mask = np.uint64(0), np.uint64(len(slots) - 1)
@@ -55,7 +55,7 @@ def _find(sets: Words, count: int, slots: Slots) -> int:
     return count
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _add(sets: Words, masses: Floats, count: int, slots: Slots, mass: float) -> int:
     """Give `mass` to the set in row `count`, or to an earlier equal row. Return the new count."""
     masses[count] = 0
@@ -64,7 +64,7 @@ def _add(sets: Words, masses: Floats, count: int, slots: Slots, mass: float) -> 
     return count + (row == count)
 
 
-@kernel()
+@kernel(allocates=True)
 def distinct(sets: Words, labels: int) -> tuple[Words, NDArray[np.int32]]:
     """The distinct rows, and the index of each row among them."""
     most = min(len(sets), 1 << min(labels, 62))
@@ -78,7 +78,7 @@ def distinct(sets: Words, labels: int) -> tuple[Words, NDArray[np.int32]]:
     return found[:count], ids
 
 
-@kernel()
+@kernel(allocates=True)
 def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     """Bauer's D1: keep the f − 1 heaviest sets beside the core, and share out the others.
 
@@ -136,7 +136,7 @@ def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     return kept[:count], out[:count]
 
 
-@kernel()
+@kernel(allocates=True)
 def _summarise(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     """Keep the f − 1 heaviest sets, and give the other masses to the union of their sets."""
     kept, out, slots = sets[order[:f]], masses[order[:f]], _slots(f)
@@ -150,7 +150,7 @@ def _summarise(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     return kept[:count], out[:count]
 
 
-@kernel()
+@kernel(allocates=True)
 def cut(mass: Packed, f: int, summarise: bool) -> Packed:
     """At most f non-empty focal sets. The empty set keeps its mass."""
     sets, masses = mass
@@ -163,7 +163,7 @@ def cut(mass: Packed, f: int, summarise: bool) -> Packed:
     return np.concatenate((kept, sets[empty])), np.concatenate((out, masses[empty]))
 
 
-@kernel()
+@kernel(allocates=True)
 def cut_each(batch: Ragged, f: int, summarise: bool) -> Ragged:
     """`cut` for each item."""
     starts, sets, masses = batch
@@ -180,7 +180,7 @@ def cut_each(batch: Ragged, f: int, summarise: bool) -> Ragged:
     return ends, kept[: ends[-1]], out[: ends[-1]]
 
 
-@kernel()
+@kernel(allocates=True)
 def _conjoin(
     a: Packed, b: Packed, out: Packed, keep_conflict: bool, table: Floats
 ) -> tuple[int, float]:
@@ -219,7 +219,7 @@ def _conjoin(
     return count, float(total)
 
 
-@kernel()
+@kernel(allocates=True)
 def conjoin_each(
     a: Ragged, b: Ragged, labels: int, most: NDArray[np.int64], room: int, keep_conflict: bool
 ) -> tuple[Ragged, Floats]:
@@ -246,7 +246,7 @@ def conjoin_each(
     return (starts[: items + 1], sets[: starts[items]], masses[: starts[items]]), totals[:items]
 
 
-@kernel()
+@kernel(allocates=True)
 def dempster(a: Packed, b: Packed) -> Packed:
     """Dempster's rule. Total conflict leaves no focal set."""
     size = len(a[1]) * len(b[1]) + 1
@@ -278,12 +278,12 @@ def _highest(sets: Words, contour: Floats, out: Floats) -> None:
                     out[a, y] = max(out[a, y], contour[x, y])
 
 
-@kernel()
+@kernel(allocates=True)
 def _nest(
     shares: Floats, contours: Floats, order: NDArray, sets: Words, masses: Floats, nested: Words
 ) -> int:
     """Write the mixture of these contours' consonant mass functions, and count its sets."""
-    count, slots, labels = 0, _slots(len(masses)), contours.shape[1]
+    count, slots, labels = np.int64(0), _slots(len(masses)), contours.shape[1]
     for a in range(len(shares)):
         for w in range(len(nested)):
             nested[w] = 0

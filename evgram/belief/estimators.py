@@ -56,8 +56,11 @@ class MassClassifier(ClassifierMixin, BaseEstimator):
         X : array_like, shape (items, features)
             The items, in the form that `fit` took.
         """
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        check_is_fitted(self)
+        return self.classes_[self._scores(X).argmax(axis=1)]
+
+    def _scores(self, X: Any) -> Floats:
+        return self.predict_proba(X)
 
     def _masses(self, X: Any) -> MassBatch:
         raise NotImplementedError
@@ -118,19 +121,27 @@ class EvidentialKNN(MassClassifier):
             gamma = (np.exp(sharpness) / spread)[own]
             supports = self.alpha * support(distances**2, gamma)
             value, by_log, _ = _loss(supports, own[..., None] == np.arange(classes), true)
-            return value, -np.bincount(
-                own.ravel(), (by_log * gamma * distances**2).ravel(), classes
-            )
+            slopes = by_log * gamma * distances**2
+            return value, -np.bincount(own.ravel(), slopes.ravel(), classes)
 
         best = minimize(loss, np.zeros(classes), jac=True, bounds=[SHARPNESS] * classes)
         self.gamma_ = np.exp(best.x) / spread
         return self
 
     def _masses(self, X: Any) -> MassBatch:
+        return masses_of(self.frame_, self._weights(X))
+
+    def _scores(self, X: Any) -> Floats:
+        return 1 + self._weights(X)  # BetP rises with it, and ties where this does
+
+    def _weights(self, X: Any) -> Floats:
+        """`weights_of` the neighbours, each of which has just one class."""
         distances, near = self._index.kneighbors(validate_data(self, X, reset=False))
         supports = self.alpha * support(distances**2, self.gamma_[own := self._true[near]])
-        memberships = own[..., None] == np.arange(len(self.classes_))
-        return masses_of(self.frame_, weights_of(supports, memberships))
+        shape = len(near), len(self.classes_)
+        cells = own + shape[1] * np.arange(len(near))[:, None]
+        weights = np.bincount(cells.ravel(), -np.log1p(-supports).ravel(), shape[0] * shape[1])
+        return weights.reshape(shape)
 
 
 class PrototypeClassifier(MassClassifier):

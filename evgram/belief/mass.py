@@ -234,13 +234,18 @@ class Evidence:
         self._check_with(other)
         if other._sparse:
             return other.distance(self)
-        sets, zero = list(self.focal | other.focal), self._zero + other._zero
+        sets, shape = list(self.focal | other.focal), self._shape or other._shape
         checks.check_pairs(len(sets) ** 2)
-        gap = np.array([zero + self.focal.get(a, 0) - other.focal.get(a, 0) for a in sets])
-        found = transforms.jousselme(
-            to_indicators(sets, len(self.frame)), gap.reshape(len(sets), -1)
-        )
-        return found.reshape(gap.shape[1:])[()]
+        rows = to_indicators(sets, len(self.frame))
+        pairs = [(self.focal.get(a, 0.0), other.focal.get(a, 0.0)) for a in sets]
+        if not shape:
+            return transforms.jousselme(rows, np.array([[x - y] for x, y in pairs]))[0]
+        flat = [[np.broadcast_to(x, shape).reshape(-1) for x in pair] for pair in pairs]
+        found, step = np.empty(math.prod(shape)), 256 + 2**16 // len(sets)
+        for block in (np.s_[n : n + step] for n in range(0, len(found), step)):  # to stay in cache
+            gap = np.array([x[block] - y[block] for x, y in flat])
+            found[block] = transforms.jousselme(rows, gap)
+        return found.reshape(shape)
 
     def _expect(self, per_set: PerSet, *arguments: Any) -> Floats:
         """The sum over the focal sets A of m(A) times the row that `per_set` gives for A."""
@@ -814,12 +819,15 @@ class Mass(Evidence):
 
     def __init__(self, frame: Frame, masses: Mapping[Subset, float]) -> None:
         self.frame = frame = frame if isinstance(frame, Frame) else Frame(frame)
-        bits = frame._bits
-        self.focal = focal = {bits[subset]: float(mass) for subset, mass in masses.items()}
-        if len(focal) == len(masses) and -ROUNDED < sum(focal.values()) - 1 < ROUNDED:
-            self._least = min(focal.values())
-            if self._least > 0:
-                return
+        bits, focal, excess, least = frame._bits, {}, -1.0, 1.0
+        for subset, given in masses.items():
+            focal[bits[subset]] = mass = float(given)
+            excess += mass
+            if mass < least:
+                least = mass
+        self.focal, self._least = focal, least
+        if least > 0 and -ROUNDED < excess < ROUNDED and len(focal) == len(masses):
+            return
         # Something is wrong or untidy: a set given twice, a mass of 0, or a rounded sum.
         sets, values = [*map(bits.__getitem__, masses.keys())], [m for _, m in masses.items()]
         self.focal, self._least = self._checked(frame, sets, values).focal, 0.0
@@ -971,7 +979,10 @@ class Mass(Evidence):
         return self.from_bits(self.frame, focal, self._removed)
 
     def __getitem__(self, subset: Subset) -> float:
-        return self.focal.get(self.frame.bits(subset), 0.0)
+        frame = self.frame
+        return self.focal.get(
+            frame._bits[subset] if type(subset) is str else frame.bits(subset), 0.0
+        )
 
     def __iter__(self) -> Any:
         raise TypeError("A Mass is not a sequence. Its focal sets and masses are in .items().")

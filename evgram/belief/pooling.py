@@ -78,7 +78,7 @@ class Pooled:
     @cached_property
     def log_contour(self) -> Floats:
         """(items, labels), up to a constant for each item."""
-        total = np.zeros((self.items, len(self.frame)))
+        total = np.zeros((self.items, len(self.frame)), order="F")
         for masses, reliability in self.witnesses:
             total += _log_discounted(masses.contour(), reliability)
         return total

@@ -289,5 +289,5 @@ def jousselme(sets: Indicators, gap: Floats) -> Any:
         block = slice(start, start + 256)
         shared = rows[block] @ rows.T
         jaccard = shared / (sizes[block, None] + sizes - shared)
-        square += (gap[block] * (jaccard @ gap)).sum(axis=0)
+        square += np.einsum("si,si->i", gap[block], jaccard @ gap)
     return np.sqrt(np.maximum(square, 0) / 2)

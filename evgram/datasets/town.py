@@ -268,7 +268,7 @@ class Renderer:
         return colour
 
 
-@kernel()
+@kernel(allocates=True)
 def _cast(
     planes: Floats,
     first: Ints,

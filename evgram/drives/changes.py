@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads `spatial` on first use
 import shapely
-from scipy.spatial import KDTree
 
 from evgram.belief import Floats
 from evgram.scene import Ints
@@ -50,9 +50,8 @@ def _missing(survey: Any, footprints: Any) -> Iterator[Change]:
     if not len(cells := np.delete(cells, mapped)):
         return
     centres = survey.centres[cells]
-    groups = components(
-        len(cells), KDTree(centres).query_pairs(max(GAP, 1.5 * survey.cell), output_type="ndarray")
-    )
+    tree, gap = scipy.spatial.KDTree(centres), max(GAP, 1.5 * survey.cell)
+    groups = components(len(cells), tree.query_pairs(gap, output_type="ndarray"))
     for members in _houses(centres, groups):
         masses, wall = survey.walls[cells[members]].astype(float), centres[members]
         frame = _best(survey, cells[members], masses)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyproj
-from scipy.optimize import linear_sum_assignment
+import scipy  # which loads `optimize` on first use
 
 from evgram.belief import Floats
 from evgram.parse import Parse
@@ -85,9 +85,8 @@ class Linker:
         for column, (old, then) in enumerate(self._last.values()):
             fading = 1 - 0.5 * abs(seconds - then) / MEMORY
             likeness[:, column] = [fading * _likeness(new, old) for new in things]
-        pairs = zip(
-            *linear_sum_assignment(likeness * (likeness > LEAST), maximize=True), strict=True
-        )
+        best = scipy.optimize.linear_sum_assignment(likeness * (likeness > LEAST), maximize=True)
+        pairs = zip(*best, strict=True)
         matched = {row: known[column] for row, column in pairs if likeness[row, column] > LEAST}
         for row, thing in enumerate(things):
             self._count += row not in matched

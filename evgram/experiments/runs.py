@@ -108,10 +108,8 @@ class Run:
         if CITYSCAPES in self.exports and (lacking := [name for name, n in ids if not n]):
             warnings.warn(f"Cityscapes has no {', '.join(lacking)}. They get id 0.", stacklevel=2)
         self.model, self.dataset, annealing = model, dataset, annealing or Annealing()
-        self._label, self._timed = (
-            baselines.choose(model, method, annealing),
-            time and is_drive(dataset.entries),
-        )
+        self._label = baselines.choose(model, method, annealing)
+        self._timed = time and is_drive(dataset.entries)
         self.settings = {  # two runs are the same if these are equal
             "method": method,
             "segments": segments,
@@ -193,9 +191,8 @@ class Run:
             windows = (window(entries, i) if clip.timed else {i: x} for i, x in enumerate(entries))
             tasks = [_Task(x[i].name, i, x, folder.done(x[i].name)) for i, x in enumerate(windows)]
             together = TOGETHER if any(len(task.frames) > 1 for task in tasks) else 1
-            for _, result in Workers(jobs, True).map_frames(
-                parse_frame, tasks, "Parsing", failed, together
-            ):
+            workers = Workers(jobs, True)
+            for _, result in workers.map_frames(parse_frame, tasks, "Parsing", failed, together):
                 if result:
                     folder.add(*result)
                     strange += [result[0]["frame"]] * result[0]["record"]["strange"]
@@ -205,12 +202,8 @@ class Run:
                 folder.write_coco(coco_categories(self.model.classes), failed)
             if entries:
                 times = {one.name: one.seconds for one in entries}
-                video = (
-                    partial(self._write_video, folder.out, failed)
-                    if VIDEO in self.exports
-                    else None
-                )
-                folder.finish(self.about, failed, times, video)
+                video = partial(self._write_video, folder.out, failed)
+                folder.finish(self.about, failed, times, video if VIDEO in self.exports else None)
         if strange:
             more = f", like {len(strange) - 1} more of the frames," * (len(strange) > 1)
             warnings.warn(f"{min(strange)}{more} is {UNLIKE}", stacklevel=2)
@@ -223,10 +216,6 @@ class Run:
 
         entries = self.dataset.entries
         frames = (frame(one) for one in entries if one.name not in failed)
+        rate = np.clip(1 / max(usual_step(entries), 1e-9), 1, 120)
         with staged(out / VIDEO_FILE) as scratch:
-            write_video(
-                scratch,
-                frames,
-                self.model.classes,
-                np.clip(1 / max(usual_step(entries), 1e-9), 1, 120),
-            )
+            write_video(scratch, frames, self.model.classes, rate)

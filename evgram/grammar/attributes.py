@@ -7,7 +7,7 @@ So the compiled search prices any attribute, a user's own too, without compiling
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -80,6 +80,7 @@ def _signed(
     return Attribute(name, both_ways(cuts), tuple(words.split(", ")), unit, True, FORMULA, measure)
 
 
+@lru_cache(maxsize=1)
 def depth_step(terminals: Parsable) -> tuple[Floats, Floats]:
     """Each edge's length in metres and as a share of the depth. It is positive if i is nearer."""
     (i, j), points = terminals.edges.T, terminals.points
@@ -87,6 +88,7 @@ def depth_step(terminals: Parsable) -> tuple[Floats, Floats]:
     return gap, gap / np.minimum(points[i, 2], points[j, 2])
 
 
+@lru_cache(maxsize=1)
 def colour_step(terminals: Parsable) -> Floats:
     """For each edge, the distance in CIELAB."""
     i, j = terminals.edges.T

@@ -24,6 +24,7 @@ from evgram.grammar.symbols import Path, Symbols
 from evgram.scene import Ints
 
 ONCE, EACH = range(2)
+GRAMMARS = 12  # whose tables are kept: tuning tries so many on each frame
 
 
 class ObjectCosts(NamedTuple):
@@ -73,7 +74,7 @@ def choice_costs(symbols: Symbols, rule: Rule, paths: Sequence[Path]) -> Floats:
     return np.where(choices(symbols, rule, paths), rule.costs[:-1, None], np.inf).min(axis=0)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=GRAMMARS)
 def layout_of(grammar: Grammar) -> Layout:
     """The columns that the rules about shapes and relations need."""
     return Layout.of(*(_used(grammar, grammar.rules(kind)) for kind in ("shape", "relation")))
@@ -84,7 +85,7 @@ def relations_of(grammar: Grammar) -> list[Attribute]:
     return _used(grammar, [rule for rule in grammar.rules("relation") if len(rule.given) == 2])
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=GRAMMARS)
 def object_costs(grammar: Grammar) -> ObjectCosts:
     symbols, layout = grammar.symbols, layout_of(grammar)
     paths, roles = len(symbols.paths), len(symbols.roles)
@@ -112,7 +113,7 @@ def object_costs(grammar: Grammar) -> ObjectCosts:
     return ObjectCosts(symbols.role_of, subclass, shape, relation, *cuts, *ways)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=GRAMMARS)
 def prior_costs(grammar: Grammar) -> Floats:
     """What the `scene` rules cost each segment, by role."""
     symbols, total = grammar.symbols, np.zeros(len(grammar.symbols.roles))
@@ -128,7 +129,7 @@ class Table(NamedTuple):
     costs: Floats  # (values + 1, role, other role), and for one role the diagonal
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=5 * GRAMMARS)
 def tables_of(grammar: Grammar, kind: str, learned: bool) -> list[Table]:
     """The tables of the `throughout`, `inside` or `boundary` rules.
 
@@ -199,7 +200,7 @@ def edge_costs(
     return inside - best[:, None], np.ascontiguousarray((across - best[:, None, None]).mT)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=2 * GRAMMARS)
 def _contacts(grammar: Grammar, learned: bool) -> Floats:
     """The cost of (role, neighbour). A class that lacks a learned rule takes the others' mean."""
     symbols = grammar.symbols

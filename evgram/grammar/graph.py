@@ -93,8 +93,7 @@ class Graph(NamedTuple):
 
     def components(self, values: Ints) -> Ints:
         """Number the connected runs of nodes that have equal values."""
-        joined = (self.source < self.target) & (values[self.source] == values[self.target])
-        return components(len(values), np.column_stack([self.source[joined], self.target[joined]]))
+        return components(len(values), np.column_stack([self.source, self.target]), values)
 
     def coarsen(self, groups: Ints) -> Graph:
         """One node for each group, numbered from 0. A labelling of the groups keeps its cost."""

@@ -23,7 +23,7 @@ from evgram.grammar.attributes import COUNT, LENGTH, PERIMETER, of_pair, of_regi
 from evgram.grammar.energy import EACH, ONCE, ObjectCosts
 from evgram.grammar.graph import Graph
 from evgram.kernels import kernel
-from evgram.scene import Ints
+from evgram.scene import Ints, components
 
 NEGLIGIBLE = 25.0  # an event of probability exp(−NEGLIGIBLE) is not worth drawing
 
@@ -66,50 +66,16 @@ def new_state(graph: Graph, rules: ObjectCosts, label: Ints, owner: Ints) -> Sta
     )
 
 
-def draw_clusters(graph: Graph, owner: Ints, bond: Floats, rng: np.random.Generator) -> Clusters:
-    """`bond` is the probability that each edge within an object holds."""
-    cluster, members, bounds = np.zeros((3, len(owner) + 1), np.int64)
-    count = _bond(graph.start, graph.target, owner, bond, rng, cluster, members, bounds)
-    return Clusters(cluster, members, bounds[: count + 1])
+def draw_clusters(edges: Ints, owner: Ints, bond: Floats, rng: np.random.Generator) -> Clusters:
+    """`bond` is the probability that each of the edges (n, 2) holds, if it is within an object."""
+    held = edges.take(np.flatnonzero(rng.random(len(bond)) < bond), axis=0)
+    cluster = components(len(owner), held, owner)
+    bounds = np.cumulative_sum(np.bincount(cluster), include_initial=True)
+    small = cluster.astype(np.min_scalar_type(len(bounds)))  # NumPy sorts those in linear time
+    return Clusters(cluster, np.argsort(small, stable=True), bounds)
 
 
 @kernel()
-def _bond(
-    start: Ints,
-    target: Ints,
-    owner: Ints,
-    bond: Floats,
-    rng: np.random.Generator,
-    cluster: Ints,
-    members: Ints,
-    bounds: Ints,
-) -> int:
-    """Join the ends of the edges that hold, then sort the nodes by cluster. Returns the count."""
-    nodes, count = len(owner), 0
-    for i in range(nodes):
-        cluster[i] = root = i  # for now, an earlier node of its cluster
-        for e in range(start[i], start[i + 1]):
-            j = target[e]
-            if j < i and owner[j] == owner[i] and rng.random() < bond[e]:
-                while cluster[j] != j:
-                    cluster[j] = cluster[cluster[j]]
-                    j = cluster[j]
-                root, other = min(root, j), max(root, j)
-                cluster[other] = root
-    for i in range(nodes):
-        first = cluster[i] == i
-        cluster[i] = count if first else cluster[cluster[i]]
-        bounds[cluster[i]] += 1
-        count += first
-    for n in range(count):
-        bounds[n + 1] += bounds[n]
-    for i in range(nodes):
-        bounds[cluster[i]] -= 1
-        members[bounds[cluster[i]]] = i
-    return count
-
-
-@kernel(error_model="numpy")
 def move_clusters(
     graph: Graph,
     state: State,
@@ -121,13 +87,14 @@ def move_clusters(
     rules: ObjectCosts,
     slacks: Floats,
     fresh: int,
-    rng: np.random.Generator,
+    luck: Floats,
     scratch: tuple[Floats, Ints, Ints],
 ) -> None:
     """Offer each cluster one jump.
 
     `enclosed` is each node's cost deep inside an object, and `cut` is −log(1 − bond) for each edge.
     No owner is as high as `fresh`. Each `scratch` array has room for all classes, nodes and edges.
+    `luck` has three standard exponential draws for each cluster.
 
     The jump is drawn from the other places by their local cost, then accepted by Metropolis-
     Hastings in two stages. The first turns down a jump that is locally worse by more than a slack,
@@ -172,12 +139,12 @@ def move_clusters(
             cost[p] += cost[label[place[p]]] if p >= classes else 0
             rival = min(rival, cost[p]) if p != current else rival
         # The first stage's threshold is drawn early, since it mostly refuses even the best rival.
-        threshold, lead = rng.standard_exponential(), rival - cost[current] - slack
+        threshold, lead = luck[n, 0], rival - cost[current] - slack
         if lead > temperature * threshold and lead > temperature * (threshold + np.log(count)):
             continue
 
         forward = _log_total(cost, count, current, temperature)
-        chosen, left = current, rng.random()
+        chosen, left = current, np.exp(-luck[n, 1])
         for p in range(count):
             if p != current and left >= 0 and -cost[p] / temperature - forward > -NEGLIGIBLE:
                 chosen, left = p, left - np.exp(-cost[p] / temperature - forward)
@@ -196,13 +163,13 @@ def move_clusters(
             _assign(label, owner, moving, new_label, new_owner)
             continue
 
-        around = _affected(start, target, owner, moving, new_owner, seeds)
+        around = seeds[: _affected(start, target, owner, moving, new_owner, seeds)]
         if _any(state.held, around):
             continue
         before = object_cost(graph, state, rules, around)
         _assign(label, owner, moving, new_label, new_owner)
         late -= (object_cost(graph, state, rules, around) - before) / temperature
-        if -late > rng.standard_exponential():
+        if -late > luck[n, 2]:
             _assign(label, owner, moving, old_label, old_owner)
             _flood(graph, state, around)
 
@@ -236,15 +203,15 @@ def _assign(label: Ints, owner: Ints, nodes: Ints, new_label: int, new_owner: in
 @register_jitable(error_model="numpy")
 def _affected(
     start: Ints, target: Ints, owner: Ints, moving: Ints, new_owner: int, out: Ints
-) -> Ints:
-    """Terminals that touch every object which the move changes, splits or fuses."""
+) -> int:
+    """List and count terminals that touch every object which the move changes, splits or fuses."""
     count = 0
     for i in moving:
         out[count], count = i, count + 1
         for e in range(start[i], start[i + 1]):
             if owner[target[e]] == owner[i] or owner[target[e]] == new_owner:
                 out[count], count = target[e], count + 1
-    return out[:count]
+    return count
 
 
 @register_jitable(error_model="numpy")
@@ -252,7 +219,7 @@ def _cuts_in_two(graph: Graph, state: State, leaving: Ints, scratch: Ints) -> bo
     """Whether the rest of a thing falls apart without these nodes."""
     label, owner, root = state.label, state.owner, state.root
     rest, one, apart = owner[leaving[0]], -1, False
-    around = _affected(graph.start, graph.target, owner, leaving, rest, scratch)
+    around = scratch[: _affected(graph.start, graph.target, owner, leaving, rest, scratch)]
     _assign(label, owner, leaving, label[leaving[0]], ~rest)
     _flood(graph, state, around)
     for j in around:
@@ -263,7 +230,7 @@ def _cuts_in_two(graph: Graph, state: State, leaving: Ints, scratch: Ints) -> bo
     return apart
 
 
-@kernel(error_model="numpy")
+@kernel()
 def _flood(graph: Graph, state: State, seeds: Ints) -> int:
     """Find the root and the sums of each object that holds a seed.
 
@@ -294,7 +261,7 @@ def _flood(graph: Graph, state: State, seeds: Ints) -> int:
     return end
 
 
-@kernel(error_model="numpy")
+@kernel()
 def object_cost(graph: Graph, state: State, rules: ObjectCosts, seeds: Ints) -> float:
     """The cost of the shapes and relations of the objects that hold the seeds."""
     size, nodes, root = _flood(graph, state, seeds), state.queue, state.root

@@ -54,6 +54,7 @@ class Objects:
     problem: Problem
     graph: Graph
     _regions: dict[Tree, Floats] = field(default_factory=dict, init=False)
+    _wholes: dict[object, float] = field(default_factory=dict, init=False)  # their costs
 
     @cached_property
     def counts(self) -> Floats:
@@ -169,9 +170,11 @@ class Objects:
 
     def whole_cost(self, parts: tuple[Tree, ...], reading: Sequence[Path]) -> float:
         """What forming a whole adds to the cost of its parts, apart from the edges between them."""
-        strays = sum(map(self.stray_cost, parts, reading))
-        rules = sum(cost for _, cost in self.whole_terms(parts, reading))
-        return rules + self.stray_cost(parts, reading[0][:-1]) - strays
+        if (key := (parts, *reading)) not in self._wholes:
+            strays = sum(map(self.stray_cost, parts, reading))
+            rules = sum(cost for _, cost in self.whole_terms(parts, reading))
+            self._wholes[key] = rules + self.stray_cost(parts, reading[0][:-1]) - strays
+        return self._wholes[key]
 
     def tree_cost(self, tree: Tree, roles: Ints) -> float:
         """The `whole_cost` of every whole in a tree."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -148,8 +148,11 @@ class Chain:
         self.wholes: list[Tree] = []  # with one node standing for each object
         self._slack = rules.most / 2 * object_rules
         self._enclosed = graph.enclosed()
-        self._bond = {move: bond(graph.affinity) for move, bond in BONDS.items()}
-        self._cut = {move: -np.log1p(-bond) for move, bond in self._bond.items()}
+        once = np.flatnonzero(graph.source < graph.target)
+        self._edges = np.column_stack([graph.source[once], graph.target[once]])
+        bonds = {move: bond(graph.affinity) for move, bond in BONDS.items()}
+        self._bond = {move: bond[once] for move, bond in bonds.items()}
+        self._cut = {move: -np.log1p(-bond) for move, bond in bonds.items()}
         room = len(things) + len(label) + len(graph.target)
         self._scratch = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
         if self._slack.any():
@@ -160,14 +163,15 @@ class Chain:
         self.jump(self.clusters(move), move, temperature)
 
     def clusters(self, move: str) -> Clusters:
-        return moves.draw_clusters(self.graph, self.state.owner, self._bond[move], self.rng)
+        return moves.draw_clusters(self._edges, self.state.owner, self._bond[move], self.rng)
 
     def jump(self, clusters: Clusters, move: str, temperature: float) -> None:
         fresh = max(int(self.state.owner.max()), len(self.things)) + 1
         where = self.graph, self.state, self.things, clusters, self._enclosed, self._cut[move]
         # Whole objects are few, and the object rules have the most to gain from moving them.
         slack = 4 * self._slack if move == "merge" else self._slack
-        move_clusters(*where, float(temperature), self.rules, slack, fresh, self.rng, self._scratch)
+        luck = self.rng.standard_exponential((len(clusters.bounds) - 1, 3))
+        move_clusters(*where, float(temperature), self.rules, slack, fresh, luck, self._scratch)
 
     def energy(self) -> float:
         """−log pl of the present parse graph and its classes."""
@@ -210,7 +214,14 @@ class WholeChain(Chain):
     def __init__(
         self, problem: Problem, parts: Ints, graph: Graph, label: Ints, owner: Ints, seed: int = 0
     ) -> None:
-        self.problem, self._doubt = problem, sum_by(parts, problem.doubt, len(label))
+        doubts = sum_by(parts, problem.doubt, len(label))
+
+        @lru_cache(maxsize=8)  # a cold sweep often leaves the objects as they were
+        def price(numbers: bytes) -> tuple[Objects, Floats]:
+            priced = Objects(problem, graph.coarsen(objects := np.frombuffer(numbers, int)))
+            return priced, sum_by(objects, doubts, len(priced.counts)) / priced.counts[:, None]
+
+        self._price = price
         self._added = 0.0  # to the energy, by the wholes
         super().__init__(graph, problem.grammar.symbols.things, problem.rules, label, seed)
         self.state.owner[:], self._slack = owner, self._slack + 0.5  # a slack of 0 ignores wholes
@@ -228,9 +239,7 @@ class WholeChain(Chain):
     def compose(self, step: Callable[[Composer], None]) -> None:
         """Hand the present objects to a `Composer` for one step, and take its wholes back."""
         state, objects = self.state, self.graph.components(self.state.owner)
-        priced = Objects(self.problem, self.graph.coarsen(objects))
-        roles = first_of(objects, state.label)
-        doubt = sum_by(objects, self._doubt, len(roles)) / priced.graph.region[:, [COUNT]]
+        (priced, doubt), roles = self._price(objects.tobytes()), first_of(objects, state.label)
         step(composer := Composer(priced, doubt, roles, renumbered(self.wholes, objects), self.rng))
         forest, numbers = composer.forest(), np.arange(len(roles))
         state.label[:] = roles[objects]

@@ -8,6 +8,7 @@ whole. Or it offers the parts of that root their freedom, each in any role.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,12 +31,13 @@ class Composer:
     roles: Ints
     wholes: Sequence[Tree]  # to start from
     rng: np.random.Generator
-    _fits: dict[Tree, list[Path]] = field(default_factory=dict)
+    _fits: dict[object, list[Path]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.symbols, graph = self.objects.problem.grammar.symbols, self.objects.graph
         self.root: list[Tree] = list(range(len(self.roles)))  # above each object
-        self.around = [set(some.tolist()) for some in np.split(graph.target, graph.start[1:-1])]
+        target = graph.target.tolist()
+        self.around = [{*target[a:b]} for a, b in pairwise(graph.start.tolist())]
         self._plant(self.wholes)
         nested = np.array([len(role) > 1 for role in self.symbols.roles])
         self._likely = self.doubt - self.doubt.min(axis=1, keepdims=True) <= AGAINST
@@ -123,12 +125,13 @@ class Composer:
 
     def _fitting(self, tree: Tree) -> list[Path]:
         """Those that lie in a whole, and that the evidence allows."""
-        if isinstance(tree, tuple) or tree not in self._fits:
+        key = (tree, self.roles[leaves(tree)].tobytes()) if isinstance(tree, tuple) else tree
+        if key not in self._fits:
             nested = (path for path in self._places(tree) if len(path) > 1)
             likely = self._likely[leaves(tree)]
             rows = range(len(likely))
-            self._fits[tree] = [x for x in nested if likely[rows, self._moved(tree, x)].all()]
-        return self._fits[tree]
+            self._fits[key] = [x for x in nested if likely[rows, self._moved(tree, x)].all()]
+        return self._fits[key]
 
     def _options(self, parts: Parts) -> list[tuple[Path, ...]]:
         return list(self.symbols.readings([*map(self._fitting, parts)]))

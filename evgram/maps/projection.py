@@ -165,7 +165,7 @@ def _remap(raster: NDArray, points: Floats, shifts: Floats, method: int, outside
     return np.hstack(read)
 
 
-@kernel(error_model="numpy")
+@kernel()
 def _cast(
     walls: Floats, slopes: Floats, rises: Floats, height: float, shifts: Floats, depths: Floats
 ) -> None:

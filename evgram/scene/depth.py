@@ -1,13 +1,12 @@
 """Disparity from a stereo pair, and planes: the ground, and each segment's surface."""
 
-from itertools import chain, combinations_with_replacement
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from evgram._cache import cached
 from evgram.belief import Floats
+from evgram.kernels import kernel
 from evgram.scene.camera import Camera
 from evgram.scene.scene import Scene
 
@@ -82,11 +81,21 @@ def height_above(plane: Floats, points: Floats) -> Floats:
 
 def pixel_moments(disparity: Floats, ids: NDArray[np.integer], camera: Camera) -> Floats:
     """Each segment's sums of 1, u, v, d and their products, where d is known: (segments, 10)."""
-    known, count = np.isfinite(disparity), ids.max() + 1
-    groups, (v, u) = ids[known].astype(np.intp), np.nonzero(known)
-    pixel = [u - camera.centre[0], v - camera.centre[1], disparity[known].astype(float)]
-    products = (a * b for a, b in combinations_with_replacement(pixel, 2))
-    return np.column_stack([np.bincount(groups, x, count) for x in chain([None], pixel, products)])
+    sums, (u, v) = np.zeros((ids.max() + 1, 10)), map(float, camera.centre)
+    _add_moments(np.asarray(disparity, np.float32), np.asarray(ids, np.intp), u, v, sums)
+    return sums
+
+
+@kernel()
+def _add_moments(
+    disparity: Floats, ids: NDArray[np.intp], u0: float, v0: float, out: Floats
+) -> None:
+    for row in range(ids.shape[0]):
+        for column in range(ids.shape[1]):
+            u, v, d = column - u0, row - v0, np.float64(disparity[row, column])
+            terms = 1.0, u, v, d, u * u, u * v, u * d, v * v, v * d, d * d
+            for n in range(len(terms) if np.isfinite(d) else 0):
+                out[ids[row, column], n] += terms[n]
 
 
 def fit_surface(moments: Floats, camera: Camera) -> Floats:

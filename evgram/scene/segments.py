@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import cv2
 import numpy as np
-import skimage
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
 
-from evgram._cache import cached, timed
+from evgram._cache import timed
 from evgram.belief import Floats
+from evgram.kernels import kernel
 from evgram.scene.camera import unproject
 from evgram.scene.classes import VOID
 from evgram.scene.depth import find_disparity, fit_ground, fit_surface, height_above, pixel_moments
 from evgram.scene.light import grey, neutral
 from evgram.scene.scene import Scene, nearest, resample
+from evgram.scene.slic import slic
 
 Ints = NDArray[np.integer[Any]]
 
@@ -34,21 +34,6 @@ def _to_lab(image: NDArray[np.uint8]) -> Floats:
     """RGB to CIELAB."""
     rgb = np.divide(image, 255, dtype=np.float32, order="C")
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab, rgb), np.float32)
-
-
-@cached("segments")
-def _slic(image: NDArray[np.uint8], count: int) -> Ints:
-    lab = _to_lab(image)
-    ids = skimage.segmentation.slic(
-        lab,
-        count,
-        compactness=8 / max(float(np.ptp(lab)), 1),  # slic scales its input to [0, 1]
-        convert2lab=False,
-        max_num_iter=3,
-        min_size_factor=0.3,
-        start_label=0,
-    )
-    return ids.astype(np.min_scalar_type(ids.max()))
 
 
 def _numbered(keys: Ints) -> Ints:
@@ -130,7 +115,7 @@ class Segments:
             small = scene.shrunk(max(MAX_PIXELS, round((count or 0) * SEGMENT_PIXELS)))
             count = count or round(np.prod(small.shape) / SEGMENT_PIXELS)
             image = neutral(small.image) if balanced else small.image
-            ids: Ints = _slic(image, count).astype(np.intp)
+            ids: Ints = slic(lab := _to_lab(image), count).astype(np.intp)
             for regions in along:
                 ids = _cut(ids, resample(regions, small.shape))
             if small.mask is not None and not small.mask.all():  # what it leaves out is the last
@@ -139,7 +124,7 @@ class Segments:
             disparity = find_disparity(small)
             if disparity is not None and small.mask is not None:
                 disparity[~small.mask] = np.nan
-        vars(segments := cls(small, ids, disparity, scene, balanced))["image"] = image
+        vars(segments := cls(small, ids, disparity, scene, balanced)).update(image=image, lab=lab)
         return segments
 
     def without_colour(self) -> Self:
@@ -359,10 +344,31 @@ def medians(groups: Ints, values: Floats, count: int) -> Floats:
     return result
 
 
-def components(count: int, edges: Ints) -> Ints:
-    """Number the connected components of a graph from 0, in the order of their first nodes."""
-    graph = coo_array((np.ones(len(edges), bool), edges.T), shape=(count, count))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
+def components(count: int, edges: Ints, values: Ints | None = None) -> Ints:
+    """Number the connected components of a graph from 0, in the order of their first nodes.
+
+    Given the nodes' `values`, only the edges (n, 2) between equal ones count.
+    """
+    numbers, values = np.arange(count), np.zeros(count) if values is None else values
+    _join(*(np.require(x, np.int64, "CW") for x in (edges, values)), numbers)
+    return numbers
+
+
+@kernel()
+def _join(edges: Ints, values: Ints, parent: Ints) -> None:
+    """Union-find, in which each node points to an earlier one. SciPy's setup costs more."""
+    for e in range(len(edges)):
+        i, j = edges[e, 0], edges[e, 1]
+        while values[i] == values[j] and parent[i] != parent[j]:  # Rem's algorithm
+            if parent[i] < parent[j]:
+                i, j = j, i
+            above, parent[i] = parent[i], parent[j]
+            i = above
+    count = 0
+    for i in range(len(parent)):
+        first = parent[i] == i
+        parent[i] = count if first else parent[parent[i]]
+        count += first
 
 
 def sum_by(

@@ -266,7 +266,8 @@ class Fusion:
 
 def log_contour(masses: Batch, discount: Discount) -> Floats:
     """What a source adds to the choice among the known classes."""
-    return discount.log_contour(if_known(masses).contour())
+    by_class = np.asfortranarray(if_known(masses).contour())  # so the classes are quick to compare
+    return discount.log_contour(by_class)
 
 
 def own_reliability(added: Floats, unfamiliar: Floats) -> Floats:

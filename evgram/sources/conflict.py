@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 
 from evgram.belief import Consonant, Floats
@@ -13,7 +14,7 @@ from evgram.sources.base import FREQUENCY, STRANGE, Fusion
 
 DEPTH = "geometry", "stereo"  # the sources that read the disparity; the first one is judged
 AGREEMENT = 0.07  # a sound disparity has about 0.16, and one of another view about 0.02
-ROWS, RINGS = 12, 40  # the pixels of a band, and the steps of smoothing, in `agreement`
+CELL, AROUND = 12, 2.7  # for `agreement`: a cell's side in pixels, and the surroundings in cells
 CONFLICT = 0.45, 0.6  # over this span of its mean conflict, an added source loses all trust
 MARGIN = 0.1  # by which one added source must conflict less than another, to judge it
 
@@ -50,14 +51,13 @@ def agreement(fusion: Fusion) -> float:
 
 def _detail(values: Floats, known: NDArray[np.bool_], segments: Segments) -> Floats:
     """The known segments' values, less the mean of their rows and then of their surroundings."""
-    weighed = np.column_stack([values, np.ones(len(values))]).astype(np.float32) * known[:, None]
-    bands = (segments.centre[:, 1] // ROWS).astype(int)
-    totals = sum_by(bands, weighed, bands.max() + 1)[bands[known]]
-    weighed[known, :-1] -= totals[:, :-1] / totals[:, -1:]
-    around = weighed
-    for _ in range(RINGS):
-        around = segments.neighbourhood @ around
-    return weighed[known, :-1] - around[known, :-1] / around[known, -1:]
+    weighed = np.column_stack([values, np.ones(len(values))])[known].astype(np.float32)
+    u, v = (segments.centre[known] // CELL).astype(int).T
+    totals = sum_by(v, weighed, rows := v.max() + 1)[v]
+    weighed[:, :-1] -= totals[:, :-1] / totals[:, -1:]
+    grid = sum_by(u * rows + v, weighed, (u.max() + 1) * rows).reshape(-1, rows, weighed.shape[1])
+    around = gaussian_filter(grid, AROUND, axes=(0, 1))[u, v]
+    return weighed[:, :-1] - around[:, :-1] / around[:, -1:]
 
 
 def _rates(fusion: Fusion) -> dict[str, float]:

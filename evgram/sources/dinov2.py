@@ -151,7 +151,10 @@ def _small(file: Path) -> Backbone | None:
     def session(threads: int) -> Any:
         return _session("dinov2-small", threads, dict(zip(named, values, strict=True)))
 
-    return Backbone(lambda x: session(cores()).run(None, {"tiles": x})[0], 14, SMALL, "onnx")
+    def run(tiles: Image) -> Floats:  # one at a time, they are rounded less and need less memory
+        return np.vstack([session(cores()).run(None, {"tiles": x[None]})[0] for x in tiles])
+
+    return Backbone(run, 14, SMALL, "onnx")
 
 
 def for_graph(weights: Mapping[str, Floats]) -> dict[str, NDArray[Any]]:

@@ -41,7 +41,7 @@ class Learned:
 
     def classify(self, features: Floats, classes: Classes) -> OneAgainstAll:
         """Turn (items, features) into calibrated evidence. A row with NaN is vacuous."""
-        scores = features @ self.svm[:-1] + self.svm[-1]
+        scores = np.asfortranarray(features @ self.svm[:-1] + self.svm[-1])
         known = np.isfinite(scores[:, :1])
         # `np.interp` for each class, with no search, as the steps are even.
         steps = (np.where(known, scores, 0) - SCORES[0]) / (SCORES[1] - SCORES[0])

@@ -34,12 +34,14 @@ class Features(nn.Module):
             attn_implementation="sdpa",  # a config could name a kernel to download
             dtype=torch.float32,
         )
-        self.mean, self.spread = (nn.Buffer(255 * torch.tensor(x)) for x in (MEAN, SPREAD))
+        self.mean, self.spread = (
+            nn.Buffer(255 * torch.tensor(x)[:, None, None]) for x in (MEAN, SPREAD)
+        )
         self.eval()
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
         """From RGB (tiles, rows, columns, 3) to (tiles, tokens, features), the patches last."""
-        pixels = ((tiles.float() - self.mean) / self.spread).permute(0, 3, 1, 2)
+        pixels = (tiles.permute(0, 3, 1, 2).float() - self.mean) / self.spread
         layers = self.dinov2(pixels, output_hidden_states=True).hidden_states
         kept = torch.stack([layers[(len(layers) - 1) * n // 4] for n in (2, 3, 4)], 2)
         return torch.layer_norm(kept, kept.shape[3:]).flatten(2)

@@ -11,7 +11,7 @@ from evgram.baselines import CRF, LEVELS, Hierarchy, StackedMachine
 from evgram.belief import Floats
 from evgram.datasets import Dataset
 from evgram.experiments.metrics import confusion, iou, mean
-from evgram.grammar import Annealing, Problem, Weights
+from evgram.grammar import Annealing, Grammar, Problem, Weights
 from evgram.grammar.search import settle
 from evgram.model import Model, fuse
 from evgram.networks import fit_perceptrons
@@ -74,20 +74,24 @@ def _tune(
     tried = slice(-1) if DEEP in held_out[0].source_names else slice(1, None)  # it is the stronger
     folds, grids = dataset.folds(), {method: GRIDS[method][tried] for method in methods}
 
+    def with_setting(grammar: Grammar, method: str) -> list[Any]:
+        grammar = grammar.stochastic() if method == "stochastic" else grammar
+        return [x if method == "crf" else replace(grammar, weights=x) for x in grids[method]]
+
+    tries = [[with_setting(model.grammar, method) for method in methods] for model in held_out]
+
     def try_settings(i: int) -> Ints:
         """A confusion matrix for each method and setting."""
         fusion = fuse(model := held_out[folds[i]], dataset[i])
         segments, fused = fusion.segments, fusion.masses
         counts = true_counts(segments, model.classes)
 
-        def labels(method: str, setting: Any) -> Ints:
-            if method == "crf":
-                return setting.labels(segments, fused.contour())
-            grammar = model.grammar.stochastic() if method == "stochastic" else model.grammar
-            problem = Problem(replace(grammar, weights=setting), segments, fused)
-            return settle(problem, BRIEF).state.label
+        def labels(one: CRF | Grammar) -> Ints:
+            if isinstance(one, CRF):
+                return one.labels(segments, fused.contour())
+            return settle(Problem(one, segments, fused), BRIEF).state.label
 
-        return np.array([[confusion(counts, labels(m, x)) for x in grids[m]] for m in methods])
+        return np.array([[confusion(counts, labels(x)) for x in row] for row in tries[folds[i]]])
 
     frames = range(0, len(dataset), -(-len(dataset) // TUNING_FRAMES))
     scores = mean(iou(np.sum(workers.map(try_settings, frames, "Tuning"), axis=0)))
