@@ -283,7 +283,7 @@ def _nest(
     shares: Floats, contours: Floats, order: NDArray, sets: Words, masses: Floats, nested: Words
 ) -> int:
     """Write the mixture of these contours' consonant mass functions, and count its sets."""
-    count, slots, labels = np.int64(0), _slots(len(masses)), contours.shape[1]
+    count, slots, labels = 0, _slots(len(masses)), contours.shape[1]
     for a in range(len(shares)):
         for w in range(len(nested)):
             nested[w] = 0

@@ -57,9 +57,10 @@ class MassClassifier(ClassifierMixin, BaseEstimator):
             The items, in the form that `fit` took.
         """
         check_is_fitted(self)
-        return self.classes_[self._scores(X).argmax(axis=1)]
+        return self.classes_[self._ranking(X).argmax(axis=1)]
 
-    def _scores(self, X: Any) -> Floats:
+    def _ranking(self, X: Any) -> Floats:
+        """Scores (items, classes) that are in the same order as the probabilities."""
         return self.predict_proba(X)
 
     def _masses(self, X: Any) -> MassBatch:
@@ -131,8 +132,8 @@ class EvidentialKNN(MassClassifier):
     def _masses(self, X: Any) -> MassBatch:
         return masses_of(self.frame_, self._weights(X))
 
-    def _scores(self, X: Any) -> Floats:
-        return 1 + self._weights(X)  # BetP rises with it, and ties where this does
+    def _ranking(self, X: Any) -> Floats:
+        return 1 + self._weights(X)  # adding 1 rounds away what BetP does
 
     def _weights(self, X: Any) -> Floats:
         """`weights_of` the neighbours, each of which has just one class."""

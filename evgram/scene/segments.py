@@ -349,8 +349,8 @@ def components(count: int, edges: Ints, values: Ints | None = None) -> Ints:
 
     Given the nodes' `values`, only the edges (n, 2) between equal ones count.
     """
-    numbers, values = np.arange(count), np.zeros(count) if values is None else values
-    _join(*(np.require(x, np.int64, "CW") for x in (edges, values)), numbers)
+    numbers, values = np.arange(count), np.zeros(count, int) if values is None else values
+    _join(*(np.require(x, np.int64, ["C", "W"]) for x in (edges, values)), numbers)
     return numbers
 
 

@@ -250,7 +250,7 @@ def plot_network(network: Network, *, ax: Axes | None = None, size: Size = None)
     usual = tuple((high - low) * min(0.95, 14 / (high - low)[0]))
     ax = ax or page(None, size or usual, layout=None).add_axes((0, 0, 1, 1))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), frame_on=False, xticks=[], yticks=[])
-    inches = min(ax.bbox.size / ax.figure.dpi / (high - low))  # the length of one link
+    inches = min(np.divide(ax.bbox.size, high - low)) / ax.figure.dpi  # the length of one link
     for k, name in enumerate(network.names):
         hub = len(names) + k
         spokes = places[[n for end in np.flatnonzero(links[hub]).tolist() for n in (hub, end)]]

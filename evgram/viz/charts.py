@@ -182,7 +182,8 @@ def page(
 ) -> Any:
     """A new figure of this size. Or a part of the user's figure, in place of their axes."""
     if ax is None:
-        return kind(size, **{"dpi": 100, "layout": ConstrainedLayoutEngine(h_pad=0.08)} | options)
+        usual: dict[str, Any] = {"dpi": 100, "layout": ConstrainedLayoutEngine(h_pad=0.08)}
+        return kind(size, **usual | options)
     if (cell := ax.get_subplotspec()) is None:
         raise ValueError("This figure has several panels, so it needs axes from `subplots`.")
     part = ax.figure.add_subfigure(cell)

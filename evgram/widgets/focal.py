@@ -102,7 +102,11 @@ class FocalSlider(Live):
         titled(self._masses, f"The masses of {self.object.label}")
         key = draw_stacks(self._masses, counted, class_colours(self._classes))
         key = {shorten(name, 28): colour for name, colour in [*key.items()][:KEYS]}
-        below = {"loc": "upper left", "bbox_to_anchor": (-0.18, -0.3), "fontsize": 8}
+        below: dict[str, Any] = {
+            "loc": "upper left",
+            "bbox_to_anchor": (-0.18, -0.3),
+            "fontsize": 8,
+        }
         add_key(self._masses, key, ncols=-(-len(key) // 2), labelspacing=0.2, **below)
         measured = self._probe._measure(cut)
         moved, error = int(measured["objects relabelled"]), measured["largest error"]
