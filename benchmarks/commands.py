@@ -92,11 +92,11 @@ def measure(full: bool = False) -> tuple[pd.DataFrame, list[Target]]:
     table = pd.DataFrame(found.rows).T
     time, drives = table["time (Y)"], [f"parse: {count} small frames" for count in sizes]
     return table.drop(columns="seconds"), [
-        Target("A frame of unizg:test, from run.json (Y)", stages["total"], 2.5),
-        Target("evgram parse photo.jpg (Y)", time["parse: photo"], 10),
+        Target("A frame of unizg:test, from run.json (Y)", stages["total"], 1),
+        Target("evgram parse photo.jpg (Y)", time["parse: photo"], 8),
         Target("The same at 12 MP (Y)", time["parse: 12 MP"], 10),
         Target("The same with kitti2015 (Y)", time["parse: photo, classical"], 8),
-        Target("The first run (Y)", time["first run: photo"], 60),
+        Target("The first run (Y)", time["first run: photo"], 25),
         Target("evgram --help (Y)", time["--help"], 0.5),
         Target("Ten times the frames: time", found.ratio(drives[-1], drives[-2]), 12),
         Target(

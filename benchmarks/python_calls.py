@@ -85,6 +85,58 @@ def from_sets(scene: Scene, classes: eg.scene.Classes, detections: Path | None =
     return parsing(scene, model.with_source(Detector(detections)) if detections else model)
 
 
+def two_segmenters() -> Call:
+    """One gives sets of classes at each pixel, and the other noisy scores on a coarser grid."""
+    scene, rng = inputs.frame(), np.random.default_rng(0)
+    true = scene.labels[::4, ::4] == np.arange(len(UNIZG))[:, None, None]
+    scores = Segmenter(rng.normal(4 * true, 0.3).astype("f4"), UNIZG.names)
+    model = eg.Model.blank(UNIZG).with_source(TrueSets(UNIZG)).with_source(scores, 0.9)
+    return parsing(scene, model.with_rules("common-sense"))
+
+
+def many_rules(count: int) -> Call:
+    """Weak rules with thresholds of their own. Adding them to the model is timed too."""
+    rng, kinds = np.random.default_rng(0), ["throughout({}) offset", "shape({}) height"]
+    lines = (
+        f"{kinds[n % 2].format(rng.choice(UNIZG.names))}: under {rng.uniform(1, 9):.2f} = 0.01"
+        for n in range(count)
+    )
+    Path("rules.txt").write_text("\n".join(lines))
+    model, scene = eg.Model.blank(UNIZG).with_source(TrueSets(UNIZG)), inputs.frame()
+    return lambda: model.with_rules("rules.txt").parse(scene).labels
+
+
+def nested(depth: int) -> Call:
+    """A signal of 400 samples, in which each whole is the one before it and one more part."""
+    names = [f"part {n}" for n in range(depth + 1)]
+    grammar, inner = Grammar(eg.scene.Classes.of(names)), names[0]
+    for n, part in enumerate(names[1:]):
+        grammar, inner = grammar.with_whole(f"whole {n}", [inner, part]), f"whole {n}"
+    level = np.arange(400) // 4 % len(names)
+    evidence = Consonant.from_log(grammar.classes.frame, 6 * np.eye(len(names))[level])
+    return lambda: search(Problem(grammar, Terminals.chain(level * 1.0), evidence))[0].tree()
+
+
+def clicking(clicks: int) -> Call:
+    """So many clicks, with a new parse after each tenth of them."""
+    scene = inputs.frame()
+    pixels = np.random.default_rng(0).permutation(np.argwhere(scene.labels < len(UNIZG)))[:clicks]
+
+    def teach() -> None:
+        teaching = eg.teaching.Teaching(scene, UNIZG.names, deep=False)
+        for some in np.array_split(pixels, 10):
+            for pixel in some:
+                teaching.teach(0, [pixel], UNIZG.names[scene.labels[*pixel]])
+            teaching.parse(0)
+
+    return teach
+
+
+def surveying(frames: int) -> Call:
+    model, drive = eg.Model.load("unizg"), eg.datasets.load("unizg:test")[:frames]
+    return lambda: model.survey(drive, jobs=1, progress=False).changes
+
+
 def with_cyclists() -> Call:
     frames = eg.datasets.load("camvid:val")
     return from_sets(frames[60], frames.classes, eg.datasets.data_folder() / "detections/camvid")
@@ -166,6 +218,14 @@ def classifying(kind: type, items: int) -> Call:
     return lambda: kind().fit(x, y).predict_mass(x)
 
 
+GROWING = {
+    "rules": (many_rules, 50),
+    "levels of wholes": (nested, 2),
+    "clicks": (clicking, 200),
+    "surveyed frames": (surveying, 4),
+}
+
+
 def _cases() -> dict[str, Callable[[], Call]]:
     frame, photo = inputs.frame, inputs.photograph
     cases: dict[str, Callable[[], Call]] = {"parse: stereo pair, LiDAR and map": whole_frame}
@@ -188,6 +248,9 @@ def _cases() -> dict[str, Callable[[], Call]]:
     cases["parse: 300 detections"] = partial(own_detector, 300)
     cases["parse: blank with common-sense"] = lambda: from_sets(frame(), UNIZG)
     cases["parse: the same with cyclists, on CamVid"] = with_cyclists
+    cases["parse: blank with two segmenters"] = two_segmenters
+    for name, (case, n) in GROWING.items():
+        cases |= {f"{name}: {size}": partial(case, size) for size in (n, 10 * n)}
     for n in 1_000, 10_000:
         cases[f"parse: a signal of {n:,} samples"] = partial(signal, n)
     uses = {
@@ -247,6 +310,7 @@ TENFOLD = {
     "track": [
         (f"read_track: {k}, 5,000 fixes", f"read_track: {k}, 50,000 fixes") for k in ("CSV", "GPX")
     ],
+    **{name: [(f"{name}: {n}", f"{name}: {10 * n}")] for name, (_, n) in GROWING.items()},
 }
 
 
@@ -278,8 +342,8 @@ def measure(pattern: str = "") -> tuple[pd.DataFrame, list[Target]]:
     table = pd.DataFrame(rows).T
     if pattern:
         return table, []
-    targets = [Target("A whole frame (Y)", table["warm (Y)"].iloc[0], 2.5)]
-    targets.append(Target("A frame with general (Y)", table["warm (Y)"]["parse: general"], 6.5))
+    limits = {"evidential": 1, "general": 5, "blank with two segmenters": 1.2}
+    targets = [Target(f"{x} (Y)", table["warm (Y)"][f"parse: {x}"], y) for x, y in limits.items()]
     for name, pairs in TENFOLD.items():
         worst = pd.DataFrame([table.loc[b] / table.loc[a] for a, b in pairs]).max()
         targets.append(Target(f"Ten times the {name}: time", worst["warm (Y)"], 12))

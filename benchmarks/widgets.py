@@ -17,7 +17,7 @@ import evgram as eg
 from evgram.grammar import Annealing
 
 TARGETS = {"γ": 0.25, "f": 1, "annealing, between pictures": 0.5}
-TARGETS |= {"a rule": 2, "a lesson": 1}
+TARGETS |= {"a rule": 2, "a lesson": 1, "inspector, a click": 0.25, "inspector, a source off": 0.7}
 
 
 def timings(change: Callable[[Any], None], values: Iterable[Any]) -> list[float]:

@@ -64,9 +64,8 @@ class Workers:
             return _cache.memoize("training", compute, key, job[0]) if key else compute()
 
         results: list[Any] = [None] * len(items)
-        for index, result in self.shown(
-            self._as_completed(run, [*enumerate(items)]), title, len(items)
-        ):
+        finished = self._as_completed(run, [*enumerate(items)])
+        for index, result in self.shown(finished, title, len(items)):
             if isinstance(result, _Failure):
                 raise OSError(f"{title}, item {index + 1} of {len(items)}: {result.message}")
             results[index] = result
@@ -87,10 +86,8 @@ class Workers:
         A worker is given up to `together` frames in a row.
         """
         causes: dict[int, str] = {}
-        results = self.shown(
-            self._in_runs(partial(_catch_errors, work), frames, together), title, len(frames)
-        )
-        for count, (index, result) in enumerate(results, 1):
+        finished = self._in_runs(partial(_catch_errors, work), frames, together)
+        for count, (index, result) in enumerate(self.shown(finished, title, len(frames)), 1):
             if not isinstance(result, _Failure):
                 yield index, result
                 continue

@@ -40,15 +40,8 @@ def parse(args: Namespace) -> None:
 
     annealing = Annealing(seed=args.seed)
     dataset, model = _dataset_and_model(args)
-    run = Run(
-        model,
-        dataset,
-        args.method,
-        annealing,
-        args.segments,
-        args.export or (),
-        TIME not in (args.without or ()),
-    )
+    time = TIME not in (args.without or ())
+    run = Run(model, dataset, args.method, annealing, args.segments, args.export or (), time)
     run.about["command"] = {"arguments": _what_to_parse(args.words), "folder": str(Path.cwd())}
     out, resumed, failed = run.write(args.out, args.jobs, args.overwrite)
     if resumed:
@@ -305,22 +298,16 @@ def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
         args.classes = None  # they are the model's, and not those of the frames' labels
     dataset = _dataset(args, args.input, step=args.step, truth=args.run is evaluate)
     sources, name = _own_sources(args, dataset), args.model or dataset.model
-    model = (
-        _blank(args, own_classes, dataset, sources)
-        if name.lower() == BLANK
-        else eg.Model.load(name)
-    )
+    blank = name.lower() == BLANK
+    model = _blank(args, own_classes, dataset, sources) if blank else eg.Model.load(name)
     if args.backbone:
         model = model.with_backbone(args.backbone)
     for grammar in args.grammar or ():
         model = model.with_rules(grammar)
         print(f"With {grammar}: {model.grammar}.")
     reads_map = any("mapped" in rule.attribute for rule in model.grammar.rules())
-    if (
-        args.map
-        and args.run is not survey
-        and (model.map is None or not (model.map.networks or reads_map))
-    ):
+    uses_map = model.map is not None and (model.map.networks or reads_map)
+    if args.map and args.run is not survey and not uses_map:
         raise ValueError(
             "--map needs a model that was trained with maps, such as --model general, or rules "
             "that read it, such as --grammar common-sense."

@@ -394,15 +394,9 @@ class Parse:
         objects = self.segment_objects % (count + 1)
         leaves = first_of(objects, self.graph.objects)[:count]
         subclasses = np.array(self.graph.subclasses(self.propagated.roles.contour().argmax(axis=1)))
-        joined = (
-            np.bincount(
-                objects, self.graph.objects != first_of(objects, self.graph.objects)[objects]
-            )[:count]
-            > 0
-        )
-        table["subclass"] = np.where(
-            joined | self.unknown_objects, table["class"], subclasses[leaves]
-        )
+        others = self.graph.objects != first_of(objects, self.graph.objects)[objects]
+        plain = (np.bincount(objects, others)[:count] > 0) | self.unknown_objects
+        table["subclass"] = np.where(plain, table["class"], subclasses[leaves])
         shapes = measure_objects(Graph.of(self.segments).coarsen(objects))[0]
         table[[attribute.name for attribute in SHAPE[1:5]]] = shapes[:count, 1:]
         if self.graph.problem.grammar.wholes:

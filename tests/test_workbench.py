@@ -125,10 +125,11 @@ def test_every_table_and_figure_of_the_papers_has_its_counterpart_and_is_listed(
     assert dict(re.findall(r"\| `([\w-]+)` \|.*\(\.\./notebooks/(.+)\)", page)) == found
 
 
-@pytest.mark.parametrize("path", shipped()[1:5], ids=lambda path: path.stem)
-def test_each_exercise_accepts_its_solution_and_no_blank(path, offline):
-    names, solved = {}, []
-    for cell in read(path).cells:
+@pytest.mark.parametrize("path", shipped()[1:10], ids=lambda path: path.stem)
+def test_the_examples_hold_and_each_exercise_accepts_its_solution_and_no_blank(path, offline):
+    names, solved, cells = {"display": print}, [], read(path).cells
+    last = max(n for n, x in enumerate(cells) if "claims" in x.metadata or "solution" in tags(x))
+    for cell in cells[: last + 1]:
         if "exercise" in tags(cell):
             exec(cell.source, names)
             number = re.search(r'check\("(.+)"', cell.source)[1]
@@ -141,7 +142,7 @@ def test_each_exercise_accepts_its_solution_and_no_blank(path, offline):
             exec(cell.source, names)
             for claim in cell.metadata.get("claims", []):  # of the cell as it is shipped
                 assert eval(claim, names | {"isclose": isclose}), claim
-    assert solved == [number for number in EXERCISES if number.startswith(path.name[1])]
+    assert solved == [number for number in EXERCISES if number.startswith(f"{int(path.name[:2])}.")]
 
 
 def test_a_wrong_answer_gets_a_hint():

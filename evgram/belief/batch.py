@@ -468,10 +468,8 @@ class SparseBatch(MassBatch):
         if len(sets) <= step:
             found = matrix @ per_set(to_indicators(sets, labels), *arguments)
         else:
-            columns, blocks = (
-                matrix.tocsc(),
-                (np.s_[i : i + step] for i in range(0, len(sets), step)),
-            )
+            columns = matrix.tocsc()
+            blocks = (np.s_[i : i + step] for i in range(0, len(sets), step))
             found = sum(
                 columns[:, b] @ per_set(to_indicators(sets[b], labels), *arguments) for b in blocks
             )
@@ -520,9 +518,8 @@ class SparseBatch(MassBatch):
 
     def _merged(self, frame: Frame, ragged: Ragged) -> Any:
         """Add up the masses that an item has on equal sets."""
-        return SparseBatch(frame, ragged, self._removed, self.shape)._conjoin(
-            Mass.vacuous(frame), False
-        )
+        repeating = SparseBatch(frame, ragged, self._removed, self.shape)
+        return repeating._conjoin(Mass.vacuous(frame), False)
 
     def _move(self, frame: Frame, targets: Iterable[int]) -> Self:
         if self._smallest() < UNDERFLOW:

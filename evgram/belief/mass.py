@@ -979,10 +979,8 @@ class Mass(Evidence):
         return self.from_bits(self.frame, focal, self._removed)
 
     def __getitem__(self, subset: Subset) -> float:
-        frame = self.frame
-        return self.focal.get(
-            frame._bits[subset] if type(subset) is str else frame.bits(subset), 0.0
-        )
+        bits = self.frame._bits[subset] if type(subset) is str else self.frame.bits(subset)
+        return self.focal.get(bits, 0.0)
 
     def __iter__(self) -> Any:
         raise TypeError("A Mass is not a sequence. Its focal sets and masses are in .items().")

@@ -83,9 +83,8 @@ class Clip:
         """A hash of all the frames that the parse of frame i depends on."""
 
         def key(j: int) -> tuple[str, float | None]:
-            return self._once("key", j, lambda: scene_key(self._scene(frames, j))), frames[
-                j
-            ].seconds
+            content = self._once("key", j, lambda: scene_key(self._scene(frames, j)))
+            return content, frames[j].seconds
 
         return digest([*self._each(frames, i, key).values()])
 

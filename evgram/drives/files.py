@@ -73,12 +73,9 @@ def track_json(survey: Survey) -> dict[str, Any]:
 def _write_raster(survey: Survey, path: Path) -> None:
     """One tile at a time, since a long drive sees little of the box around it."""
     labels, occupancy = survey.labels, survey.occupancy.masses
-    belief = np.take_along_axis(
-        survey.masses.masses, labels.clip(max=len(survey.classes) - 1)[:, None], 1
-    )
-    values = np.column_stack([labels, np.rint(100 * np.hstack([belief, occupancy]))]).astype(
-        np.uint8
-    )
+    columns = labels.clip(max=len(survey.classes) - 1)[:, None]
+    belief = np.take_along_axis(survey.masses.masses, columns, 1)
+    values = np.c_[labels, np.rint(100 * np.hstack([belief, occupancy]))].astype(np.uint8)
     west, north = survey.cells[:, 0].min(), survey.cells[:, 1].max()
     pixels = np.column_stack([north - survey.cells[:, 1], survey.cells[:, 0] - west])
     shape, (tiles, inside) = pixels.max(axis=0) + 1, np.divmod(pixels, BLOCK)

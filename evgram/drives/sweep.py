@@ -114,9 +114,8 @@ def sweep(parse: Parse, grid: Grid, cell: float) -> Sweep:
     label, belief = _labels_at(parse, np.column_stack([x, plane @ [x, z, np.ones(len(x))], z]))
     masses[open_cells, LAYERS + label.clip(0)] = belief * np.append(flat, False)[label]
 
-    masses *= (sensor.mass * (1 - (ranges / sensor.reach) ** 2 * 2 / 3) * (ranges < sensor.reach))[
-        :, None
-    ]
+    fading = (1 - (ranges / sensor.reach) ** 2 * 2 / 3) * (ranges < sensor.reach)
+    masses *= sensor.mass * fading[:, None]
     kept = np.flatnonzero(masses.any(axis=1))
     return Sweep(place, np.column_stack(np.unravel_index(kept, shape)) + corner, masses[kept])
 

@@ -44,9 +44,8 @@ def agreement(fusion: Fusion) -> float:
     matched = known.mean() if segments.scene.disparity is None else 1
     both = [softmax(x + logs.get(FREQUENCY, 0), axis=1) for x in (sum(image), logs[DEPTH[0]])]
     seen, measured = np.hsplit(_detail(np.hstack(both), known, segments), 2)
-    return float(
-        matched * np.vdot(seen, measured) / (np.linalg.norm(seen) * np.linalg.norm(measured) + 1e-9)
-    )
+    lengths = np.linalg.norm(seen) * np.linalg.norm(measured) + 1e-9
+    return float(matched * np.vdot(seen, measured) / lengths)
 
 
 def _detail(values: Floats, known: NDArray[np.bool_], segments: Segments) -> Floats:

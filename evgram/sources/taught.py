@@ -1,6 +1,7 @@
 """The source `taught`: what a user has named by clicking, carried to all that looks alike."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,16 +24,9 @@ def describe(segments: Segments, deep: bool) -> Floats:
     place = (segments.centre + 0.5) / segments.ids.shape[::-1]
     if not deep:
         around = segments.neighbourhood @ (segments.neighbourhood @ segments.colour)
-        rough = np.sqrt(
-            segments.mean(np.square(np.gradient(segments.lab[..., 0])).transpose(1, 2, 0))
-        )
-        parts = (
-            segments.colour / [40, 12, 12],
-            around / [40, 12, 12],
-            np.log1p(rough),
-            place * [1, 4],
-        )
-        return np.hstack(parts, dtype=np.float32) / 1.5
+        rough = np.sqrt(segments.mean(np.dstack(np.gradient(segments.lab[..., 0])) ** 2))
+        colours = np.hstack([segments.colour, around]) / np.tile([40, 12, 12], 2)
+        return np.hstack([colours, np.log1p(rough), place * [1, 4]], dtype=np.float32) / 1.5
     scene = segments.original
     tokens = load_backbone(BACKBONE).tokens(scene.image, zoom_to(PIXELS, scene.shape))
     seen = _between(last_layer(tokens).reshape(*tokens.shape[:2], -1), place)
@@ -65,14 +59,18 @@ class Taught:
     def evidence(self, segments: Segments, classes: Classes) -> Consonant:
         return self.judge(describe(segments, self.deep), classes)
 
-    def judge(self, features: Floats, classes: Classes) -> Consonant:
+    @cached_property
+    def _coefficients(self) -> Floats:
+        """Each example's share in each class's support: (examples, classes)."""
         among, targets = _kernel(self.examples, self.examples), self.named.astype(float)
         noisy, single = among + NOISE * np.eye(len(among)), self.named.sum(axis=1) == 1
         if single.any() and not single.all():  # a set must not blur what tells its members apart
             told = among[:, single] @ np.linalg.solve(noisy[single][:, single], targets[single])
             targets *= 1 + told - np.max(told, axis=1, where=self.named, initial=-1, keepdims=True)
-        weights = np.linalg.solve(noisy, targets).astype(np.float32)
-        support = (_kernel(features, self.examples) @ weights).astype(float)
+        return np.linalg.solve(noisy, targets).astype(np.float32)
+
+    def judge(self, features: Floats, classes: Classes) -> Consonant:
+        support = (_kernel(features, self.examples) @ self._coefficients).astype(float)
         logs = self.weight * np.sign(support) * np.abs(support) ** self.power
         logs[:, [*self.novel]] -= NOVELTY
         return Consonant(classes.frame, np.exp(logs - logs.max(axis=1, keepdims=True)))

@@ -203,10 +203,10 @@ def _chart(title: str, ax: Axes | None, size: Size) -> tuple[Figure, Axes]:
 
 def _legend(ax: Axes, handles: Iterable[Any], names: Iterable[Any]) -> None:
     """Beside a chart of ours, or inside axes that are a part of the user's figure."""
-    owner, place = (
-        (ax.figure, "outside right upper") if isinstance(ax.figure, Chart) else (ax, "best")
-    )
-    add_legend(owner, handles, names, loc=place)
+    if isinstance(ax.figure, Chart):
+        add_legend(ax.figure, handles, names, loc="outside right upper")
+    else:
+        add_legend(ax, handles, names, loc="best")
 
 
 def colour_of(name: Any, position: int) -> str:

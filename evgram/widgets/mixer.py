@@ -78,9 +78,8 @@ class Mixer(Live):
         self.sources = {}
         for name, sliders in self.sliders.items():
             focal = {bits: slider.value for bits, slider in sliders.items()}
-            self._rests[name].value = focal[self._frame.full] = abs(
-                round(1 - sum(focal.values()), 2)
-            )
+            rest = abs(round(1 - sum(focal.values()), 2))
+            self._rests[name].value = focal[self._frame.full] = rest
             self.sources[name] = Mass.from_bits(self._frame, {a: m for a, m in focal.items() if m})
         first, second = self.sources.values()
         self.results = {rule: _combined(first, second, rule) for rule in RULES.split()}

@@ -46,29 +46,24 @@ class Teacher(Viewer):
         self._open(frames, model if isinstance(model, Model) else Model.blank(model), None)
         if self.frames.classes is None and not isinstance(model, Model):
             self._true_classes = None  # any true labels are of other classes than the user's
-        self.name = widgets.Combobox(
-            description="This is", placeholder="a class, or a set: road or sidewalk", **look(24)
-        )
+        hint = "a class, or a set: road or sidewalk"
+        self.name = widgets.Combobox(description="This is", placeholder=hint, **look(24))
         buttons = {
             "Undo": self._undo,
             "Save the model": self._save_model,
             "Save labels": self._save_labels,
         }
-        self.buttons = {
-            text: widgets.Button(description=text, layout={"width": "auto"}) for text in buttons
-        }
+        self.buttons = {x: widgets.Button(description=x, layout={"width": "auto"}) for x in buttons}
         for text, button in self.buttons.items():
             button.on_click(lambda _, call=buttons[text]: self._try(call))
         self.picture.layout.max_height = "380px"
-        self._arrange(
-            row(self.name, *self.buttons.values()), *self._bars, self._screen, self.verdict
-        )
+        naming = row(self.name, *self.buttons.values())
+        self._arrange(naming, *self._bars, self._screen, self.verdict)
         self._listen(self.picture, ["mousedown", "mouseup", "mouseleave"], self._pressed)
         self._listen(self.picture, ["mousemove"], self._dragged, wait=30)
         self._stroke = list[tuple[int, int]]()
-        self._last: tuple[Any, Parse, Parse | None] | None = (
-            None  # the state, its parse, and the one before
-        )
+        # The state, its parse, and the parse before.
+        self._last: tuple[Any, Parse, Parse | None] | None = None
         self._refresh()
 
     def _parses(self) -> tuple[Parse, Parse | None]:
