@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
+import cv2
 import numpy as np
 from scipy.special import log_softmax, softmax
 
@@ -113,8 +114,8 @@ def _fit(
 
 def _standardise(features: Floats, mean: Floats, spread: Floats) -> Floats:
     """In standard deviations from the mean, which also stands in for what is unknown."""
-    x = features - mean
+    x: Any = cv2.multiply(features, 1, dtype=cv2.CV_32F)  # NumPy is slow to convert half floats
+    x -= mean
     x /= spread
-    np.clip(x, -5, 5, out=x)
-    x[np.isnan(x)] = 0
-    return x
+    cv2.patchNaNs(x, 0)
+    return np.clip(x, -5, 5, out=x)

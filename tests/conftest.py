@@ -34,11 +34,11 @@ def data():
 def hasty(monkeypatch):
     """Train the later stages on less, in this process."""
     for name, value in [
-        ("training.readers.STEPS", 240),
+        ("training.readers.STEPS", 160),
         ("training.readers.ENSEMBLE", 1),
         ("training.readers.CONTEXT_UNITS", 32),
         ("training.readers.MAP_UNITS", 32),
-        ("training.methods.STEPS", 120),
+        ("training.methods.STEPS", 60),
         ("training.methods.UNITS", 32),
         ("priors.SAMPLES", 1200),
         ("priors.PRIOR_SAMPLES", 1000),

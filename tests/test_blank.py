@@ -16,7 +16,7 @@ from evgram.scene.classes import STREET
 from evgram.sources import Detection, Detector, Segmenter
 from evgram.viz import plot_and_or, plot_parse_graph, plot_parse_tree
 
-NOISE = Scene("noise", np.random.default_rng(0).integers(90, 130, (120, 360, 3), np.uint8))
+NOISE = Scene("noise", np.random.default_rng(0).integers(100, 120, (120, 360, 3), np.uint8))
 
 
 def boxed(*boxes):

@@ -82,9 +82,10 @@ def test_classical_sources_learn_each_class_from_the_dataset_that_has_it(hasty):
     parts = only(["sky", "road"], 0, 8, 16), only(["road", "building"], 4, 12, 20)
     model = eg.Model.fit(parts, ["horizon", "gabor"], jobs=1, progress=False)
     assert model.classes.names == ["sky", "road", "building"]
-    labels = model.parse(scene := small(1, 24)).labels
+    scenes = [small(1, n) for n in (2, 10, 24, 28)]  # one alone varies with the visual words
+    labels, truth = np.hstack([[model.parse(scene).labels, scene.labels] for scene in scenes])
     for c, name in enumerate(model.classes.names):
-        assert np.mean(labels[scene.labels == STREET.names.index(name)] == c) > 0.8
+        assert np.mean(labels[truth == STREET.names.index(name)] == c) > 0.8
 
 
 def test_where_the_truth_has_no_grass_it_is_scored_as_tree():

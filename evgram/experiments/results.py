@@ -2,8 +2,10 @@
 
 import json
 import re
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any, Self
@@ -158,10 +160,19 @@ class Evaluation:
 
     def _resampled(self, method: str) -> Measures:
         """The measures on the frames as they are, and then on each bootstrap resample."""
+        if method not in self._drawn:
+            self._drawn[method] = self._measures(method, self._copies())
+        return self._drawn[method]
+
+    @cached_property
+    def _drawn(self) -> dict[str, Measures]:
+        return {}
+
+    def _copies(self) -> Ints:
         names, stretch = np.unique(self.stretches, return_inverse=True)
         count, rng = len(names), np.random.default_rng(BOOTSTRAP_SEED)
         drawn = rng.multinomial(count, np.ones(count) / count, RESAMPLES * (count >= MIN_STRETCHES))
-        return self._measures(method, np.vstack([np.ones(count, int), drawn])[:, stretch])
+        return np.vstack([np.ones(count, int), drawn])[:, stretch]
 
     def _measures(self, method: str, copies: Ints) -> Measures:
         """One value for each row of `copies`, which says how often each frame counts."""
@@ -187,7 +198,7 @@ class Evaluation:
         for name, area in zip(DOUBTS, metrics.auroc(doubt).T, strict=True):
             overall[f"errors found by {name} (AUROC)"] = area
         found |= {(measure, ALL): x for measure, x in overall.items()}
-        seconds = np.array([np.median(own["seconds"].repeat(row)) for row in copies])
+        seconds = np.array([statistics.median(own["seconds"].repeat(x).tolist()) for x in copies])
         return {key: 100 * x for key, x in found.items()} | {("milliseconds", ALL): 1000 * seconds}
 
     def __repr__(self) -> str:
