@@ -2,7 +2,6 @@
 
 import json
 import re
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -198,7 +197,7 @@ class Evaluation:
         for name, area in zip(DOUBTS, metrics.auroc(doubt).T, strict=True):
             overall[f"errors found by {name} (AUROC)"] = area
         found |= {(measure, ALL): x for measure, x in overall.items()}
-        seconds = np.array([statistics.median(own["seconds"].repeat(x).tolist()) for x in copies])
+        seconds = np.array([np.median(own["seconds"].repeat(row)) for row in copies])
         return {key: 100 * x for key, x in found.items()} | {("milliseconds", ALL): 1000 * seconds}
 
     def __repr__(self) -> str:

@@ -42,7 +42,7 @@ class FocalSlider(Live):
         ]
         for tree, mass in reference.wholes.items():
             parts = " and ".join(f"{part + 1}: {names[part]}" for part in leaves(tree))
-            place = 0 if len(mass.focal) > 1 else len(objects)
+            place = 0 if max(mass.focal.values()) < 1 - SLIGHT else len(objects)
             objects.insert(place, (f"the whole of {parts}", tree))
         self.object = widgets.Dropdown(options=objects, description="object", **look(30))
         self.object.tooltip = "The most doubtful come first"
@@ -81,7 +81,7 @@ class FocalSlider(Live):
             ax.set(xlabel="f", xticks=table.index, ylim=ax.get_ylim() * np.array([0.5, 3]))
             for axis in ax.xaxis, ax.yaxis:
                 axis.set_major_formatter("{x:g}")
-            value = ax.text(0.5, 0.9, "", ha="center", color="C1", transform=ax.transAxes)
+            value = ax.text(1, 1.06, "", ha="right", color="C1", transform=ax.transAxes)
             self._marks[measure] = ax.plot([], "C1o")[0], value
             self._moving += self._marks[measure]
 
