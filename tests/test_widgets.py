@@ -189,6 +189,12 @@ def test_a_refined_model_drops_the_sources_of_the_one_it_came_from(model, scene,
     assert (eg.Model.load(tmp_path / "a.npz").parse(scene, without="map").labels == expected).all()
 
 
+def test_a_teacher_with_no_lesson_shows_the_plain_picture(parse):
+    teacher = eg.widgets.Teacher(parse.scene, path=None, deep=False)
+    untaught, teacher.view.value = teacher.picture.value, "image"
+    assert teacher.picture.value == untaught
+
+
 def test_charts_draw_on_the_users_axes_or_at_a_size():
     figure, table = Figure(), pd.DataFrame({"road": [1, 2], "car": [2, 1]})
     left, right = figure.subplots(1, 2)

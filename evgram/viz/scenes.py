@@ -215,7 +215,7 @@ def plot_map(parse: Parse, *, ax: Axes | None = None, size: Size = None) -> Figu
     titles = [
         f"The map at the given pose: conflict {sighting.fit.conflict_before:.2f}",
         f"At the corrected pose: conflict {sighting.fit.conflict:.2f}",
-        "The plausibility of a building by the map, against that of its best class",
+        "How plausible the map makes a building",
         "A building that the map lacks (red), or that is gone (blue)",
     ]
     figure, axes = panels(titles, parse.scene.shape, ax, size, COLOURS)

@@ -269,8 +269,8 @@ def _scored(scored: Scored, labels: Ints) -> Ints:
 def _painted(image: Pixels, labels: Ints, classes: Classes) -> tuple[Pixels, str]:
     seen = np.bincount(labels.ravel(), minlength=VOID + 1) > 0
     key = class_colours(one for n, one in enumerate(classes) if seen[n])
-    key |= {"no label": "#000"} if seen[VOID] else {}
-    return tint(image, classes.palette[labels]), _key(key)
+    picture = np.where((labels == VOID)[..., None], image, tint(image, classes.palette[labels]))
+    return picture, _key(key) + " What has no label is not tinted." * bool(seen[VOID])
 
 
 def _key(colours: dict[str, str]) -> str:
