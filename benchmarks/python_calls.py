@@ -317,7 +317,7 @@ TENFOLD = {
 def time_case(name: str) -> dict[str, float]:
     """The first call; a later one with an empty cache of stages; and one that finds its stages.
 
-    A call of over 20 seconds is not repeated warm.
+    A call of over 20 seconds is not repeated warm, and counts as it was cold.
     """
     call = _cases()[name]()
 
@@ -342,6 +342,7 @@ def measure(pattern: str = "") -> tuple[pd.DataFrame, list[Target]]:
     table = pd.DataFrame(rows).T
     if pattern:
         return table, []
+    table["warm (Y)"] = table["warm (Y)"].fillna(table["cold (Y)"])
     limits = {"evidential": 1, "general": 5, "blank with two segmenters": 1.2}
     targets = [Target(f"{x} (Y)", table["warm (Y)"][f"parse: {x}"], y) for x, y in limits.items()]
     for name, pairs in TENFOLD.items():

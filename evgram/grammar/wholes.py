@@ -8,7 +8,7 @@ whole. Or it offers the parts of that root their freedom, each in any role.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class Composer:
     wholes: Sequence[Tree]  # to start from
     rng: np.random.Generator
     _fits: dict[object, list[Path]] = field(default_factory=dict)
+    _readings: dict[object, list[tuple[Path, ...]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.symbols, graph = self.objects.problem.grammar.symbols, self.objects.graph
@@ -127,14 +128,20 @@ class Composer:
         """Those that lie in a whole, and that the evidence allows."""
         key = (tree, self.roles[leaves(tree)].tobytes()) if isinstance(tree, tuple) else tree
         if key not in self._fits:
-            nested = (path for path in self._places(tree) if len(path) > 1)
-            likely = self._likely[leaves(tree)]
-            rows = range(len(likely))
-            self._fits[key] = [x for x in nested if likely[rows, self._moved(tree, x)].all()]
+            places, likely = self._places(tree), self._likely[leaves(tree)]
+            if isinstance(tree, tuple):
+                fits = [likely[range(len(likely)), self._moved(tree, x)].all() for x in places]
+            else:
+                fits = likely[0].tolist()
+            self._fits[key] = [path for path in compress(places, fits) if len(path) > 1]
         return self._fits[key]
 
-    def _options(self, parts: Parts) -> list[tuple[Path, ...]]:
-        return list(self.symbols.readings([*map(self._fitting, parts)]))
+    def _options(self, parts: Parts, complete: bool = True) -> list[tuple[Path, ...]]:
+        """The `readings` of some nodes as a whole, or if not `complete`, as some of its parts."""
+        fitting = [*map(self._fitting, parts)]
+        if (key := (complete, *map(id, fitting))) not in self._readings:  # `_fits` keeps them all
+            self._readings[key] = [*self.symbols.readings(fitting, complete)]
+        return self._readings[key]
 
     def _offers(self, leaf: int) -> list[Parts]:
         root = self.root[leaf]
@@ -150,9 +157,8 @@ class Composer:
                 for other in dict.fromkeys(self.root[j] for j in sorted(self._beside(parts)))
                 if self._fitting(other)
             }
-            options = {parts: [*map(self._fitting, parts)] for parts in larger}
-            grown = {x: None for x in larger if any(self.symbols.readings(options[x], False))}
-            yield from (parts for parts in grown if any(self.symbols.readings(options[parts])))
+            grown = {parts: None for parts in larger if self._options(parts, complete=False)}
+            yield from filter(self._options, grown)
 
     def _beside(self, tree: Tree) -> set[int]:
         """The objects that touch a node from outside."""
