@@ -190,7 +190,7 @@ def test_a_refined_model_drops_the_sources_of_the_one_it_came_from(model, scene,
 
 
 def test_a_teacher_with_no_lesson_shows_the_plain_picture(parse):
-    teacher = eg.widgets.Teacher(parse.scene, path=None, deep=False)
+    teacher = eg.widgets.Teacher(Scene("photo", parse.scene.image), path=None, deep=False)
     untaught, teacher.view.value = teacher.picture.value, "image"
     assert teacher.picture.value == untaught
 
