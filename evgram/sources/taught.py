@@ -24,7 +24,7 @@ def describe(segments: Segments, deep: bool) -> Floats:
     place = (segments.centre + 0.5) / segments.ids.shape[::-1]
     if not deep:
         around = segments.neighbourhood @ (segments.neighbourhood @ segments.colour)
-        rough = np.sqrt(segments.mean(np.dstack(np.gradient(segments.lab[..., 0])) ** 2))
+        rough = np.sqrt(segments.mean(np.dstack([*np.gradient(segments.lab[..., 0])]) ** 2))
         colours = np.hstack([segments.colour, around]) / np.tile([40, 12, 12], 2)
         return np.hstack([colours, np.log1p(rough), place * [1, 4]], dtype=np.float32) / 1.5
     scene = segments.original
