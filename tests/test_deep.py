@@ -25,7 +25,7 @@ def tiny_dinov2(folder, seed):
 
 @pytest.fixture
 def brief(monkeypatch, hasty):
-    for name, value in {"STEPS": 120, "UNITS": 32, "WINDOWS": 6, "PIXELS": 60_000}.items():
+    for name, value in {"STEPS": (120, 120), "UNITS": 32, "WINDOWS": 6, "PIXELS": 60_000}.items():
         monkeypatch.setattr(f"evgram.training.deep.{name}", value)
 
 
@@ -67,7 +67,7 @@ def test_the_loss_of_a_set_has_the_gradient_of_its_log_probability(monkeypatch):
     allowed = torch.tensor([[1.0, 1, 0], [0, 0, 1], [0, 0, 0]])
     exact = -(scores.softmax(1) * allowed).sum(1)[:2].log().mean()
     ours, expected = (
-        torch.autograd.grad(x, scores)[0] for x in (_class_loss(scores, allowed)[0], exact)
+        torch.autograd.grad(x, scores)[0] for x in (_class_loss(scores.T, allowed.T)[0], exact)
     )
     assert ours.numpy() == pytest.approx(expected.numpy(), abs=1e-3)
 

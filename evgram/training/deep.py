@@ -32,7 +32,8 @@ PIXELS = 470_000  # to which each image is scaled, as a frame of KITTI has
 VIEWS, MAX_VIEWS, MAX_COPIES = 450, 1350, 3  # of a dataset, of all, of a frame; each takes 3 MB
 LATER_FRAMES = 150  # for the stages after the decoders, which have far less to learn
 UNITS, FINE = 128, 24  # features of a patch, and of a cell
-STEPS, WINDOWS, SIDE = 3600, 16, 12  # a step sees windows of SIDE² patches
+WINDOWS, SIDE = 16, 12  # a step sees windows of SIDE² patches
+STEPS, STEPS_A_VIEW = (1200, 3600), 3  # the fewest and the most; between those, about four passes
 RATE, DECAY = 0.002, 0.05
 DICE, BOXES = 2.0, 2.0  # the weights of the losses of IoU and of boxes, beside the cross-entropy
 MIN_THINGS = 20  # views of numbered things, from which a class has its boxes used
@@ -67,7 +68,8 @@ def fit_deep(joint: Joint, backbone: str | Path, workers: Workers) -> tuple[Deep
         raise ValueError(f"{joint.dataset.name}: training needs labelled pixels in two folds.")
     examples = np.min([_numbered(rest, joint.sets) for rest in rests], axis=0)
     things = tuple(np.flatnonzero(joint.classes.things & (examples >= MIN_THINGS)).tolist())
-    fits = (_fit(rest, joint.sets, bool(things), STEPS) for rest in rests)
+    steps = int(np.clip(STEPS_A_VIEW * len(views), *STEPS))
+    fits = (_fit(rest, joint.sets, bool(things), steps) for rest in rests)
     decoders, shares = zip(*workers.shown(fits, "Decoders", len(rests)), strict=True)
     fingerprint = load_backbone(backbone).fingerprint
     deep = Deep(backbone, fingerprint, decoders, np.array(shares), DEEP, PIXELS, things)
@@ -136,8 +138,8 @@ def _fit(
     """A decoder's layers, and each class's share of the cells that it saw."""
     side, place = min(SIDE, *(n for one in views for n in one.tokens.shape[:2])), device() or "cpu"
     windows, classes = _windows(views, len(sets), steps * WINDOWS, side), sets.shape[1]
-    members = torch.zeros(VOID + 1, classes, device=place)
-    members[: len(sets)], seen = torch.tensor(sets), torch.zeros(classes, device=place)
+    members = torch.zeros(classes, VOID + 1, device=place)
+    members[:, : len(sets)], seen = torch.tensor(sets).T, torch.zeros(classes, device=place)
 
     def cut(part: str, scale: int, batch: Ints) -> Any:
         parts = (getattr(views[n], part)[scale * v :, scale * u :] for n, v, u in batch)
@@ -164,12 +166,12 @@ def _fit(
             with torch.autocast("cpu", enabled=HALF):
                 inputs = cut("tokens", 1, batch), cut("pixels", 2 * CELLS, batch)
                 outputs = decoder(*(torch.from_numpy(x).to(place) for x in inputs))
-            outputs = outputs.permute(0, 2, 3, 1).float()
-            allowed = members[torch.tensor(cut("labels", CELLS, batch), device=place).long()]
-            loss, counts = _class_loss(outputs[..., :classes].flatten(0, 2), allowed.flatten(0, 2))
+            outputs = outputs.transpose(0, 1).flatten(1).float().contiguous()  # (outputs, cells)
+            labels = torch.tensor(cut("labels", CELLS, batch), device=place).long()
+            loss, counts = _class_loss(outputs[:classes], members.index_select(1, labels.ravel()))
             if boxed:
                 cells, sides = true_boxes(batch)
-                loss = loss + BOXES * _box_loss(outputs[cells][:, classes:], sides)
+                loss = loss + BOXES * _box_loss(outputs[classes:, cells.ravel()].T, sides)
             seen += counts
             optimiser.zero_grad()
             loss.backward()
@@ -183,14 +185,14 @@ def _fit(
 def _class_loss(scores: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
     """−log of the probability of each cell's set, with 1 − a soft mean IoU.
 
-    The arguments are (cells, classes), and a void cell allows no class. Also returns how many cells
-    each class has, with each set shared out as the scores have it.
+    The arguments are (classes, cells), which is the quicker way round, and a void cell allows no
+    class. Also returns how many cells each class has, with each set shared out as scored.
     """
-    truth = (scores.detach() + 1e4 * allowed).softmax(1) * allowed
-    logs, counts = scores.log_softmax(1), truth.sum(0)
-    found = logs.exp() * allowed.amax(1, keepdim=True)
-    shared = (found * truth).sum(0)
-    missed = (1 - shared / (found.sum(0) + counts - shared + 1)) * (present := counts > 8)
+    truth = (scores.detach() + 1e4 * allowed).softmax(0) * allowed
+    logs, counts = scores.log_softmax(0), truth.sum(1)
+    found = logs.exp() * allowed.amax(0)
+    shared = (found * truth).sum(1)
+    missed = (1 - shared / (found.sum(1) + counts - shared + 1)) * (present := counts > 8)
     # This has the gradient of −log of the set's probability.
     entropy = -(logs * truth).sum() / counts.sum().clip(min=1)
     return entropy + DICE * missed.sum() / present.sum().clip(min=1), counts
