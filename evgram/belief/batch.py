@@ -699,13 +699,16 @@ class OneAgainstAll:
 
     def contour(self) -> Floats:
         """Return the plausibility of each label, as an array (items, labels)."""
-        ones, unsupported = np.ones((len(self), 1)), 1 - self.support
-        before = np.cumprod(np.hstack([ones, unsupported[:, :-1]]), axis=1)
-        after = np.cumprod(np.hstack([ones, unsupported[:, :0:-1]]), axis=1)[:, ::-1]
-        no_other = before * after  # the chance that no other trial supports its label
+        unsupported = np.asfortranarray(1 - self.support)
+        no_other = np.ones_like(unsupported)  # the chance that no other trial supports its label
+        for labels in range(len(self.frame)), range(len(self.frame))[::-1]:
+            so_far = np.ones(len(self))
+            for label in labels:
+                no_other[:, label] *= so_far
+                so_far *= unsupported[:, label]
         # Either just one trial supports its label, or none does and not all of them doubt theirs.
         one = (self.support * no_other).sum(axis=1)
-        surviving = one + np.maximum(unsupported.prod(axis=1) - self.doubt.prod(axis=1), 0)
+        surviving = one + np.maximum(so_far - self.doubt.prod(axis=1), 0)
         check_surviving(surviving)
         return np.minimum((1 - self.doubt) * no_other / surviving[:, None], 1)
 

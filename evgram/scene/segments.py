@@ -232,10 +232,11 @@ class Segments:
 
     @cached_property
     def _contacts(self) -> tuple[Ints, Ints]:
-        ids = np.asarray(self.ids, np.int64)
-        keys = []
-        for side, (a, b) in enumerate([(ids[:-1], ids[1:]), (ids[:, :-1], ids[:, 1:])]):
-            a, b = a[a != b], b[a != b]
+        ids, columns, keys = np.asarray(self.ids, np.int64).ravel(), self.ids.shape[1], []
+        for side, step in enumerate([columns, 1]):
+            differs = ids[:-step] != ids[step:]
+            differs[columns - 1 :: columns] &= not side  # a row's end does not touch the next row
+            a, b = ids[pixels := np.flatnonzero(differs)], ids[pixels + step]
             pair = np.minimum(a, b) * len(self) + np.maximum(a, b)
             keys.append(4 * pair + 2 * side + (a > b))
         keys_seen, counts = np.unique(np.concatenate(keys), return_counts=True)
@@ -335,7 +336,9 @@ def medians(groups: Ints, values: Floats, count: int) -> Floats:
     """The median of the values in each of `count` groups; NaN where there is none."""
     low = float(values.min(initial=0))
     span = float(values.max(initial=0)) - low + 1
-    ordered = np.sort(groups * np.float64(span) + (values - low))  # by group, then by value
+    ordered = groups * np.float64(span)
+    ordered += values - low
+    ordered.sort()  # by group, then by value
     sizes = np.bincount(groups, minlength=count)
     present, start = np.flatnonzero(sizes), (np.cumsum(sizes) - sizes)[sizes > 0]
     middle = ordered[start + (sizes[present] - 1) // 2] + ordered[start + sizes[present] // 2]

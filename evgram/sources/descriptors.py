@@ -1,7 +1,8 @@
 """Descriptors of where a segment is, and of what the image looks like.
 
 The first kind is (segments, values), scaled so that 1 is a clear change. The second kind covers
-the image with a grid: (rows, columns, values).
+the image with a grid: (rows, columns, values). Those are built as one plane for each value, which
+is several times as quick as interleaving them.
 """
 
 from functools import cache
@@ -43,16 +44,16 @@ def lbp(lab: Floats) -> Ints:
     uniform = np.bitwise_count(codes ^ (codes << 1 | codes >> 7)) <= 2
     word = np.where(uniform, np.cumsum(uniform), 0)  # all other patterns share word 0
     rows, columns = lab.shape[:2]
-    words = []
+    light, words = np.ascontiguousarray(lab[..., 0]), []
     for scale, radius in enumerate(LBP_RADII):
-        grey = cv2.GaussianBlur(lab[..., 0], (0, 0), radius / 2.5)
+        grey = cv2.GaussianBlur(light, (0, 0), radius / 2.5)
         padded, threshold = np.pad(grey, radius, mode="reflect"), grey[::2, ::2] + 0.5
         code = np.zeros(threshold.shape, np.uint8)
         for bit, step in enumerate(ring):
             v, u = radius * (1 + np.array(step))
             code |= (padded[v : v + rows : 2, u : u + columns : 2] > threshold) << np.uint8(bit)
-        words.append(59 * scale + word[code])
-    return np.dstack(words)
+        words.append(cv2.LUT(code, (59 * scale + word).astype(np.uint8)))
+    return np.moveaxis(np.array(words), 0, 2)
 
 
 def gabor(lab: Floats) -> Floats:
@@ -64,8 +65,7 @@ def gabor(lab: Floats) -> Floats:
             energy = cv2.magnitude(cv2.filter2D(grey, -1, even), cv2.filter2D(grey, -1, odd))
             energies.append(_smooth(np.asarray(energy, np.float32), grid))
         grey = np.asarray(cv2.pyrDown(grey), np.float32)
-    colour = _smooth(lab, grid)
-    return np.dstack([np.log(np.dstack(energies) + 0.3), _spread(colour)])
+    return np.moveaxis(np.vstack([np.log(np.array(energies) + 0.3), _spread(lab, grid)[1]]), 0, 2)
 
 
 @cache
@@ -88,29 +88,37 @@ def colour_sift(lab: Floats) -> Floats:
     less detail, has 2 × 2 cells and 4 orientations.
     """
     grid = lab.shape[1] // 4, lab.shape[0] // 4
-    colour = _smooth(lab, grid)
-    parts = [_sift(lab[..., 0], grid, 8, [-2, -1, 0, 1])]
-    parts += [_sift(colour[..., i], grid, 4, [-1, 1]) / 3 for i in (1, 2)]
-    return np.dstack([*parts, _spread(colour) / 5])
+    (_, a, b), tints = _spread(lab, grid)
+    planes = np.empty((128 + 16 + 16 + 3, *grid[::-1]), np.float32)
+    _sift(np.ascontiguousarray(lab[..., 0]), [-2, -1, 0, 1], 1, planes[:128])
+    _sift(a, [-1, 1], 1 / 3, planes[128:144])
+    _sift(b, [-1, 1], 1 / 3, planes[144:160])
+    planes[160:] = tints / 5
+    return np.moveaxis(planes, 0, 2)
 
 
-def _sift(channel: Floats, grid: tuple[int, int], bins: int, cells: list[int]) -> Floats:
+def _sift(channel: Floats, cells: list[int], length: float, out: Floats) -> None:
+    """Fill `out` (values, rows, columns) with descriptors of up to this length."""
+    count, rows, columns = out.shape
     du, dv = (cv2.Sobel(channel, cv2.CV_32F, *order, scale=1 / 8) for order in [(1, 0), (0, 1)])
-    angles = np.arange(bins) * 2 * np.pi / bins
+    angles = np.linspace(0, 2 * np.pi, count // len(cells) ** 2, endpoint=False)
     along = (cv2.addWeighted(du, np.cos(a), dv, np.sin(a), 0) for a in angles)
-    histogram = np.dstack([_smooth(np.maximum(slope, 0) ** 2, grid) for slope in along])
-    padded = np.pad(np.sqrt(np.sqrt(np.abs(histogram))), [(2, 2), (2, 2), (0, 0)], mode="reflect")
-    descriptor = np.dstack(
-        [padded[2 + v : 2 + v + grid[1], 2 + u : 2 + u + grid[0]] for v in cells for u in cells]
-    )
-    energy = np.einsum("ijk,ijk->ij", descriptor, descriptor)[..., None]
-    descriptor /= np.sqrt(energy + 0.2 * descriptor.shape[2])  # flat patches stay small
-    return descriptor
+    squares = (np.square(np.maximum(x, 0, out=x), out=x) for x in along)
+    histogram = np.array([_smooth(x, (columns, rows)) for x in squares])
+    padded = np.pad(np.sqrt(np.sqrt(np.abs(histogram))), [(0, 0), (2, 2), (2, 2)], mode="reflect")
+    windows = [
+        np.s_[..., 2 + v : 2 + v + rows, 2 + u : 2 + u + columns] for v in cells for u in cells
+    ]
+    energy = np.square(padded).sum(axis=0)
+    scale = length / np.sqrt(sum(energy[x] for x in windows) + 0.2 * count)  # flat stays small
+    for window, part in zip(windows, np.split(out, len(windows)), strict=True):
+        np.multiply(padded[window], scale, out=part)
 
 
-def _spread(lab: Floats) -> Floats:
-    """Colour on a scale where the faint tints of shaded surfaces count."""
-    return np.dstack([np.sqrt(lab[..., 0] + 1) * 0.8, np.arcsinh(lab[..., 1:] / 4) * 1.8])
+def _spread(lab: Floats, grid: tuple[int, int]) -> tuple[Floats, Floats]:
+    """The planes of colour on a grid, and the same on a scale where faint tints in shade count."""
+    colour = np.ascontiguousarray(np.moveaxis(_smooth(lab, grid), 2, 0))
+    return colour, np.vstack([np.sqrt(colour[:1] + 1) * 0.8, np.arcsinh(colour[1:] / 4) * 1.8])
 
 
 def _smooth(image: Floats, grid: tuple[int, int]) -> Floats:

@@ -41,16 +41,17 @@ class Learned:
 
     def classify(self, features: Floats, classes: Classes) -> OneAgainstAll:
         """Turn (items, features) into calibrated evidence. A row with NaN is vacuous."""
-        scores = np.asfortranarray(features @ self.svm[:-1] + self.svm[-1])
+        scores = np.asfortranarray(features @ self.svm[:-1], np.float32) + self.svm[-1]
         known = np.isfinite(scores[:, :1])
         # `np.interp` for each class, with no search, as the steps are even.
-        steps = (np.where(known, scores, 0) - SCORES[0]) / (SCORES[1] - SCORES[0])
-        steps = steps.clip(0, len(SCORES) - 1)
-        below = np.minimum(steps.astype(np.intp), len(SCORES) - 2)
-        cells, rest = below + len(SCORES) * np.arange(len(classes)), steps - below
+        steps = (scores.T - float(SCORES[0])) / float(SCORES[1] - SCORES[0])
+        steps = np.fmin(np.fmax(steps, 0), len(SCORES) - 1)  # NaN is 0
+        rest = steps - (below := np.floor(steps))
+        cells = below.astype(np.intp) + len(SCORES) * np.arange(len(classes))[:, None]
+        logits = self.calibration.astype(np.float32)
         yes, no = (
-            known / (1 + np.exp(-side.take(cells) * (1 - rest) - side.take(cells + 1) * rest))
-            for side in self.calibration
+            known / np.add(1, np.exp(-side.take(cells) - slope.take(cells) * rest).T, dtype=float)
+            for side, slope in zip(logits, np.diff(logits, append=np.float32(0)), strict=True)
         )
         return OneAgainstAll(classes.frame, yes, np.minimum(no, 1 - yes))
 
@@ -100,7 +101,9 @@ def _lifted(vocabulary: Floats) -> Floats:
 
 def _closeness(points: Floats, lifted: Floats) -> Floats:
     """−½ the squared distance to each word, up to a constant for each descriptor."""
-    return np.hstack([points, np.ones((len(points), 1))], dtype=np.float32) @ lifted
+    closeness = np.asarray(points, np.float32) @ lifted[:-1]
+    closeness += lifted[-1]
+    return closeness
 
 
 def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
@@ -108,10 +111,11 @@ def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
 
     They are square-rooted, so that a dot product is the Hellinger kernel: (segments, 2 × size).
     """
-    cells = resample(segments.ids, words.shape[:2])[..., None] * np.intp(size) + words
+    ids, around = resample(segments.ids, words.shape[:2]), segments.neighbourhood
     bag, spare = np.zeros((2, len(segments), size), np.float32)
-    np.add.at(bag.reshape(-1), cells.ravel(), np.float32(1))
-    features, around = np.empty((len(segments), 2 * size), np.float32), segments.neighbourhood
+    for plane in np.moveaxis(words, 2, 0):
+        np.add.at(bag.reshape(-1), (ids * np.intp(size) + plane).ravel(), np.float32(1))
+    features = np.empty((len(segments), 2 * size), np.float32)
     for ring in range(4):
         _average(around.indptr, around.indices, bag, spare)
         if not ring:

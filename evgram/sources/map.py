@@ -22,6 +22,7 @@ from evgram.sources.base import MAP, Fusion, Reading
 ALIGNING = "building", "road"  # the classes by which the map is aligned
 HALVING_SPREAD = 5.0  # metres of doubt about the position, at which the reliability is halved
 LEAST_FIT = 0.2, 0.4  # the shares of the buildings and of the road in view that must be mapped
+POSES = 12  # of the sampled ones, over which the features are averaged
 TRUSTED_DEPTH = 45.0  # metres: farther points do not help to align the map
 
 
@@ -225,7 +226,8 @@ class View:
 
     def features(self, plan: Plan, fit: Alignment) -> Floats:
         """What the map adds, as means over the sampled poses: (segments, features)."""
-        building, road = _distances(plan, self.points, fit.shifts)
+        shifts = fit.shifts[:POSES]
+        building, road = _distances(plan, self.points, shifts)
         near_wall = building / self.tolerance.astype(np.float32)
         with_depth = [
             *(np.tanh(d) for d in (near_wall, building / 2.5, building / 7)),
@@ -233,7 +235,7 @@ class View:
             *(np.tanh(road / scale) for scale in (0.7, 2.5, 8)),
         ]
         (sight, height), depth = self.sight, self.points[:, 1].astype(np.float32)
-        wall = np.minimum(plan.cast(sight, height, fit.shifts, endless=True), REACH)
+        wall = np.minimum(plan.cast(sight, height, shifts, endless=True), REACH)
         # In front of its wall, a segment is something that hides the building.
         gap = np.float32(self.camera.focal * self.camera.baseline) * (1 / depth - 1 / wall)
         with_depth += [np.tanh(gap / 2), np.tanh(gap / 8), (wall < REACH) / (1 + gap * gap / 4)]
@@ -244,13 +246,13 @@ class View:
         blind = np.full((len(depth), 5), np.nan)
         heights = (met * np.tanh(up / scale) for scale in (1, 6, 15))
         blind[~self.known] = _means([met, np.log(wall), *heights])
-        built, paved = _distances(plan, self.feet, fit.shifts)
+        built, paved = _distances(plan, self.feet, shifts)
         return np.hstack(
             [
                 np.where(self.known[:, None], _means(with_depth), np.nan),
                 blind,
                 _means([np.tanh(paved / 0.7), np.tanh(paved / 3), np.tanh(built / 2)]),
-                plan.marked(self.places, fit.shifts),
+                plan.marked(self.places, shifts),
                 self._along_the_road(np.median(road[:5], axis=0)),
             ],
             dtype=np.float32,
