@@ -160,14 +160,16 @@ class Evaluation:
     def _resampled(self, method: str) -> Measures:
         """The measures on the frames as they are, and then on each bootstrap resample."""
         if method not in self._drawn:
-            self._drawn[method] = self._measures(method, self._copies())
+            self._drawn[method] = self._measures(method, self._copies)
         return self._drawn[method]
 
     @cached_property
     def _drawn(self) -> dict[str, Measures]:
         return {}
 
+    @cached_property
     def _copies(self) -> Ints:
+        """How often each frame counts: once in the first row, and as drawn in each later one."""
         names, stretch = np.unique(self.stretches, return_inverse=True)
         count, rng = len(names), np.random.default_rng(BOOTSTRAP_SEED)
         drawn = rng.multinomial(count, np.ones(count) / count, RESAMPLES * (count >= MIN_STRETCHES))
