@@ -124,3 +124,10 @@ def test_only_a_runs_own_exports_are_ever_replaced(tmp_path, monkeypatch, capsys
     assert "evgram did not write it" in capsys.readouterr().err
     assert main(command) == 0
     assert Path("out/coco.json").read_text() == "mine"
+
+
+def test_a_half_written_export_of_a_killed_run_is_cleared_away(model, frames, tmp_path):
+    (work := tmp_path / ".unfinished").mkdir()
+    (work / "part-npz").write_bytes(b"PK")
+    Run(model, frames[:1]).write(tmp_path, 1)
+    assert not work.exists()

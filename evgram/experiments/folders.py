@@ -1,6 +1,5 @@
 """The folder of a run, which is locked while the run writes to it.
 
-
 While frames are missing, the folder also holds a journal of JSON lines. The first has the run's
 settings and frames, which marks their files as ours. A line follows for each frame once its files
 are complete. SQLite would save no code here, since the journals of 0.6.0 must still be read.
@@ -18,13 +17,7 @@ import filelock
 import numpy as np
 
 from evgram.drives.linking import Linker, Sighting
-from evgram.experiments.exports import (
-    ALWAYS,
-    COCO,
-    EXPORTS,
-    FORMATS,
-    png,
-)
+from evgram.experiments.exports import ALWAYS, COCO, EXPORTS, FORMATS, png
 from evgram.files import reading, writing
 from evgram.scene.images import read_indices
 from evgram.sources.base import TIME
@@ -171,6 +164,7 @@ class Folder:
         return [*self._paths(settings, *frames), *index]
 
     def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
+        """Each type has its own scratch file, since pictures are written while `run.json` is."""
         scratch = self.out / JOURNAL.with_name(f"part-{path.suffix[1:]}")
         with writing(path), scratch.open("wb") as file:
             file.writelines(chunks)
@@ -235,7 +229,8 @@ def _locked(out: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        (work / "part").unlink(missing_ok=True)
+        for scratch in work.glob("part*"):
+            scratch.unlink()
         lock.release()
         with suppress(OSError):
             (work / "lock").unlink(missing_ok=True)
