@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -49,6 +51,16 @@ def test_the_streets_map_and_track_are_in_metres_on_the_globe(tmp_path):
     corners = metres(*np.transpose([nodes[nd.get("ref")] for nd in houses[0].iter("nd")]))
     assert np.linalg.norm(corners[1] - corners[0]) == pytest.approx(10, abs=0.01)
     assert (corners[0] == corners[-1]).all()
+
+
+def test_a_refused_option_is_spelt_as_it_is_typed():
+    with pytest.raises(ValueError, match="leave out --clock-offset"):
+        eg.datasets.load("street", clock_offset=1)
+
+
+def test_pyproj_is_not_imported_until_there_is_a_pose():
+    code = "import sys, evgram.experiments.runs; print('pyproj' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 @pytest.mark.real_data

@@ -117,7 +117,8 @@ def load(
     if (named := _named(name)) is None:
         dataset, map = load_path(Path(name).expanduser(), options, step, truth, held_out, mask)
     elif extra := [key for key, value in options.items() if value is not None and key != "map"]:
-        raise ValueError(f"{named.name} has its own files, so leave out --{min(extra)}.")
+        option = min(extra).replace("_", "-")
+        raise ValueError(f"{named.name} has its own files, so leave out --{option}.")
     else:
         dataset = replace(named, entries=named.entries[::step])
     if step > 1:

@@ -1,10 +1,10 @@
 """Giving each thing one id for as long as it is in view."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyproj
 import scipy  # which loads `optimize` on first use
 
 from evgram.belief import Floats
@@ -17,7 +17,6 @@ MAX_THINGS = 50_000  # after so many, ids start again at 1. Those of stuff come 
 MEMORY = 2.0  # seconds for which a thing that is not seen may come back
 LEAST = 0.2  # the likeness below which two sightings are of two things
 NEAR = 2.0, 0.003  # metres between two places of one thing, and more for each square metre of depth
-_EARTH = pyproj.Geod(ellps="WGS84")
 
 
 class Sighting(NamedTuple):
@@ -52,6 +51,13 @@ def sightings(parse: Parse, before: Match | None) -> list[Sighting]:
     ]
 
 
+@cache
+def _earth() -> Any:
+    import pyproj  # slow to import
+
+    return pyproj.Geod(ellps="WGS84")
+
+
 def _places(parse: Parse) -> Floats:
     """Each object's longitude, latitude and error, or NaN without a pose and depth."""
     count, camera = len(parse.object_classes), parse.segments.scene.camera
@@ -64,7 +70,7 @@ def _places(parse: Parse) -> Floats:
     # Of a thing at the image's side, only the far end is still seen.
     cut_off = (parse.boxes[:, 0] == 0) | (parse.boxes[:, 2] == parse.scene.shape[1])
     start = np.full(count, pose.longitude), np.full(count, pose.latitude)
-    longitude, latitude, _ = _EARTH.fwd(*start, bearing, np.hypot(x, z))
+    longitude, latitude, _ = _earth().fwd(*start, bearing, np.hypot(x, z))
     return np.column_stack([longitude, latitude, NEAR[0] * (1 + cut_off) + NEAR[1] * z**2])
 
 
@@ -103,5 +109,5 @@ def _likeness(new: Sighting, old: Sighting) -> float:
         return float(iou(np.array(new.before), np.array(old.box)))
     if not (new.place and old.place):
         return 0.0
-    metres = _EARTH.inv(new.place[0], new.place[1], old.place[0], old.place[1])[2]
+    metres = _earth().inv(new.place[0], new.place[1], old.place[0], old.place[1])[2]
     return float(np.exp(-0.5 * (metres / max(new.place[2], old.place[2])) ** 2))

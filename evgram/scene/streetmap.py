@@ -9,7 +9,6 @@ from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
-import pyproj
 import shapely
 from numpy.typing import NDArray
 
@@ -99,7 +98,9 @@ class Grid:
 
 
 @cache
-def _projection(epsg: int) -> pyproj.Proj:
+def _projection(epsg: int) -> Any:
+    import pyproj  # slow to import
+
     return pyproj.Proj(f"EPSG:{epsg}")
 
 
