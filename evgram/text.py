@@ -26,10 +26,8 @@ def read_text(path: Path, limit: int = MAX_TABLE) -> str:
     check_bytes(path.stat().st_size, limit)
     if (content := path.read_bytes()).startswith(WORKBOOKS):
         text = _first_sheet(path)
-    else:
+    else:  # given no bytes, it would log that it failed
         text = UnicodeDammit(content or b"\n", user_encodings=ENCODINGS).unicode_markup or ""
-    if text.count("\0") > len(text) / 4:
-        raise ValueError("it is not text. Save it as UTF-8.")
     return unicodedata.normalize("NFC", io.StringIO(text, newline=None).read())
 
 
@@ -38,8 +36,9 @@ def _first_sheet(path: Path) -> str:
 
     check_packed(path, MAX_TABLE)
     with path.open("rb") as file, load_workbook(file) as book:
-        sheets = (book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names)
-        csv.writer(text := io.StringIO(), "excel-tab").writerows(next(filter(None, sheets), []))
+        sheets = (book.get_sheet_by_name(x, load_merged_cells=False) for x in book.sheet_names)
+        rows = next(filter(None, (sheet.to_python(False) for sheet in sheets)), None)
+    csv.writer(text := io.StringIO(), "excel-tab").writerows(rows or [])
     return text.getvalue()
 
 
