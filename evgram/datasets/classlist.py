@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -163,18 +164,11 @@ def _from_table(table: Table) -> dict[int, _Line]:
             raise ValueError(f"if the column {table.header[at]!r} holds the indices, call it id.")
     for key in "number", "colour", "red", "green", "blue":
         table.factor(key)  # which refuses a word such as "from 1"
-    lines = table.read(_from_columns, *COLUMNS)
-    if "colour" not in table.titles or "bgr" not in plain(table.titles["colour"].text).replace(
-        " ", ""
-    ):
-        return lines
-    turned = {
-        at: x.colour and int.from_bytes(x.colour.to_bytes(3), "little") for at, x in lines.items()
-    }
-    return {at: line._replace(colour=turned[at]) for at, line in lines.items()}
+    title = table.titles["colour"].text if "colour" in table.titles else ""
+    return table.read(partial(_from_columns, bgr="bgr" in plain(title).replace(" ", "")), *COLUMNS)
 
 
-def _from_columns(*cells: str) -> _Line:
+def _from_columns(*cells: str, bgr: bool) -> _Line:
     name, index, colour, red, green, blue, kind, place = cells
     if kind and plain(kind) not in KINDS | FLAGS:
         raise ValueError(f"{kind!r} is not thing, stuff or void.")
@@ -183,6 +177,8 @@ def _from_columns(*cells: str) -> _Line:
     if index and not number(index).is_integer():
         raise ValueError(f"{index!r} is not a whole number.")
     shade = _colour(colour or f"{red} {green} {blue}") if colour + red + green + blue else None
+    if shade and bgr:
+        shade = int.from_bytes(shade.to_bytes(3), "little")
     kind = (KINDS | FLAGS).get(plain(kind), "")
     return _Line(name, int(number(index)) if index else None, shade, kind, plain(place))
 

@@ -60,9 +60,7 @@ _MEDIA = IMAGE_TYPES | OTHER_TYPES | VIDEO_TYPES
 DEPTH = "right", "disparity", "lidar"
 # An option on the left makes a found file on the right unnecessary.
 REPLACES = ("gps", "track"), ("fps", "times"), ("start", "times"), ("right", "disparity")
-# An option, another that it needs, and how to say so.
-_CAMERA = 'needs a camera: a camera file, or text such as --camera "fov=70, baseline=0.3"'
-NEEDS = [(name, "camera", _CAMERA) for name in (*DEPTH, "map")]
+_NEEDS_CAMERA = 'needs a camera: a camera file, or text such as --camera "fov=70, baseline=0.3"'
 
 CITYSCAPES_LICENCE = "Trained on Cityscapes (Cordts et al.), whose terms allow no commercial use."
 CAMVID_LICENCE = "Trained on CamVid (Brostow, Fauqueur and Cipolla). CC BY-NC 4.0: non-commercial."
@@ -106,10 +104,9 @@ def load_path(
     names, seen = [*pictures][::step], (pictures, files["right"])
     stills = [x for name in names for one in seen if isinstance(x := one.get(name), Path)]
     read = partial(_read_scene, calibration, legend, layout.cityscapes, images.shared_bits(stills))
-    when_and_where, entries = _locate(pictures, step, options, asked), []
-    for name, seconds, pose, group in zip(
-        names, *when_and_where, layout.groups(names), strict=True
-    ):
+    times, poses = _locate(pictures, step, options, asked)
+    entries = []
+    for name, seconds, pose, group in zip(names, times, poses, layout.groups(names), strict=True):
         its_files = {role: found[name] for role, found in files.items() if name in found}
         scene = partial(read, name, pictures[name], its_files, pose)
         entries.append(Entry(name, scene, group, seconds=seconds))
@@ -218,9 +215,8 @@ class Layout:
             there = sorted(entry.name for entry in os.scandir(place))
             for option, pattern in FILES.items():
                 files = [place / x for x in filter(re.compile(f"(?i){pattern}").fullmatch, there)]
-                files = [
-                    x for x in files if x.suffix.lower() not in WORKBOOKS
-                ] or files  # its export
+                # A workbook yields to the text that was exported from it.
+                files = [x for x in files if x.suffix.lower() not in WORKBOOKS] or files
                 if len(files) > 1 and (truth or option != "classes"):
                     raise ValueError(f"{files[0]} and {files[1].name} clash. Keep one of them.")
                 if files:
@@ -353,12 +349,12 @@ def _add_found(asked: Options, found: dict[str, Any]) -> Options:
     for option, replaced in REPLACES:
         if option in given:
             found.pop(replaced, None)
-    for name, need, cure in NEEDS:
-        if need not in given and need not in found:
-            if name in given and need == "camera":
-                raise ValueError(f"--{name} {cure}.")
-            if name in found:
-                warnings.warn(f"{found.pop(name)} is not used, since it {cure}.", stacklevel=4)
+    if "camera" not in given | found:
+        for name in *DEPTH, "map":
+            if name in given:
+                raise ValueError(f"--{name} {_NEEDS_CAMERA}.")
+            if path := found.pop(name, None):
+                warnings.warn(f"{path} is not used, since it {_NEEDS_CAMERA}.", stacklevel=4)
     return asked | found | given
 
 

@@ -73,8 +73,8 @@ def track_json(survey: Survey) -> dict[str, Any]:
 def _write_raster(survey: Survey, path: Path) -> None:
     """One tile at a time, since a long drive sees little of the box around it."""
     labels, occupancy = survey.labels, survey.occupancy.masses
-    columns = labels.clip(max=len(survey.classes) - 1)[:, None]
-    belief = np.take_along_axis(survey.masses.masses, columns, 1)
+    chosen = labels.clip(max=len(survey.classes) - 1)[:, None]
+    belief = np.take_along_axis(survey.masses.masses, chosen, 1)
     values = np.c_[labels, np.rint(100 * np.hstack([belief, occupancy]))].astype(np.uint8)
     west, north = survey.cells[:, 0].min(), survey.cells[:, 1].max()
     pixels = np.column_stack([north - survey.cells[:, 1], survey.cells[:, 0] - west])
@@ -82,10 +82,8 @@ def _write_raster(survey: Survey, path: Path) -> None:
     rows, columns = -(-shape // BLOCK)
     order = np.argsort(numbers := tiles[:, 0] * columns + tiles[:, 1])
     unseen = np.tile(np.array([VOID, 0, 0, 0, 100, 0], np.uint8), (BLOCK, BLOCK, 1))
-    starts, blank = (
-        np.searchsorted(numbers[order], range(rows * columns + 1)),
-        zlib.compress(unseen),
-    )
+    starts = np.searchsorted(numbers[order], range(rows * columns + 1))
+    blank = zlib.compress(unseen)
 
     def blocks() -> Iterator[bytes]:
         for start, end in pairwise(starts):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.maps.projection import axes_of, on_ground, place_of
 from evgram.parse import Parse
-from evgram.scene import VOID, Camera, Ints, Pose, Scene
+from evgram.scene import VOID, Camera, Ints, Pose
 from evgram.scene.camera import unproject
 from evgram.scene.depth import fit_ground, height_above
 from evgram.scene.streetmap import Grid
@@ -50,8 +50,8 @@ class Sweep:
 
 def sweep(parse: Parse, grid: Grid, cell: float) -> Sweep:
     """From the LiDAR, or else from stereo, or else from the ground plane."""
-    scene, camera, classes = parse.segments.scene, parse.segments.scene.camera, parse.classes
-    assert camera and scene.pose
+    camera, classes = parse.segments.scene.camera, parse.classes
+    assert camera
     ground = np.isin(classes.names, classes.placed("ground"))
     flat = np.isin(classes.names, classes.placed("ground", "either"))
     sensor, points, plane = _points(parse, ground)
@@ -73,16 +73,10 @@ def sweep(parse: Parse, grid: Grid, cell: float) -> Sweep:
     near = away < sensor.reach
     at = np.floor((plan @ axes + place[:2]) / cell).astype(int) - corner
     at = np.ravel_multi_index(tuple(at.T), shape, mode="clip")
+    least = 0.5 + 60 * cell / ranges.clip(3) if sensor is STEREO else 2 if sensor is LIDAR else 1
 
     def filled(chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """The cells with more of these points than a stray match gives."""
-        least = (
-            1
-            if sensor is ONE_CAMERA
-            else 2
-            if sensor is LIDAR
-            else 0.5 + 60 * cell / ranges.clip(3)
-        )
         return np.bincount(at[chosen & near], minlength=len(centres)) >= least
 
     def in_sight(blocking: NDArray[np.bool_], seen: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -124,11 +118,8 @@ def _pose(parse: Parse, walls: Floats, sensor: Sensor) -> Pose:
     """The frame's pose. A loose one is moved until the walls (n, 2) in view meet the map's."""
     pose, aligned = parse.scene.pose, parse.sighting
     assert pose
-    if (
-        np.trace(np.array(pose.covariance)[:2, :2]) < 2 * LOOSE**2
-        or not aligned
-        or aligned.fit.walls < 0.5
-    ):
+    exact = np.trace(np.array(pose.covariance)[:2, :2]) < 2 * LOOSE**2
+    if exact or not aligned or aligned.fit.walls < 0.5:
         return pose
     if sensor is ONE_CAMERA or len(walls) < 50:
         return aligned.pose
@@ -164,14 +155,11 @@ def _points(parse: Parse, ground: NDArray[np.bool_]) -> tuple[Sensor, Floats, Fl
         depth = camera.focal * camera.baseline / segments.disparity[3 * v, 3 * u]
         points = camera.level(unproject(camera, 3.0 * np.column_stack([u, v]), depth))
         return STEREO, points, level if segments.ground is None else segments.ground
-    return (
-        ONE_CAMERA,
-        _on_the_plane(scene, camera, np.append(ground, False)[_indices(parse)][segments.ids]),
-        level,
-    )
+    pixels = np.append(ground, False)[_indices(parse)][segments.ids]
+    return ONE_CAMERA, _on_the_plane(camera, pixels), level
 
 
-def _on_the_plane(scene: Scene, camera: Camera, ground: NDArray[np.bool_]) -> Floats:
+def _on_the_plane(camera: Camera, ground: NDArray[np.bool_]) -> Floats:
     """Pixels of the ground lie on a level road, and whatever is just above them stands on it."""
     v, u = np.nonzero(ground[1:, ::2])
     x, z = on_ground(camera.rays(np.column_stack([2.0 * u, v + 1])), camera.height).T

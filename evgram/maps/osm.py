@@ -223,6 +223,8 @@ class _Elements:
                     shared = {
                         k: v for k, v in outer[0].items() if all(x.get(k) == v for x in outer)
                     }
-                    tags |= shared | tags if is_area(shared) else {}
-                found |= {number: parts} if is_drawn(tags) else {}
+                    if is_area(shared):
+                        tags |= shared | tags
+                if is_drawn(tags):
+                    found[number] = parts
         return found

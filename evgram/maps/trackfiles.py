@@ -142,10 +142,8 @@ def _read_fixes(table: Table, timed: bool, dropped: dict[str, int]) -> tuple[Tim
     columns = "latitude", first, "longitude", second, "heading", "accuracy", "speed"
     if not (records := table.read(fix, *columns, dropped=dropped)):
         raise ValueError("it needs one or more fixes.")
-    table.rows, fixes = (
-        {line: table.rows[line] for line in records},
-        np.array([*records.values()]).T,
-    )
+    table.rows = {line: table.rows[line] for line in records}
+    fixes = np.array([*records.values()]).T
     missed = np.isnan(fixes[:2]).any(axis=0) | (fixes[:2] == 0).all(axis=0)
     fixes[:2, missed], dropped["fix|es with no position"] = np.nan, missed.sum()
     try:
