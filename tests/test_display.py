@@ -14,6 +14,7 @@ from PIL import Image
 
 from evgram import Frame, Mass, MassBatch, Network, ProductFrame, viz
 from evgram.belief.batch import SparseBatch
+from evgram.scene.classes import known_class
 
 ABC = Frame([*"abc"])
 AWKWARD = Frame(["<b>&", "a, b", "a", "b", 'say "hi"', " ", "", "Ω", "$\\x$", "{a}", "=1+1", "é\n"])
@@ -147,6 +148,12 @@ def test_a_chart_keeps_columns_of_the_same_name_apart():
     for figure in viz.plot_lines(table, xscale="log"), viz.plot_bars(table):
         assert [text.get_text() for text in figure.legends[0].get_texts()] == ["gain", "gain"]
     assert viz.plot_lines(table, xscale="log").axes[0].get_xscale() == "log"
+
+
+def test_a_class_has_its_own_colour_in_a_chart_and_its_synonyms_do_not():
+    figure = viz.plot_lines(pd.DataFrame([[1, 2, 3]], columns=["Car", "truck", "bus"]))
+    colours = [line.get_color() for line in figure.axes[0].lines]
+    assert colours == [known_class("car").hex, "C1", "C2"]
 
 
 def test_the_figure_of_a_parse_is_its_sheet_at_twice_the_resolution(parse):

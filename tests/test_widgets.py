@@ -203,6 +203,7 @@ def test_charts_draw_on_the_users_axes_or_at_a_size():
     assert eg.viz.plot_bars(table, size=(4, 2)).get_size_inches().tolist() == [4, 2]
 
 
+PAIRS = eg.ProductFrame({"x": [0, 1], "y": [0, 1]})
 FIGURES = {
     "parse": lambda p: p.plot,
     "sources": lambda p: p.plot_sources,
@@ -217,6 +218,9 @@ FIGURES = {
     "graph": lambda p: partial(eg.viz.plot_parse_graph, p),
     "tree": lambda p: partial(eg.viz.plot_parse_tree, p),
     "plan": lambda p: partial(eg.viz.plot_plan, p.scene),
+    "image": lambda p: partial(eg.viz.plot_images, {"a": p.labels}, p.classes),
+    "projection": lambda p: partial(eg.viz.plot_projection, p.scene, [0]),
+    "subset": lambda _: partial(eg.viz.plot_subsets, PAIRS, {"a": [(0, 1)]}),
 }
 
 
@@ -230,6 +234,20 @@ def test_every_figure_takes_a_size_or_keeps_to_the_users_axes(parse, name):
     drawn = [ax for ax in figure.axes if ax is not left]
     assert not left.has_data() and any(ax.has_data() for ax in drawn)
     assert min(ax.bbox.x0 for ax in drawn) > left.bbox.x1
+
+
+@pytest.mark.parametrize("name", ["graph", "plan", "image", "projection", "subset"])
+def test_a_figure_of_one_panel_draws_on_the_users_axes(parse, name):
+    plot, figure = FIGURES[name](parse), Figure((12, 6), dpi=40)
+    given = [figure.add_subplot(1, 2, 1), figure.add_axes((0.55, 0.3, 0.4, 0.6))]
+    for ax in given:
+        assert plot(ax=ax) is figure
+        assert ax.has_data()
+    assert figure.axes == given and not figure.subfigs
+    figure.draw_without_rendering()
+    if name != "subset":  # which has no key
+        left, right = (ax.get_legend().get_window_extent() for ax in given)
+        assert left.x1 < right.x0 and right.y1 < given[1].bbox.y0
 
 
 def test_the_annealer_runs_stops_scrubs_and_compares(parse):

@@ -12,12 +12,24 @@ from matplotlib.ticker import MaxNLocator
 from evgram.belief import Floats, Frame, Mass, MassBatch, Network, ProductFrame
 from evgram.belief.frame import Subset, check_same
 from evgram.belief.io import MAX_ROWS, shorten
-from evgram.viz.charts import CENTRED, Size, add_key, add_legend, name_rows, page, titled, whole
+from evgram.viz.charts import (
+    CENTRED,
+    CHARACTER,
+    Size,
+    add_key,
+    add_legend,
+    colour_of,
+    grid,
+    key_columns,
+    name_rows,
+    page,
+    titled,
+    whole,
+)
 
 MAX_NODES = 400  # variables and mass functions in the drawing of a network
 MAX_PIECES, MAX_KEYS = 12, 16  # focal sets in one stacked bar, and in the legend
 VISIBLE = 0.005  # a smaller mass stays out of the legend
-CHARACTER = 0.072  # the rough width of a character in a label, in inches
 
 
 def plot_masses(
@@ -132,16 +144,13 @@ def plot_stacks(
     ax, size : optional
         As in `plot_lines`. On your own axes there is no legend.
     """
-    from evgram.scene.classes import KITTI2015, UNIZG  # slow, and no other figure here needs it
-
-    colours = class_colours([*UNIZG, *KITTI2015])
     if ax:
-        draw_stacks(titled(ax, title), masses, colours)
+        draw_stacks(titled(ax, title), masses, {})
         return whole(ax)
     figure = page(None, size or (9, 1), layout=None)
     ax = titled(figure.add_axes((0.17, 0, 0.81, 1)), title)
-    key = dict(list(draw_stacks(ax, masses, colours).items())[:MAX_KEYS])
-    columns = key_columns(key, figure.get_figwidth())
+    key = dict(list(draw_stacks(ax, masses, {}).items())[:MAX_KEYS])
+    columns = key_columns(key, figure)
     bars, below = 0.36 * len(masses), 0.5 + 0.21 * max(-(-len(key) // columns), key_rows)  # inches
     above = 0.35 if title else 0.1
     bars = max(size[1] - below - above, 0.3) if size else bars
@@ -149,12 +158,6 @@ def plot_stacks(
     ax.set_position((0.17, below / height, 0.81, bars / height))
     add_key(figure, key, top=(below - 0.3) / height, ncols=columns)
     return figure
-
-
-def key_columns(key: Mapping[str, Any], inches: float) -> int:
-    """How many of these names fit beside each other in a legend."""
-    widest = 0.45 + CHARACTER * max(map(len, key), default=1)
-    return min(len(key), int(0.95 * inches / widest)) or 1
 
 
 def draw_stacks(
@@ -204,7 +207,7 @@ def _blend(frame: Frame, bits: int, colours: Mapping[Any, str]) -> Floats:
     """The mean of the members' colours, paler as the set grows."""
     if bits in (0, frame.full):
         return np.full(3, 1.0 if bits else 0.1)
-    own = [to_rgb(colours.get(x, f"C{frame.index(x)}")) for x in frame.members(bits)]
+    own = [to_rgb(colours.get(x) or colour_of(x, frame.index(x))) for x in frame.members(bits)]
     return 1 - (1 - np.mean(own, axis=0)) * (0.3 + 0.7 / len(own) ** 1.3)
 
 
@@ -225,8 +228,8 @@ def plot_subsets(
     if len(frame.variables) != 2:
         raise ValueError(f"A grid shows two variables, not {len(frame.variables)}.")
     (across, columns), (down, rows) = frame.variables.items()
-    figure = page(ax, size or (3.2 * len(subsets), 1.1 + 0.55 * len(rows)))
-    axes = figure.subplots(1, len(subsets), squeeze=False)[0]
+    size = size or (3.2 * len(subsets), 1.1 + 0.55 * len(rows))
+    figure, axes = grid(ax, size, len(subsets), columns=len(subsets))
     for ax, (title, subset) in zip(axes, subsets.items(), strict=True):
         members = set(frame.members(frame.bits(subset)))
         inside = [[(x, y) in members for x in columns] for y in rows]

@@ -13,11 +13,14 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from evgram.text import plain
+
 if TYPE_CHECKING:
     import pandas as pd
 
 GOOD, BAD, BETWEEN = "#2a9d3f", "#d7263d", "#f0b400"
 CHANGES = {"corrected": GOOD, "spoiled": BAD, "still wrong": BETWEEN}
+CHARACTER = 0.072  # the rough width of a character in a label, in inches
 Size = tuple[float, float] | None  # a figure's width and height, in inches
 CENTRED: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
 
@@ -191,6 +194,21 @@ def page(
     return part
 
 
+def grid(
+    ax: Axes | None,
+    size: tuple[float, float],
+    count: int = 1,
+    columns: int = 1,
+    kind: type[Figure] = Chart,
+    **options: Any,
+) -> tuple[Any, list[Axes]]:
+    """A `page`, and `count` panels on it. For a single panel, the user's axes serve as both."""
+    if ax and count == 1:
+        return ax, [ax]
+    figure, rows = page(ax, size, kind, **options), -(-count // columns)
+    return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
+
+
 def whole(part: Any) -> Figure:
     """The figure that holds these axes, or this `page`."""
     return part.get_figure(root=True)
@@ -211,10 +229,11 @@ def _legend(ax: Axes, handles: Iterable[Any], names: Iterable[Any]) -> None:
 
 def colour_of(name: Any, position: int) -> str:
     """A class of streets has its own colour in every chart. Other names take turns."""
-    from evgram.scene.classes import known_class  # slow, and a chart of numbers needs it only here
+    from evgram.scene.classes import known_class  # slow, and the plot of a mass does without it
 
-    known = isinstance(name, str) and known_class(name)
-    return known.hex if known else CHANGES.get(name, f"C{position}")
+    if isinstance(name, str) and (known := known_class(name)) and known.name == plain(name):
+        return known.hex  # not for a synonym, or cars, trucks and buses would look alike
+    return CHANGES.get(name, f"C{position}")
 
 
 def titled(ax: Axes, title: str) -> Axes:
@@ -246,13 +265,26 @@ def add_legend(figure: Any, handles: Iterable[Any], names: Iterable[Any], **styl
 
 
 def add_key(figure: Any, key: Mapping[str, Any], top: float | None = None, **style: Any) -> None:
-    """Add a legend of named colours: at the foot, or with its top at this share of the height."""
+    """Add a legend of named colours: at the foot, or with its top at this share of the height.
+
+    Given axes in place of a figure, it goes below them and their labels.
+    """
     usual: dict[str, Any] = {
         "loc": "outside lower center",
         "ncols": len(key) if len(key) < 12 else 8,
     }
     if top is not None:
         usual |= {"loc": "upper center", "bbox_to_anchor": (0.5, top), "fontsize": 9}
+    elif isinstance(figure, Axes):
+        usual = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
+        usual["ncols"] = key_columns(key, figure)
+        usual["borderaxespad"] = 3.5 if figure.get_xlabel() else 0.5
     usual |= {"columnspacing": 1, "handlelength": 1.2, "title_fontsize": 8}
     patches = [Patch(facecolor=colour, edgecolor="0.4", lw=0.5) for colour in key.values()]
     add_legend(figure, patches, key, **usual | style)
+
+
+def key_columns(key: Mapping[str, Any], part: Any) -> int:
+    """How many of these names fit beside each other, across a figure or its axes."""
+    widest = 0.45 + CHARACTER * max(map(len, key), default=1)
+    return min(len(key), int(0.95 * part.bbox.width / whole(part).dpi / widest)) or 1

@@ -22,7 +22,17 @@ from evgram.scene.streetmap import CREDIT, areas_near
 from evgram.sheet import Pixels, outline, sheet, tint
 from evgram.sources.base import FREQUENCY
 from evgram.viz.beliefs import class_colours
-from evgram.viz.charts import CHANGES, Picture, Size, add_key, page, titled, whole
+from evgram.viz.charts import (
+    CHANGES,
+    Picture,
+    Size,
+    add_key,
+    grid,
+    key_columns,
+    page,
+    titled,
+    whole,
+)
 from evgram.viz.web import base_map, with_still
 
 WIDTH, DPI = 10, 140  # of a figure of panels: inches, and pixels to the inch
@@ -198,11 +208,9 @@ def panels(
     credit = CREDIT if isinstance(key, Mapping) else None
     if key:
         height += 0.3 * (1 if len(key) < 12 else -(-len(key) // 8)) + 0.2 * bool(credit)
-    figure = page(ax, size or (WIDTH, height), Picture, dpi=DPI)
-    axes = [
-        titled(figure.add_subplot(rows, columns, n, xticks=[], yticks=[]), title)
-        for n, title in enumerate(titles, 1)
-    ]
+    figure, axes = grid(ax, size or (WIDTH, height), len(titles), columns, Picture, dpi=DPI)
+    for panel, title in zip(axes, titles, strict=True):
+        titled(panel, title).set(xticks=[], yticks=[])
     if key:
         add_key(figure, key if isinstance(key, Mapping) else class_colours(key), title=credit)
     return whole(figure), iter(axes)
@@ -290,8 +298,8 @@ def plot_plan(
     """
     street_map, pose, shapes = _shapes(scene, reach)
     centre = street_map.grid.place(pose)[:2]
-    figure = page(ax, size or (6, 6.4))
-    ax = figure.add_subplot(aspect=1, xlim=(-reach, reach), ylim=(-reach, reach))
+    figure, (ax,) = grid(ax, size or (6, 6.4))
+    ax.set(aspect=1, xlim=(-reach, reach), ylim=(-reach, reach))
     for name, colour in (key := COLOURS | MARKS).items():
         style = {"facecolor": colour, "edgecolor": colour, "alpha": 0.35 if name in MARKS else 0.8}
         for shape in shapely.transform(shapes[name], lambda points: points - centre):
@@ -303,7 +311,7 @@ def plot_plan(
         key["track"] = TRACK
     ax.plot(0, 0, "k.")
     titled(ax, scene.name).set(xlabel="metres east", ylabel="metres north")
-    add_key(figure, key, title=CREDIT, ncols=4)
+    add_key(figure, key, title=CREDIT, ncols=key_columns(key, figure))
     return whole(figure)
 
 
