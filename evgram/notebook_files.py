@@ -51,9 +51,8 @@ def copy_notebooks(folder: Path, solutions: bool = True) -> list[Path]:
     A folder that was handed out with no solutions gets none.
     """
     missing = [path for path in shipped() if not (folder / path.name).exists()]
-    kept = (folder / path.name for path in shipped() if path not in missing)
-    for path in () if solutions else kept:
-        if any(SOLUTION in tags(cell) for cell in read(path).cells):
+    for path in (folder / one.name for one in shipped() if one not in missing):
+        if not solutions and any(SOLUTION in tags(cell) for cell in read(path).cells):
             raise FileExistsError(f"{path} is there already, with solutions. Choose a new folder.")
     solutions = solutions and not any(map(_is_a_handout, folder.glob("*.ipynb")))
     for path in missing:

@@ -130,6 +130,12 @@ class Parse:
         labels = np.where(self.unknown_objects, VOID, self.object_classes)
         return np.append(labels, VOID).astype(np.uint8)[self.segment_objects]
 
+    @cached_property
+    def segment_local_labels(self) -> NDArray[np.uint8]:
+        """Each segment's label by the fused evidence alone, or 255."""
+        best = self.fusion.masses.contour().argmax(axis=1).astype(np.uint8)
+        return np.where(self.segment_labels == VOID, VOID, best)
+
     @property
     def object_names(self) -> list[str]:
         """The name of each object's class, or "unknown"."""
@@ -147,8 +153,7 @@ class Parse:
     @cached_property
     def local_labels(self) -> NDArray[np.uint8]:
         """The labels that the fused evidence gives without the grammar."""
-        best = self.fusion.masses.contour().argmax(axis=1).astype(np.uint8)
-        return self.paint(np.where(self.segment_labels == VOID, VOID, best))
+        return self.paint(self.segment_local_labels)
 
     @cached_property
     def objects(self) -> Ints:

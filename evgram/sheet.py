@@ -27,7 +27,7 @@ def sheet(parse: Parse, scale: int = 1) -> Image.Image:
     width = max(1, round((cell - GAP) * min(1, 2 / aspect)))
     height = max(1, round(width * aspect))
     row = height + LINE + GAP // 2
-    shown = np.setdiff1d([_local(parse), parse.segment_labels], VOID)
+    shown = np.setdiff1d([parse.segment_local_labels, parse.segment_labels], VOID)
     key, x, y = [], GAP, 6 // columns * row + GAP // 2
     for member in (parse.classes.members[c] for c in shown):
         room = 20 + round(_font(1).getlength(member.name)) + GAP
@@ -74,7 +74,7 @@ def _views(parse: Parse, shape: tuple[int, int]) -> dict[str, NDArray[Any]]:
     doubted = f"it discounts {rates}" if rates else "the labels before the grammar"
     local, final = (
         tint(image, palette[labels].take(ids, axis=0))
-        for labels in (_local(parse), parse.segment_labels)
+        for labels in (parse.segment_local_labels, parse.segment_labels)
     )
     return {
         f"Image: {parse.scene.name}": image,
@@ -97,12 +97,6 @@ def objects_view(parse: Parse, image: Pixels, ids: Ints) -> Pixels:
     np.copyto(found, grey - grey // 4, where=~things[objects][..., None])
     found[unknown[objects] & (np.indices(ids.shape).sum(axis=0) % 8 < 3)] = 255
     return outline(found, objects)
-
-
-def _local(parse: Parse) -> Ints:
-    return np.where(
-        parse.segment_labels == VOID, VOID, parse.fusion.masses.contour().argmax(axis=1)
-    )
 
 
 def heat(values: NDArray[Any]) -> Image.Image:

@@ -27,6 +27,7 @@ from evgram.widgets.live import Live, look
 MAX_RUNS, MAX_SWEEPS = 5, 400
 SEEDS = 3  # a run repeats its search with the seeds that follow its own
 CHARTS = "Cost, as segments move", "Then as parts do"
+SPREAD = "The least cost, for each seed"
 PICTURES = 80  # a run with more sweeps than this draws only some of them
 
 
@@ -178,7 +179,7 @@ class Annealer(Live):
             figure.text(0, 1.04, "", size=11, transform=ax.transAxes) for ax in figure.axes
         ]
         add_key(figure, class_colours(self._grammar.classes), top=0.56)
-        for k, title in enumerate([*CHARTS, "The least cost, for each seed"]):
+        for k, title in enumerate([*CHARTS, SPREAD]):
             ax = chart_axes(figure.add_axes((0.07 + k / 3, 0.11, 0.25, 0.28)), title)
             ax.set(xlabel="sweep", xlim=(0, 1), ylim=(0, 0.1))
         *self._charts, self._spread = figure.axes[2:]
@@ -189,7 +190,7 @@ class Annealer(Live):
     def _list_runs(self) -> None:
         """Draw the spread over the seeds, and make room for all the runs on the charts."""
         self._spread.clear()
-        chart_axes(self._spread, "The least cost, for each seed")
+        chart_axes(self._spread, SPREAD)
         for n, run in enumerate(self.runs):
             self._spread.plot([n] * len(run.energies), run.energies, f"C{run.number - 1}o")
         self._spread.set_xticks(range(len(self.runs)), [str(run.number) for run in self.runs])

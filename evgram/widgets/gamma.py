@@ -89,8 +89,7 @@ class GammaSlider(Live):
         self._labels.set_data(tint(self._image, palette[labels]))
         self._changes.set_data(changes(self._image, self._before, labels, self._truth))
         value = mix.curve([gamma])[curve.name].iloc[0]
-        apart = float(np.mean(mix.decide(gamma) != self._unmapped.decide(gamma)))
-        self._judge(gamma, value, curve, apart)
+        self._judge(mix, gamma, value, curve)
         self._curve.set_ydata(curve)
         self._point.set_data([gamma], [value])
         self._value.set_text(f"{value:.2f} at γ = {gamma:.2f}")
@@ -99,8 +98,9 @@ class GammaSlider(Live):
             self._ax.set_ylim(min(low, curve.min() - 1), max(high, curve.max() + 0.2))
             self._background = None
 
-    def _judge(self, gamma: float, value: float, curve: pd.Series, apart: float) -> None:
+    def _judge(self, mix: PriorMix, gamma: float, value: float, curve: pd.Series) -> None:
         if curve.name == "changed":
+            apart = np.mean(mix.decide(gamma) != self._unmapped.decide(gamma))
             other = f"With no map, it would label {apart:.1%} of the segments otherwise."
             self._say(f"The prior changes {value:.1f}% of the pixels. {other}")
             return

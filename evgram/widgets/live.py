@@ -54,7 +54,7 @@ class Panel(widgets.VBox):
     def __init__(self) -> None:
         self.picture = widgets.Image(format="jpeg", layout={"align_self": "flex-start"})
         self.verdict, self.error, self.redraws = widgets.HTML(), widgets.HTML(), 0
-        self._style, self._quiet = widgets.HTML(STYLE, layout={"display": "none"}), False
+        self._style = widgets.HTML(STYLE, layout={"display": "none"})
         super().__init__()
         self.add_class("evgram")
         self.picture.add_class("evgram-picture")
@@ -74,20 +74,9 @@ class Panel(widgets.VBox):
             control.observe(self._refresh, "value")
 
     def _refresh(self, *_: Any) -> None:
-        if not self._quiet:
-            with self._showing_errors():
-                self.picture.value = jpeg(self._render())
-                self.redraws += 1
-
-    @contextmanager
-    def _at_once(self) -> Iterator[None]:
-        """Set several controls, and draw once at the end."""
-        before, self._quiet = self._quiet, True
-        try:
-            yield
-        finally:
-            self._quiet = before
-        self._refresh()
+        with self._showing_errors():
+            self.picture.value = jpeg(self._render())
+            self.redraws += 1
 
     @contextmanager
     def _showing_errors(self) -> Iterator[None]:

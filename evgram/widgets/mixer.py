@@ -38,6 +38,7 @@ class Mixer(Live):
             raise TypeError("Give two mass functions, or none. A batch's item is batch[i].")
         check_same(frame := first.frame, second.frame)
         self._frame, columns = frame, []
+        self._giving_way = False  # while the mixer itself moves the sliders
         self.sliders: dict[str, dict[int, widgets.FloatSlider]] = {}  # by source and bit set
         self._rests: dict[str, widgets.FloatSlider] = {}  # which show the mass on Ω
         for name, given in {"first source": first, "second source": second}.items():
@@ -64,15 +65,19 @@ class Mixer(Live):
 
     def _moved(self, change: dict[str, Any]) -> None:
         """Every value stays on a step, or the browser would round it and send that back."""
-        if self._quiet:
+        if self._giving_way:
             return
         own = next([*s.values()] for s in self.sliders.values() if change["owner"] in s.values())
         self._order.append(self._order.pop(self._order.index(change["owner"])))
         excess = sum(round(100 * slider.value) for slider in own) - 100
-        with self._at_once():
+        self._giving_way = True
+        try:
             for slider in (one for one in self._order if one in own):
                 given = min(max(excess, 0), round(100 * slider.value))
                 slider.value, excess = (round(100 * slider.value) - given) / 100, excess - given
+        finally:
+            self._giving_way = False
+        self._refresh()
 
     def _draw(self) -> None:
         self.sources = {}
