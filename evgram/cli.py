@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -317,11 +316,6 @@ def _dataset_and_model(args: Namespace) -> tuple[eg.datasets.Dataset, eg.Model]:
     print(f"{dataset.name}: {len(dataset)} frame{'s' * (len(dataset) > 1)}, with the model {name}.")
     _announce_compiling()
     for source, reliability in zip(sources, _reliabilities(args, len(sources)), strict=True):
-        with warnings.catch_warnings(record=True, action="always") as notices:
-            model.with_source(source)  # which names the labels that are no class
-        for notice in notices:
-            print(notice.message)
-            warnings.filterwarnings("ignore", re.escape(str(notice.message)))
         model = _with_own_source(model, source, reliability, dataset, args)
     return dataset, model
 

@@ -142,7 +142,7 @@ def test_a_run_records_enough_to_be_repeated_and_drops_no_option(capsys):
     Path("scores/classes.txt").write_text("0 Raod\n1 car")
     np.save("scores/1.npy", np.ones((48, 64), np.uint8))
     assert main(["parse", "a", *STREET, "--scores", "scores", "--reliability", "0.7"]) == 0
-    assert capsys.readouterr().out.count("count as ignorance: Raod") == 1
+    assert capsys.readouterr().err.count("count as ignorance: Raod") == 1
     record = json.loads(Path("evgram-out/run.json").read_bytes())
     added = record["added"]["scores"]
     assert (Path(added["folder"]), added["reliability"]) == (Path("scores").resolve(), 0.7)

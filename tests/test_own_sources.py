@@ -187,5 +187,5 @@ def test_folders_of_scores_and_detections_on_the_command_line(tmp_path, monkeypa
     Path("mine/classes.txt").write_text("\n".join([*STREET.names, "kite"]))
     assert main([*command, "--scores", "mine"]) == 1
     printed = capsys.readouterr()
-    assert "count as ignorance: kite" in printed.out
+    assert "count as ignorance: kite" in printed.err
     assert "f.24.png: cannot be read as class scores: a map of labels needs" in printed.err

@@ -122,11 +122,16 @@ def test_the_two_bounds_on_conflict_hold(layout, classes, seed):
 
 
 @pytest.mark.parametrize(
-    ("move", "temperature", "slack"),
-    [("merge", 1, None), ("split", 0.6, None), ("compete", 1, 0.3)],
+    ("move", "temperature", "slack", "relations"),
+    [("merge", 1, None, True), ("split", 0.6, None, False), ("compete", 1, 0.3, True)],
 )
-def test_each_move_visits_parse_graphs_with_boltzmann_frequencies(move, temperature, slack):
+def test_each_move_visits_parse_graphs_with_boltzmann_frequencies(
+    move, temperature, slack, relations
+):
     problem = random_problem(LOOP, 1, strength=0.6)
+    written = tuple(x for x in problem.grammar.written if relations or x.kind != "relation")
+    problem = replace(problem, grammar=replace(problem.grammar, written=written))
+    assert problem.rules.ruled.tolist() == [relations, True, relations]
     exact = energies(problem)
     shares = dict(zip(exact, softmax(-np.array([*exact.values()]) / temperature), strict=True))
     graph = problem.graph._replace(

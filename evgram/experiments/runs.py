@@ -56,15 +56,21 @@ def _describe(source: Any) -> dict[str, Any]:
     return {"kind": type(source).__name__, "folder": str(found) if folder else None}
 
 
-def _check_same_images(folder: Folder, entries: Iterable[Entry]) -> None:
+def _check_same_images(folder: Folder, entries: Iterable[Entry], workers: Workers) -> None:
     """Refuse to replace a finished result with that of another picture of the same name."""
-    for entry in (one for one in entries if one.name in folder.images):
+
+    def key(entry: Entry) -> str | None:
         with suppress(ValueError, FileNotFoundError):  # a bad frame is reported in its turn
-            if image_key(entry.read()) != folder.images[entry.name]:
-                raise FileExistsError(
-                    f"{folder.out} holds the result of another picture called {entry.name}. "
-                    "Choose another --out, or add --overwrite."
-                )
+            return image_key(entry.read())
+        return None
+
+    done = [entry for entry in entries if entry.name in folder.images]
+    for entry, found in zip(done, workers.map(key, done, "Checking") if done else [], strict=True):
+        if found not in (None, folder.images[entry.name]):
+            raise FileExistsError(
+                f"{folder.out} holds the result of another picture called {entry.name}. "
+                "Choose another --out, or add --overwrite."
+            )
 
 
 class Run:
@@ -187,11 +193,10 @@ class Run:
 
         resumed, failed, strange = 0, dict[str, str](), list[str]()
         with open_folder(out, self.settings, self.dataset.names, overwrite) as folder:
-            _check_same_images(folder, entries)
+            _check_same_images(folder, entries, workers := Workers(jobs, True))
             windows = (window(entries, i) if clip.timed else {i: x} for i, x in enumerate(entries))
             tasks = [_Task(x[i].name, i, x, folder.done(x[i].name)) for i, x in enumerate(windows)]
             together = TOGETHER if any(len(task.frames) > 1 for task in tasks) else 1
-            workers = Workers(jobs, True)
             for _, result in workers.map_frames(parse_frame, tasks, "Parsing", failed, together):
                 if result:
                     folder.add(*result)

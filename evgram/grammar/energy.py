@@ -24,7 +24,7 @@ from evgram.grammar.symbols import Path, Symbols
 from evgram.scene import Ints
 
 ONCE, EACH = range(2)
-GRAMMARS = 12  # whose tables are kept: tuning tries so many on each frame
+GRAMMARS = 32  # whose tables are kept, as tuning and the studies try many on each frame
 
 
 class ObjectCosts(NamedTuple):
@@ -38,6 +38,7 @@ class ObjectCosts(NamedTuple):
     relation_cuts: Floats
     shape_ways: Ints  # (attributes, 3) how each is read, as `Layout.ways` has it
     relation_ways: Ints
+    ruled: NDArray[np.bool_]  # (roles,) whether a change to its objects can change these costs
 
     @property
     def most(self) -> Floats:
@@ -110,7 +111,9 @@ def object_costs(grammar: Grammar) -> ObjectCosts:
 
     cuts = _cut_table(shapes), _cut_table(pairs)
     ways = layout.ways(shapes, of_pairs=False), layout.ways(pairs, of_pairs=True)
-    return ObjectCosts(symbols.role_of, subclass, shape, relation, *cuts, *ways)
+    costly = subclass.any(axis=1) | shape.any(axis=(0, 1, 3)) | relation.any()
+    ruled = np.isin(np.arange(roles), symbols.role_of[costly])
+    return ObjectCosts(symbols.role_of, subclass, shape, relation, *cuts, *ways, ruled)
 
 
 @lru_cache(maxsize=GRAMMARS)

@@ -79,6 +79,11 @@ class Graph(NamedTuple):
         unary, inside, across = (np.ascontiguousarray(x, float) for x in (unary, inside, across))
         return self._replace(unary=unary, inside=inside, across=across)
 
+    def pairs(self) -> tuple[Ints, Ints]:
+        """Each edge once, as its index and as its ends i < j: (pairs,) and (pairs, 2)."""
+        forward = np.flatnonzero(self.source < self.target)
+        return forward, np.column_stack([self.source[forward], self.target[forward]])
+
     def contacts(self) -> csr_array:
         """How many contacts of each kind an edge has: (edges, kinds)."""
         shape = len(self.source), len(self.inside)

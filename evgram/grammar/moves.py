@@ -99,7 +99,8 @@ def move_clusters(
     The jump is drawn from the other places by their local cost, then accepted by Metropolis-
     Hastings in two stages. The first turns down a jump that is locally worse by more than a slack,
     before the object `rules` are priced. `slacks` has one part for the cluster, and one for each of
-    its segments. Any positive slack is exact; 0 turns those rules off.
+    its segments. Any positive slack is exact. 0 turns those rules off, as it is between two roles
+    that they do not concern.
     """
     (cluster, members, bounds), (cost, place, seeds) = clusters, scratch
     label, owner, classes = state.label, state.owner, len(things)
@@ -148,6 +149,8 @@ def move_clusters(
         for p in range(count):
             if p != current and left >= 0 and -cost[p] / temperature - forward > -NEGLIGIBLE:
                 chosen, left = p, left - np.exp(-cost[p] / temperature - forward)
+        new_label = label[place[chosen]] if chosen >= classes else chosen
+        slack *= rules.ruled[old_label] | rules.ruled[new_label]
         ratio = forward - _log_total(cost, count, chosen, temperature)
         late = max(min(ratio, slack / temperature), -slack / temperature)
         if late - ratio > threshold:
@@ -155,7 +158,6 @@ def move_clusters(
         moving = members[first:last]
         if current >= classes and _cuts_in_two(graph, state, moving, seeds):
             continue
-        new_label = label[place[chosen]] if chosen >= classes else chosen
         new_owner = (
             owner[place[chosen]] if chosen >= classes else fresh + n if things[chosen] else chosen
         )
@@ -230,7 +232,7 @@ def _cuts_in_two(graph: Graph, state: State, leaving: Ints, scratch: Ints) -> bo
     return apart
 
 
-@kernel()
+@kernel(no_cpython_wrapper=True)
 def _flood(graph: Graph, state: State, seeds: Ints) -> int:
     """Find the root and the sums of each object that holds a seed.
 

@@ -64,12 +64,12 @@ class Objects:
     @cached_property
     def forward(self) -> Ints:
         """The edge of `graph` for each of the `pairs`."""
-        return np.flatnonzero(self.graph.source < self.graph.target)
+        return self.graph.pairs()[0]
 
     @cached_property
     def pairs(self) -> Ints:
         """The objects i < j that touch: (pairs, 2)."""
-        return np.column_stack([self.graph.source, self.graph.target])[self.forward]
+        return self.graph.pairs()[1]
 
     @cached_property
     def path_costs(self) -> Floats:

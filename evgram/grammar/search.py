@@ -148,8 +148,7 @@ class Chain:
         self.wholes: list[Tree] = []  # with one node standing for each object
         self._slack = rules.most / 2 * object_rules
         self._enclosed = graph.enclosed()
-        once = np.flatnonzero(graph.source < graph.target)
-        self._edges = np.column_stack([graph.source[once], graph.target[once]])
+        once, self._edges = graph.pairs()
         bonds = {move: bond(graph.affinity) for move, bond in BONDS.items()}
         self._bond = {move: bond[once] for move, bond in bonds.items()}
         self._cut = {move: -np.log1p(-bond) for move, bond in bonds.items()}
@@ -223,7 +222,8 @@ class WholeChain(Chain):
 
         self._price = price
         self._added = 0.0  # to the energy, by the wholes
-        super().__init__(graph, problem.grammar.symbols.things, problem.rules, label, seed)
+        rules = problem.rules._replace(ruled=np.ones(len(problem.frame), bool))
+        super().__init__(graph, problem.grammar.symbols.things, rules, label, seed)
         self.state.owner[:], self._slack = owner, self._slack + 0.5  # a slack of 0 ignores wholes
         self.compose(Composer.assemble)
 
@@ -317,9 +317,8 @@ def settle(problem: Problem, annealing: Annealing, watch: Watch | None = None) -
     graph = chain.graph
     tables, diagonal = graph.across.copy(), np.arange(len(problem.frame))
     tables[:, diagonal, diagonal] = graph.inside
-    once = graph.source < graph.target
-    edges = np.column_stack([graph.target[once], graph.source[once]])
-    costs = graph.unary, edges, tables, graph.kind[once], np.ones(len(edges))
+    once, edges = graph.pairs()
+    costs = graph.unary, edges[:, ::-1], tables, graph.kind[once], np.ones(len(edges))
     chain.state.label[:] = chain.state.owner[:] = expand(chain.state.label, *costs)
     if watch:
         watch(chain.report("expand", 0.0, chain.energy()))

@@ -89,9 +89,9 @@ def train(
 
 def add_source(model: Model, source: Source, dataset: Dataset, jobs: Jobs, progress: bool) -> Model:
     """See `Model.with_fitted_source`."""
-    model.with_source(source)  # refuses a name that is taken before the work, not after it
-    discount = fit_discount(model, source, dataset, Workers(jobs, progress))
-    return model.with_source(source, discount.reliability, discount.weight)
+    model = model.with_source(source)
+    discount = fit_discount(model, source.name, dataset, Workers(jobs, progress))
+    return replace(model, discounts={**model.discounts, source.name: discount})
 
 
 def calibrate(model: Model, dataset: Dataset, jobs: Jobs, progress: bool) -> Model:

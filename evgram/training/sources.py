@@ -258,22 +258,22 @@ def _fit_weights(contours: dict[str, Floats], y: Ints, weight: Floats) -> dict[s
     return {name: Discount(FITTED_RELIABILITY, power) for name, power in powers}
 
 
-def fit_discount(model: Model, source: Source, dataset: Dataset, workers: Workers) -> Discount:
-    """The discount under which one more source adds most to a model's evidence."""
+def fit_discount(model: Model, name: str, dataset: Dataset, workers: Workers) -> Discount:
+    """The discount under which one of a model's sources adds most to the others' evidence."""
     if dataset.classes is None or not len(dataset):
         raise ValueError(f"{dataset.name} has no labels to fit a discount on.")
     scored = Scored.of(dataset.classes, model.classes)
     pools = scored.from_model[:, None] == np.arange(len(scored.names))
-
+    others = [one for one in model.source_names if one != name]
     count = MAX_DISCOUNT_SAMPLES // len(dataset) + 1
 
     def sample(entry: Entry) -> tuple[Floats, ...]:
-        both = model.with_source(source).at(scene := entry.read())
+        both = model.at(scene := entry.read())
         segments = both.cut(scene)
         counts = Truth.of(segments, scored).counts[:, :-1]
         rows = np.random.default_rng(0).permutation(len(segments))[:count]
-        new = both.without(*model.source_names).fuse(segments).sources[source.name].contour()
-        own = both.without(source.name).fuse(segments)
+        new = both.without(*others).fuse(segments).sources[name].contour()
+        own = both.without(name).fuse(segments)
         return counts[rows], own.masses.contour()[rows], new[rows], own.unfamiliar[rows]
 
     samples = workers.map(sample, dataset.entries, "Discount")
