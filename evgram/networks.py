@@ -61,9 +61,10 @@ def fit_perceptrons(
     With an `offset` (items, classes) of log-probabilities, the networks learn a correction to it.
     Without one, their scores are those for balanced classes.
     """
-    known = np.ma.masked_invalid(features[:: len(features) // 20_000 + 1].astype(np.float32))
-    mean, spread = (x.filled(0).astype(np.float32) for x in (known.mean(axis=0), known.std(axis=0)))
-    spread = np.maximum(spread, 0.01)
+    known = np.isfinite(some := features[:: len(features) // 20_000 + 1].astype(np.float32))
+    count = known.sum(axis=0, dtype=np.float32).clip(1)
+    mean = np.where(known, some, 0).sum(axis=0) / count
+    spread = np.sqrt(np.square(np.where(known, some - mean, 0)).sum(axis=0) / count).clip(0.01)
     # The samples travel with the jobs, where joblib shares them, and not inside a function.
     shared = features, mean, spread, y, offset, (units, classes), steps
     jobs = [(*shared, np.flatnonzero(mask), seed) for seed, mask in enumerate(masks)]

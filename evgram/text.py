@@ -28,6 +28,8 @@ def read_text(path: Path, limit: int = MAX_TABLE) -> str:
         text = _first_sheet(path)
     else:  # given no bytes, it would log that it failed
         text = UnicodeDammit(content or b"\n", user_encodings=ENCODINGS).unicode_markup or ""
+    if text.count("\0") > len(text) / 4:
+        raise ValueError("it is not text. Save it as UTF-8.")
     return unicodedata.normalize("NFC", io.StringIO(text, newline=None).read())
 
 

@@ -32,7 +32,10 @@ def data():
 
 @pytest.fixture
 def hasty(monkeypatch):
-    """Train the later stages on less, in this process."""
+    """Train on less, in this process."""
+    from evgram.sources.learned import WORDS
+    from evgram.training.methods import GRIDS
+
     for name, value in [
         ("training.readers.STEPS", 160),
         ("training.readers.ENSEMBLE", 1),
@@ -40,6 +43,8 @@ def hasty(monkeypatch):
         ("training.readers.MAP_UNITS", 32),
         ("training.methods.STEPS", 60),
         ("training.methods.UNITS", 32),
+        ("training.methods.GRIDS", {name: grid[::2] for name, grid in GRIDS.items()}),
+        ("training.sources.WORDS", dict.fromkeys(WORDS, 48)),
         ("priors.SAMPLES", 1200),
         ("priors.PRIOR_SAMPLES", 1000),
     ]:

@@ -46,7 +46,9 @@ def test_the_learned_rules_improve_on_a_grammar_with_none(model):
     """The two get the same evidence, and the same cost for a boundary."""
     local = model.without("objects", "map")
     bare = local.with_grammar(replace(model.grammar, learned=()))
-    scores = compare({"rules": Variant(local), "none": Variant(bare)}, eg.datasets.load("street"))
+    scores = compare(
+        {"rules": Variant(local), "none": Variant(bare)}, eg.datasets.load("street"), 1
+    )
     errors = 100 - scores.table().loc["pixel accuracy"]
     assert errors["rules"] < 0.9 * errors["none"]
 
@@ -305,7 +307,7 @@ def test_training_learns_and_a_saved_model_parses_alike(sources, depth, tmp_path
 
 @pytest.mark.real_data
 def test_accuracy_on_the_unizg_test_set():
-    table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test")[::2]).table()
+    table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test")[::2], jobs=1).table()
     assert table.evidential["mean IoU"] >= 59
     assert (
         table.evidential["error on the surest 80%"] < (100 - table.evidential["pixel accuracy"]) / 2

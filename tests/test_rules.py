@@ -224,6 +224,8 @@ def test_common_sense_suits_any_classes_and_a_bare_image(classes):
 def test_common_sense_makes_eleven_classes_of_seven_sets_on_real_frames():
     frames = eg.datasets.load("unizg:train")[::24]
     model = eg.Model.blank(UNIZG).with_source(TrueSets(UNIZG)).with_rules("common-sense")
-    table = compare({"map": Variant(model), "none": Variant(model.without("map"))}, frames).table()
+    table = compare(
+        {"map": Variant(model), "none": Variant(model.without("map"))}, frames, 1
+    ).table()
     assert table["map"]["mean IoU"] > 75
     assert table["map"]["IoU of sidewalk"] > table["none"]["IoU of sidewalk"] + 2

@@ -25,7 +25,7 @@ from evgram.sources import Segmenter
 from evgram.storage import fingerprint
 from evgram.studies.folds import Fold, Folds
 
-FRAMES = 12
+FRAMES = 9
 PARSE = "parse", "drive", "--model", "kitti2015"  # which needs no download
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
@@ -128,7 +128,7 @@ def test_a_killed_run_resumes_in_its_folder(capsys):
     process.wait()
     before = written("evgram-out")
     with Path("evgram-out/.unfinished/journal").open("a") as journal:
-        journal.write('\n{"frame": "11", "ke')
+        journal.write('\n{"frame": "08", "ke')
     Image.open("drive/07.png").save("drive/00.png")
     assert len(before) < FRAMES
     assert main([*PARSE, "--method", "local", "--out", "evgram-out"]) == 1

@@ -9,6 +9,7 @@ each. Its table has two costs: one for the object (`ONCE`), and one for each seg
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from numpy.typing import NDArray
 from evgram.belief import Floats
 from evgram.grammar.attributes import Attribute, both_ways, code, cut_at
 from evgram.grammar.graph import Layout
-from evgram.grammar.rules import Grammar, Rule, measured_by
+from evgram.grammar.rules import Grammar, Rule, Weights, measured_by
 from evgram.grammar.symbols import Path, Symbols
 from evgram.scene import Ints
 
@@ -165,9 +166,8 @@ def tables_of(grammar: Grammar, kind: str, learned: bool) -> list[Table]:
 
 def edge_tables(grammar: Grammar) -> list[list[Table]]:
     """Those of the learned `inside` and `boundary` rules, and then of the written ones."""
-    return [
-        tables_of(grammar, k, learned) for learned in (True, False) for k in ("inside", "boundary")
-    ]
+    plain, kinds = replace(grammar, weights=Weights()), ("inside", "boundary")  # tuning shares them
+    return [tables_of(plain, kind, learned) for learned in (True, False) for kind in kinds]
 
 
 def edge_costs(

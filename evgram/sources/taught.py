@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evgram.belief import Consonant, Floats
+from evgram.belief.prototypes import squared_distances
 from evgram.scene import Classes, Segments
 from evgram.sources.deep import last_layer
 from evgram.sources.dinov2 import BACKBONE, load_backbone, zoom_to
@@ -77,5 +78,4 @@ class Taught:
 
 
 def _kernel(a: Floats, b: Floats) -> Floats:
-    squares = np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", b, b) - 2 * (a @ b.T)
-    return np.exp(-squares.clip(0, 40) / WIDTH)
+    return np.exp(-np.minimum(squared_distances(a, b), 40) / WIDTH)
