@@ -31,7 +31,7 @@ PRIOR_SAMPLES, TUNING_SAMPLES, SAMPLES, MAX_SAMPLES_A_FRAME = 30_000, 300_000, 6
 GAMMAS = tuple(n / 10 for n in range(31))  # of a curve
 TUNED_GAMMAS, TUNED_BALANCES = (0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1), (0, 0.5, 1)
 REWEIGHTERS = {  # for Zhou's Algorithm 1
-    "logistic": make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=300)),
+    "logistic": make_pipeline(StandardScaler(), LogisticRegression(alpha=10, max_iter=300)),
     "boosted": HistGradientBoostingClassifier(
         max_iter=60, max_leaf_nodes=15, l2_regularization=10, early_stopping=False, random_state=0
     ),

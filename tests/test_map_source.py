@@ -146,7 +146,7 @@ def test_maximum_entropy_is_logistic_regression(solver):
     features = np.column_stack([rng.random((400, 3)), np.ones(400), np.zeros(400)])
     y = (3 * features[:, :3] + rng.gumbel(size=(400, 3))).argmax(axis=1)
     fit = MaxEntropy.fit(features, np.eye(3)[y], solver, 1500)
-    other = LogisticRegression(C=1e9, tol=1e-8, max_iter=1000).fit(features, y)
+    other = LogisticRegression(alpha=1e-9, tol=1e-8, max_iter=1000).fit(features, y)
     assert np.exp(fit.log_probabilities(features)) == pytest.approx(
         other.predict_proba(features), abs=2e-3
     )
