@@ -48,7 +48,8 @@ class Frame:
         self._identify(self._labels, len(self._labels))
 
     def _identify(self, key: tuple[Any, ...], size: int) -> None:
-        self._key, self._hash, self._size, self._bits = key, hash(key), size, _BitsCache(self)
+        self._key, self._hash, self._size = key, hash(key), size
+        self._known: dict[Hashable, int] = {}  # the subsets that `bits` has been asked for
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -76,7 +77,7 @@ class Frame:
             known = {str(known).lower(): known for known in self.labels[:10_000]}
             near = difflib.get_close_matches(str(label).lower(), known, n=1, cutoff=0.5)
             hint = f"Did you mean {known[near[0]]!r}?" if near else "Use one of its labels."
-            raise ValueError(f"{label!r} is not in {self!r}. {hint}")
+            raise ValueError(f"{label!r} is not in {self!r}. {hint}") from None
         return self._positions[label]
 
     def bits(self, subset: Subset) -> int:
@@ -87,16 +88,21 @@ class Frame:
         subset : label, iterable of labels or Frame
             The subset.
         """
-        if isinstance(subset, _IMMUTABLE):
-            return self._bits[subset]
-        return self._bits[frozenset(subset) if hasattr(subset, "__iter__") else subset]
+        try:
+            return self._known[subset]
+        except KeyError, TypeError:
+            if not isinstance(subset, str | int | tuple | frozenset | Frame):  # it may change
+                return self.bits(frozenset(subset if hasattr(subset, "__iter__") else [subset]))
+        if len(self._known) * self._size > 2**20:
+            self._known.clear()
+        self._known[subset] = bits = self._encode(subset)
+        return bits
 
     def _encode(self, subset: Subset) -> int:
         positions = self._positions
         if isinstance(subset, Frame) and subset == self:
             return self.full
-        single = isinstance(subset, str) or not hasattr(subset, "__iter__")
-        if single or (isinstance(subset, tuple) and subset in positions):
+        if isinstance(subset, str | int) or (isinstance(subset, tuple) and subset in positions):
             return 1 << self.index(subset)
         if self._size > 4096:  # setting bits one by one would copy a long integer each time
             inside = np.zeros((1, self._size), bool)
@@ -155,24 +161,6 @@ class Frame:
 
     def __repr__(self) -> str:
         return f"Frame({list(self.labels)})"
-
-
-_IMMUTABLE = (str, frozenset, tuple, Frame, int)  # the forms of a subset that are safe to cache
-
-
-class _BitsCache(dict[Hashable, int]):
-    """The bit set of each subset that a frame has been asked for."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-
-    def __missing__(self, subset: Hashable) -> int:
-        bits = self.frame._encode(subset)
-        if isinstance(subset, _IMMUTABLE):
-            if len(self) * self.frame._size > 2**20:
-                self.clear()
-            self[subset] = bits
-        return bits
 
 
 class ProductFrame(Frame):

@@ -818,18 +818,24 @@ class Mass(Evidence):
     """
 
     def __init__(self, frame: Frame, masses: Mapping[Subset, float]) -> None:
-        self.frame = frame = frame if isinstance(frame, Frame) else Frame(frame)
-        bits, focal, excess, least = frame._bits, {}, -1.0, 1.0
-        for subset, given in masses.items():
-            focal[bits[subset]] = mass = float(given)
+        if not isinstance(frame, Frame):
+            frame = Frame(frame)
+        known, focal, excess, least = frame._known, {}, -1.0, 1.0
+        for subset, mass in masses.items():
+            if type(mass) is not float:
+                mass = float(mass)
+            try:  # a call for each set would cost more than all the rest
+                focal[known[subset]] = mass
+            except KeyError:
+                focal[frame.bits(subset)] = mass
             excess += mass
             if mass < least:
                 least = mass
-        self.focal, self._least = focal, least
-        if least > 0 and -ROUNDED < excess < ROUNDED and len(focal) == len(masses):
+        self.frame, self.focal, self._least = frame, focal, least
+        if least > 0.0 and -ROUNDED < excess < ROUNDED and len(focal) == len(masses):
             return
         # Something is wrong or untidy: a set given twice, a mass of 0, or a rounded sum.
-        sets, values = [*map(bits.__getitem__, masses.keys())], [m for _, m in masses.items()]
+        sets, values = [*map(frame.bits, masses.keys())], [m for _, m in masses.items()]
         self.focal, self._least = self._checked(frame, sets, values).focal, 0.0
 
     @classmethod
@@ -979,8 +985,7 @@ class Mass(Evidence):
         return self.from_bits(self.frame, focal, self._removed)
 
     def __getitem__(self, subset: Subset) -> float:
-        bits = self.frame._bits[subset] if type(subset) is str else self.frame.bits(subset)
-        return self.focal.get(bits, 0.0)
+        return self.focal.get(self.frame.bits(subset), 0.0)
 
     def __iter__(self) -> Any:
         raise TypeError("A Mass is not a sequence. Its focal sets and masses are in .items().")
