@@ -127,6 +127,27 @@ def test_items_with_their_own_sets_are_stored_sparsely():
     assert fused.contour()[5] == pytest.approx(fused[5].contour())
 
 
+@pytest.mark.parametrize("count", [2, 800], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "last",
+    [{0: 1}, {0: 1, 1: 0}, {0: 0.25, 1: 0.5, (0,): 0.25}, {0: 0.3333333, WIDE: 0.6666666}],
+    ids=["tidy", "a mass of 0", "a set twice", "a rounded sum"],
+)
+def test_a_batch_of_dicts_has_the_masses_that_each_dict_gives(count, last):
+    dicts = [*(dict(mass.items()) for mass in wide_sources(count)), last]
+    batch = MassBatch.from_dicts(WIDE, iter(dicts))
+    assert (len(batch), isinstance(batch, SparseBatch)) == (count + 1, count == 800)
+    for i in 0, count - 1, count:
+        assert batch[i].focal == pytest.approx(Mass(WIDE, dicts[i]).focal, abs=1e-14)
+
+
+def test_a_batch_of_dicts_may_be_empty_and_takes_only_mappings():
+    assert MassBatch.from_dicts(ABC, []).contour().shape == (0, 3)
+    for wrong in [A], {"a": 1}:
+        with pytest.raises(TypeError, match="for each item"):
+            MassBatch.from_dicts(ABC, wrong)
+
+
 @pytest.mark.parametrize(
     "action",
     [
@@ -248,6 +269,12 @@ def test_compact_batches_agree_with_their_listed_focal_sets():
         (lambda: MassBatch(ABC, [*"ab"], [0.5, 0.5]), r"\(items, 2\)"),
         (lambda: MassBatch(ABC, [*"ab"], [[1, 0], [1, np.nan]]), "nan at item 1"),
         (lambda: MassBatch(ABC, [*"ab"], [[1, 0], [1, 0.4]]), "1.4 at item 1"),
+        (lambda: MassBatch.from_dicts(AB, [{"a": 1}, {"a": math.nan, "b": 1}]), "nan at item 1"),
+        (lambda: MassBatch.from_dicts(AB, [{"a": 1}, {"a": 1.2, "b": -0.2}]), "-0.2 at item 1"),
+        (lambda: MassBatch.from_dicts(AB, [{"a": 1}, {"a": 1, "b": 0.4}]), "1.4 at item 1"),
+        (lambda: MassBatch.from_dicts(AB, [{"a": 1}, {}]), "not 0 at item 1"),
+        (lambda: MassBatch.from_dicts(AB, [{}]), "not 0 at item 0"),
+        (lambda: MassBatch.from_dicts(AB, [{"A": 1}]), "Did you mean 'a'"),
         (lambda: A.discount(reliability=90), "between 0 and 1"),
         (lambda: A.discount(reliability={"a": math.nan}), "between 0 and 1"),
         (lambda: A.discount(reliability=[0.9, 0.8, 0.7]), "a mapping"),

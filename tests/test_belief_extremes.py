@@ -142,6 +142,7 @@ CALLS = {
     "discount": lambda m, _: m.discount(reliability=0.7),
     "contextual": lambda m, _: m.discount(reliability={"a": 0.7}),
     "approximate": lambda m, _: m.approximate(2),
+    "entropy after a cut": lambda m, _: m.approximate(2).entropy(),
     "summarise": lambda m, _: m.approximate(2, "summarisation"),
     "refine": lambda m, _: m.refine(Frame([*"abcd"]), {"c": ["c", "d"]}),
     "extend": lambda m, _: m.on("x").extend(ProductFrame({"x": ABC, "y": AB})).project("x"),

@@ -10,7 +10,8 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from evgram.belief.compiled import Ragged
+
+Indices = NDArray[np.intp]
 
 SPARSE = 1 / 8  # a large batch is stored sparsely if a lower share of its masses is above 0
 
@@ -110,6 +113,43 @@ class MassBatch(Evidence):
         return cls.from_bits(frame, {frame.full: np.ones(items)})
 
     @classmethod
+    def from_dicts(cls, frame: Frame, masses: Iterable[Mapping[Subset, float]]) -> MassBatch:
+        """Return a batch whose items have focal sets of their own, faster than `stack` does.
+
+        Parameters
+        ----------
+        frame : Frame or iterable of labels
+            The frame of discernment.
+        masses : iterable of mappings of subset to float
+            The masses of each item, as `Mass` takes them.
+
+        Examples
+        --------
+        >>> MassBatch.from_dicts(["a", "b"], [{"a": 1}, {"b": 0.5, ("a", "b"): 0.5}]).pl("a")
+        array([1. , 0.5])
+        """
+        frame, rows = as_frame(frame), [*masses]
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+            raise TypeError("Give a mapping from subset to mass for each item. Or use stack.")
+        if not rows:
+            return cls.vacuous(frame, 0)
+        keys, subsets = _numbered(itertools.chain.from_iterable(rows))
+        ids, sets = _numbered(map(frame.bits, subsets))
+        ids, owners = ids[keys], _owners(rows)
+        values = np.fromiter(itertools.chain.from_iterable(row.values() for row in rows), float)
+        least = np.ones(len(rows))
+        with np.errstate(invalid="ignore"):
+            np.minimum.at(least, owners, values)
+        checks.check_least(least)
+        if checks.check_totals(totals := np.bincount(owners, values, len(rows))):
+            values /= totals[owners]
+        if len(sets) < len(subsets) or not least.all():  # a set may be given twice, or no mass
+            cells, merged = np.unique((owners * len(sets) + ids)[values > 0], return_inverse=True)
+            owners, ids = np.divmod(cells, len(sets))
+            values = np.bincount(merged, values[values > 0])
+        return _gathered(frame, owners, ids, sets, values, 0.0)
+
+    @classmethod
     def stack(cls, masses: Iterable[Mass] | Iterable[MassBatch] | Batch) -> MassBatch:
         """Return a batch with an item for each mass function. Their focal sets may differ.
 
@@ -131,29 +171,13 @@ class MassBatch(Evidence):
             if mass.frame is not frame:
                 check_same(frame, mass.frame)
         focal = [mass.focal for mass in items]
-        counts, sets = [*map(len, focal)], [*itertools.chain.from_iterable(focal)]
-        values = np.fromiter(itertools.chain(*map(dict.values, focal)), float, len(sets))
+        ids, sets = _numbered(itertools.chain.from_iterable(focal))
+        values = np.fromiter(itertools.chain(*map(dict.values, focal)), float, len(ids))
         removed = np.array([mass._removed for mass in items], float)
-        column = dict(zip(dict.fromkeys(sets), itertools.count()))
-        ids = np.fromiter(map(column.__getitem__, sets), np.int64, len(sets))
         logs = None
         if any(mass._faint for mass in items):
             logs = np.array([faint.log(m) for x in items for m in (x._faint or x.focal).values()])
-        if len(items) * len(column) > max(2**22, len(sets) / SPARSE):
-            ragged = _starts(counts), to_words(column, len(frame))[ids], values
-            return SparseBatch(frame, ragged, removed, logs=logs)
-
-        def spread(values: Floats, rest: float) -> Floats:
-            columns = np.full((len(column), len(items)), rest)
-            columns[ids, np.repeat(np.arange(len(items)), counts)] = values
-            return columns
-
-        new = MassBatch.from_bits(
-            frame, dict(zip(column, spread(values, 0.0), strict=True)), removed
-        )
-        if logs is not None:
-            new._faint = dict(zip(column, map(Faint, spread(logs, -np.inf)), strict=True))
-        return new
+        return _gathered(frame, _owners(focal), ids, sets, values, removed, logs)
 
     @classmethod
     def concatenate(cls, batches: Iterable[MassBatch], axis: int = 0) -> MassBatch:
@@ -200,7 +224,7 @@ class MassBatch(Evidence):
         return self if numbers.shape == self.shape else self._items(np.atleast_1d(numbers))
 
     @property
-    def _numbers(self) -> NDArray[np.intp]:
+    def _numbers(self) -> Indices:
         """Each item's position in the flattened batch."""
         return np.arange(math.prod(self.shape)).reshape(self.shape)
 
@@ -289,7 +313,9 @@ class MassBatch(Evidence):
         return 0.0 if self._faint else float(min(least))
 
     def _cut(self, f: int, summarise: bool) -> MassBatch:
-        return self if len(self.focal) <= f else SparseBatch.of(self)._cut(f, summarise)
+        if len(self.focal) <= f or 0 in self.shape:  # a sparse batch always has items
+            return self
+        return SparseBatch.of(self)._cut(f, summarise)
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -319,7 +345,7 @@ class MassBatch(Evidence):
         logs = ((bits, x.log.item(i)) for bits, x in (self._faint or {}).items())
         return _with_logs(mass, logs) if self._faint else mass
 
-    def _items(self, chosen: NDArray[np.intp]) -> MassBatch:
+    def _items(self, chosen: Indices) -> MassBatch:
         focal = {bits: column.take(chosen) for bits, column in self.focal.items()}
         exact = {bits: Faint(x.log.take(chosen)) for bits, x in (self._faint or {}).items()}
         return self._with(focal=focal, _faint=exact or None, _removed=self._removed_at(chosen))
@@ -547,7 +573,7 @@ class SparseBatch(MassBatch):
             return mass
         return _with_logs(mass, zip(focal, self._logs[own].tolist(), strict=True))
 
-    def _items(self, chosen: NDArray[np.intp]) -> MassBatch:
+    def _items(self, chosen: Indices) -> MassBatch:
         if not (flat := chosen.ravel()).size:
             return self.vacuous(self.frame, chosen.shape)
         starts = _starts(counts := np.diff(self._starts)[flat])
@@ -572,6 +598,43 @@ def item_by_item(function: Callable[[list[Any]], Any], sources: Sequence[Any]) -
     if isinstance(found[0], Mass):
         return MassBatch.stack(found).reshape(shape)
     return np.reshape(found, shape + np.shape(found[0]))
+
+
+def _numbered[T](values: Iterable[T]) -> tuple[Indices, list[T]]:
+    """The index of each value among the distinct ones, and those in their first order."""
+    index = defaultdict[T, int](itertools.count().__next__)
+    return np.fromiter(map(index.__getitem__, values), np.intp), [*index]
+
+
+def _owners(items: Sequence[Sized]) -> Indices:
+    """The item of each mass, when the items lie end to end."""
+    return np.repeat(np.arange(len(items)), [*map(len, items)])
+
+
+def _gathered(
+    frame: Frame,
+    owners: Indices,
+    ids: Indices,
+    sets: list[int],
+    masses: Floats,
+    removed: Any,
+    logs: Floats | None = None,
+) -> MassBatch:
+    """The batch in which item owners[i] has masses[i] on sets[ids[i]], sparse if that pays."""
+    items = int(owners[-1]) + 1
+    if items * len(sets) > max(2**22, len(masses) / SPARSE):
+        ragged = _starts(np.bincount(owners)), to_words(sets, len(frame))[ids], masses
+        return SparseBatch(frame, ragged, removed, logs=logs)
+
+    def spread(values: Floats, rest: float) -> Floats:
+        columns = np.full((len(sets), items), rest)
+        columns[ids, owners] = values
+        return columns
+
+    new = MassBatch.from_bits(frame, dict(zip(sets, spread(masses, 0.0), strict=True)), removed)
+    if logs is not None:
+        new._faint = dict(zip(sets, map(Faint, spread(logs, -np.inf)), strict=True))
+    return new
 
 
 def _is_index(key: Any) -> bool:
@@ -682,8 +745,7 @@ class Discount:
         """
         if not self.weight:
             return np.zeros_like(contour)
-        with np.errstate(divide="ignore"):
-            return self.weight * np.log(self.reliability * contour + (1 - self.reliability))
+        return self.weight * faint.log(self.reliability * contour + (1 - self.reliability))
 
 
 @dataclass(frozen=True, eq=False)

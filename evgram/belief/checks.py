@@ -83,22 +83,29 @@ def _at(item: Any, shape: tuple[int, ...]) -> str:
     return f" at item {', '.join(map(str, np.unravel_index(item, shape)))}" if shape else ""
 
 
-def check_and_rescale(masses: Floats) -> float:
-    """Check masses (focal sets[, items]), scale them in place to sum to 1, and return the least."""
-    shape = masses.shape[1:]
-    if not (least := float(masses.min(initial=1))) >= 0:
-        first = (masses >= 0).argmin()
-        at = _at(first % masses[0].size, shape)
+def check_least(least: Floats) -> None:
+    """Refuse a mass that is negative or NaN, given the least of each item."""
+    if not (valid := least >= 0).all():
+        mass, at = least.flat[valid.argmin()], _at(valid.argmin(), least.shape)
         raise ValueError(
-            f"Masses must be numbers from 0 to 1; got {masses.flat[first]}{at}. "
+            f"Masses must be numbers from 0 to 1; got {mass}{at}. "
             "Give an unknown mass to the frame."
         )
-    totals = np.atleast_1d(masses.sum(axis=0))
+
+
+def check_totals(totals: Floats) -> bool:
+    """Refuse an item whose masses do not sum to 1. Return whether they need rescaling."""
     error = np.abs(totals - 1)
     if (worst := error.max(initial=0)) > SUM_TOLERANCE:
-        total, at = totals.flat[error.argmax()], _at(error.argmax(), shape)
+        total, at = totals.flat[error.argmax()], _at(error.argmax(), totals.shape)
         cure = "Put what is unknown on the frame" if total < 1 else "Divide by the sum"
         raise ValueError(f"Masses must sum to 1, not {total:.7g}{at}. {cure}.")
-    if worst > ROUNDED:
+    return bool(worst > ROUNDED)
+
+
+def check_and_rescale(masses: Floats) -> float:
+    """Check masses (focal sets[, items]), scale them in place to sum to 1, and return the least."""
+    check_least(least := masses.min(axis=0, initial=1))
+    if check_totals(totals := masses.sum(axis=0)):
         masses /= totals
-    return least
+    return float(least.min(initial=1))
