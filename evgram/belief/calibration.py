@@ -28,14 +28,15 @@ def calibrate(scores: Floats, yes: Floats, no: Floats, at: Floats, platt: bool =
         return np.outer([0, 0, (positives + 1) / (positives + negatives + 2)], np.ones(len(at)))
     if platt:
         target = yes * (positives + 1) / (positives + 2) + no / (negatives + 2)
+    line = np.array([np.ones(len(scores)), scores])  # (a, b) @ line is the logit at each score
+    level, pull = line @ (2 * target - total), (line * total).T
 
     def likelihood(logits: Floats) -> Floats:
         return log_expit(logits) @ total - logits @ (total - target)
 
     def profile(score: Floats, logits: Floats) -> Floats:
         """The best log-likelihood of the sigmoids that take these logits at these scores."""
-        line, slope = np.array([np.ones(len(scores)), scores]), np.zeros(len(logits))
-        level, pull = line @ (2 * target - total), (line * total).T
+        slope = np.zeros(len(logits))
         for step in STEEPEST / 2 ** np.arange(1, 24):  # bisect, as it is concave in the slope
             halves = np.column_stack([logits - slope * score, slope]) @ (line / 2)
             by_a, by_b = (level - np.tanh(halves) @ pull).T  # tanh is the quicker sigmoid

@@ -56,12 +56,8 @@ class MassClassifier(ClassifierMixin, BaseEstimator):
         X : array_like, shape (items, features)
             The items, in the form that `fit` took.
         """
-        check_is_fitted(self)
-        return self.classes_[self._ranking(X).argmax(axis=1)]
-
-    def _ranking(self, X: Any) -> Floats:
-        """Scores (items, classes) that are in the same order as the probabilities."""
-        return self.predict_proba(X)
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
 
     def _masses(self, X: Any) -> MassBatch:
         raise NotImplementedError
@@ -130,19 +126,13 @@ class EvidentialKNN(MassClassifier):
         return self
 
     def _masses(self, X: Any) -> MassBatch:
-        return masses_of(self.frame_, self._weights(X))
-
-    def _ranking(self, X: Any) -> Floats:
-        return 1 + self._weights(X)  # adding 1 rounds away what BetP does
-
-    def _weights(self, X: Any) -> Floats:
-        """`weights_of` the neighbours, each of which has just one class."""
         distances, near = self._index.kneighbors(validate_data(self, X, reset=False))
         supports = self.alpha * support(distances**2, self.gamma_[own := self._true[near]])
+        # With one class for each neighbour, `weights_of` is a sum that can skip the other classes.
         shape = len(near), len(self.classes_)
         cells = own + shape[1] * np.arange(len(near))[:, None]
         weights = np.bincount(cells.ravel(), -np.log1p(-supports).ravel(), shape[0] * shape[1])
-        return weights.reshape(shape)
+        return masses_of(self.frame_, weights.reshape(shape))
 
 
 class PrototypeClassifier(MassClassifier):

@@ -12,12 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from evgram.belief.checks import (
-    Floats,
-    FocalLimitError,
-    TotalConflictError,
-    check_limit,
-)
+from evgram.belief.checks import Floats, FocalLimitError, TotalConflictError, check_limit
 from evgram.belief.frame import Frame, ProductFrame, Subset
 from evgram.belief.io import listed
 from evgram.belief.mass import Mass
@@ -266,7 +261,7 @@ def pass_messages(
 
     def fuse(a: Packed, b: Packed) -> Packed:
         if f is None and len(a[1]) * len(b[1]) > MAX_MESSAGE_PAIRS:
-            raise FocalLimitError("The messages have too many focal sets. Give a limit, as f=15.")
+            raise FocalLimitError("The messages have too many focal sets.")
         return limit(*dempster(a, b))
 
     def send(belief: Packed, contour: Floats) -> Packed:

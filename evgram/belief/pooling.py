@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from evgram.belief import faint
 from evgram.belief.batch import Batch, Consonant, MassBatch
 from evgram.belief.checks import Floats, check_surviving
 from evgram.belief.frame import Frame, Subset
@@ -176,8 +177,7 @@ def listed(batch: Batch) -> MassBatch:
 def _log_discounted(values: Floats, reliability: float | Floats) -> Floats:
     """Discount plausibilities or commonalities (items, sets), and take their logarithm."""
     share = np.reshape(reliability, (-1, 1))
-    with np.errstate(divide="ignore"):
-        return np.log(share * values + (1 - share))
+    return faint.log(share * values + (1 - share))
 
 
 def log_commonality(batch: Batch, items: Items, sets: Indicators) -> Floats:
