@@ -4,12 +4,12 @@ It needs the extras `peers` and `deep`. The inputs are random.
 """
 
 import itertools
-import timeit
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from belief import quickest
 from measure import Target
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
@@ -17,10 +17,9 @@ from threadpoolctl import threadpool_limits
 import evgram as eg
 
 
-def race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> dict[str, float]:
-    turns = [[timeit.timeit(call, number=1) for call in (ours, theirs)] for _ in range(5)]
-    best = np.min(turns, axis=0)
-    return {"evgram (s)": best[0], "peer (s)": best[1], "ratio": best[1] / best[0]}
+def row(ours: Callable[[], Any], theirs: Callable[[], Any]) -> dict[str, float]:
+    seconds = quickest({"evgram (s)": (ours, [()]), "peer (s)": (theirs, [()])}, 5)
+    return seconds | {"ratio": seconds["peer (s)"] / seconds["evgram (s)"]}
 
 
 def dense(classes: int, shape: tuple[int, int]) -> dict[str, float]:
@@ -47,7 +46,7 @@ def dense(classes: int, shape: tuple[int, int]) -> dict[str, float]:
             return Dempster_layer()(discounting(tensor)[0])[0]
 
     np.testing.assert_allclose(ours()[frame], theirs()[-1], atol=1e-4)
-    return race(ours, theirs)
+    return row(ours, theirs)
 
 
 def neighbours(items: int, features: int, classes: int) -> dict[str, float]:
@@ -57,7 +56,7 @@ def neighbours(items: int, features: int, classes: int) -> dict[str, float]:
     ours, theirs = (
         kind(5).fit(x[::2], y[::2]) for kind in (eg.EvidentialKNN, KNeighborsClassifier)
     )
-    return race(lambda: ours.predict(x[1::2]), lambda: theirs.predict(x[1::2]))
+    return row(lambda: ours.predict(x[1::2]), lambda: theirs.predict(x[1::2]))
 
 
 def measure() -> tuple[pd.DataFrame, list[Target]]:
@@ -65,7 +64,7 @@ def measure() -> tuple[pd.DataFrame, list[Target]]:
         fused = {f"dense maps, {n} classes": dense(n, (375, 1242)) for n in (3, 11, 19)}
         sizes = (200, 4, 3), (20_000, 2, 10), (10_000, 20, 10), (5000, 100, 100)
         near = {"k-NN, {} items × {}, {} classes".format(*x): neighbours(*x) for x in sizes}
-    least = [min(row["ratio"] for row in rows.values()) for rows in (fused, near)]
+    least = [min(one["ratio"] for one in rows.values()) for rows in (fused, near)]
     return pd.DataFrame(fused | near).T, [
         Target("Dense maps, against ECoLaF", least[0], 2, at_least=True),
         Target("The evidential k-NN's time, over the plain one's", 1 / least[1], 1.3),

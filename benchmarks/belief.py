@@ -88,6 +88,12 @@ def timed(function: Callable[..., Any], inputs: list[Any]) -> float:
     return (time.perf_counter() - start) / len(inputs)
 
 
+def quickest(jobs: dict[str, Job], rounds: int) -> dict[str, float]:
+    """Each job's least seconds for one call, over interleaved rounds."""
+    turns = [[timed(*job) for job in jobs.values()] for _ in range(rounds)]
+    return dict(zip(jobs, np.min(turns, axis=0).tolist(), strict=True))
+
+
 def race(jobs: dict[str, Job], rounds: int = 9) -> tuple[dict[str, float], dict[str, Any]]:
     """Each library's seconds for one call, and its first answer. A peer that fails is left out."""
     rough, answers = {}, {}
@@ -99,13 +105,14 @@ def race(jobs: dict[str, Job], rounds: int = 9) -> tuple[dict[str, float], dict[
             signal.setitimer(signal.ITIMER_REAL, 0)
             rough[name] = timed(function, inputs[:1])
         signal.setitimer(signal.ITIMER_REAL, 0)
-    quickest = min((t for name, t in rough.items() if name != "evgram"), default=0)
-    best = {name: np.inf for name, t in rough.items() if name == "evgram" or t < 4 * quickest}
-    for name in list(best) * rounds:
-        function, inputs = jobs[name]
-        calls = int(np.clip(0.004 / rough[name], len(inputs) if rough[name] < 1e-3 else 1, 3000))
-        best[name] = min(best[name], timed(function, list(islice(cycle(inputs), calls))))
-    return best, answers
+    fastest = min((t for name, t in rough.items() if name != "evgram"), default=0)
+    finalists = {}
+    for name, seconds in rough.items():
+        if name == "evgram" or seconds < 4 * fastest:
+            function, inputs = jobs[name]
+            calls = int(np.clip(0.004 / seconds, len(inputs) if seconds < 1e-3 else 1, 3000))
+            finalists[name] = function, list(islice(cycle(inputs), calls))
+    return quickest(finalists, rounds), answers
 
 
 def row(case: str, step: str, seconds: dict[str, float]) -> dict[str, Any]:
@@ -163,7 +170,7 @@ def batches(case: str, sets: Sets, shared: bool, sample: int) -> Iterator[dict[s
     def build() -> list[eg.MassBatch]:
         if shared:
             return [eg.MassBatch(frame, *pair) for pair in zip(subsets, tables, strict=True)]
-        return [eg.MassBatch.stack([eg.Mass(frame, m) for m in source]) for source in sources]
+        return [eg.MassBatch.from_dicts(frame, source) for source in sources]
 
     def build_each(library: Operations, items: list[list[Any]]) -> list[float]:
         return [library["read"](library["build"](m)) for item in items for m in item]

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import evgram as eg
+from evgram import Mass
 from evgram.belief.rules import RULES
 
 Operations = dict[str, Callable[..., Any]]
@@ -31,34 +32,34 @@ def evgram(labels: list[str]) -> Operations:
     context, fits = dict.fromkeys(labels[:3], 0.9), dict(zip(labels, cost[0].tolist(), strict=True))
     chances = dict(zip(labels, (cost[0] / cost[0].sum()).tolist(), strict=True))
     return {
-        "build": lambda masses: eg.Mass(frame, masses),
+        "build": lambda masses: Mass(frame, masses),
         "read": lambda m: m[one],
         **{name: partial(eg.combine, rule=name) for name in RULES},
         "dempster": operator.and_,
         "dempster, by combine()": eg.combine,
-        "distance": eg.Mass.distance,
+        "distance": Mass.distance,
         "bel": call("bel", two),
         "pl": call("pl", two),
         "q": call("q", two),
         **{f"table of {view}": call("table", view) for view in ("bel", "pl", "q", "w")},
-        "bel and back": lambda m: eg.Mass.from_table(frame, m.table("bel"), "bel"),
-        "contour": eg.Mass.contour,
-        "pignistic": eg.Mass.pignistic,
-        "plausibility transform": eg.Mass.plausibility_transform,
-        "non-specificity": eg.Mass.nonspecificity,
+        "bel and back": lambda m: Mass.from_table(frame, m.table("bel"), "bel"),
+        "contour": Mass.contour,
+        "pignistic": Mass.pignistic,
+        "plausibility transform": Mass.plausibility_transform,
+        "non-specificity": Mass.nonspecificity,
         "discount": call("discount", reliability=0.9),
         "contextual discount": call("discount", reliability=context),
         "condition": call("condition", two),
         "balloon": call("balloon", two),
         "generalised Bayes": lambda _: eg.generalised_bayes(frame, fits),
-        "from pignistic": lambda _: eg.Mass.from_pignistic(frame, chances),
-        "max pl": eg.Mass.decide,
+        "from pignistic": lambda _: Mass.from_pignistic(frame, chances),
+        "max pl": Mass.decide,
         "max bel": call("decide", "belief"),
         "max BetP": call("decide", "pignistic"),
         "expected loss": call("decide", costs=cost),
         "upper loss": call("decide", "belief", costs=cost),
         "Hurwicz": call("decide", 0.3, costs=cost),
-        "interval dominance": eg.Mass.undominated,
+        "interval dominance": Mass.undominated,
         "weak dominance": call("undominated", weak=True),
     }
 
