@@ -2,9 +2,12 @@
 
 A packed mass function is its focal sets as `Words`, and their masses. A ragged batch is the row
 at which each item starts, (items + 1,), followed by all its items packed end to end.
+
+The kernels that every parse needs are handed their arrays, because making one is slow to compile.
 """
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from evgram.belief.checks import Floats
@@ -28,7 +31,7 @@ def _overlap(a: Words, i: int, b: Words, j: int) -> int:
     return count
 
 
-@kernel(allocates=True, forceinline=True)
+@register_jitable(forceinline=True)
 def _slots(rows: int) -> Slots:
     size = 8
     while size < 4 * rows:
@@ -78,7 +81,7 @@ def distinct(sets: Words, labels: int) -> tuple[Words, NDArray[np.int32]]:
     return found[:count], ids
 
 
-@kernel(allocates=True)
+@register_jitable
 def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     """Bauer's D1: keep the f − 1 heaviest sets beside the core, and share out the others.
 
@@ -88,14 +91,27 @@ def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
     The core is the union of the sets, so a label that was impossible stays so.
     There are more than f sets, none is empty, and `order` ranks them from the heaviest.
     """
-    words = sets.shape[1]
-    kept, out, sizes = np.zeros((f, words), np.uint64), np.zeros(f), np.zeros(f, np.int64)
+    kept, out = np.zeros((f + 1, sets.shape[1]), np.uint64), np.zeros(f)
+    count = _share_out(sets, masses, order, kept, out, np.zeros(f), np.zeros(f))
+    return kept[:count], out[:count]
+
+
+@kernel()
+def _share_out(
+    sets: Words,
+    masses: Floats,
+    order: NDArray,
+    kept: Words,
+    out: Floats,
+    sizes: Floats,
+    share: Floats,
+) -> int:
+    """Write `d1` to `kept` and `out`, and count its sets. Row f of `kept` is what is uncovered."""
+    f, words = len(out), sets.shape[1]
     for a in range(len(sets)):
         for w in range(words):
             kept[f - 1, w] |= sets[a, w]
-    whole = _overlap(kept, f - 1, kept, f - 1)
-    rest, share = np.empty((1, words), np.uint64), np.zeros(f)
-    count = 0
+    whole, count = _overlap(kept, f - 1, kept, f - 1), 0
     for a in order:
         size, mass = _overlap(sets, a, sets, a), masses[a]
         if size < whole and count < f - 1:
@@ -105,14 +121,14 @@ def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
             count += 1
             continue
         for w in range(words):
-            rest[0, w] = sets[a, w]
+            kept[f, w] = sets[a, w]
         left = size
         while left:
             contained = False
             for k in range(count):
-                share[k] = _overlap(rest, 0, kept, k)
+                share[k] = _overlap(kept, f, kept, k)
                 contained |= share[k] == left
-            smallest, total = whole, 0.0
+            smallest, total = float(whole), 0.0
             for k in range(count):
                 if share[k] < left if contained else sizes[k] < size:
                     share[k] = 0
@@ -126,14 +142,13 @@ def d1(sets: Words, masses: Floats, order: NDArray, f: int) -> Packed:
             for k in range(count):
                 if share[k] and sizes[k] == smallest:
                     for w in range(words):
-                        rest[0, w] &= ~kept[k, w]
-            uncovered = _overlap(rest, 0, rest, 0)
+                        kept[f, w] &= ~kept[k, w]
+            uncovered = _overlap(kept, f, kept, f)
             for k in range(count):
                 if sizes[k] == smallest:
                     out[k] += mass * (1 - uncovered / left) * share[k] / total
             mass, left = mass * uncovered / left, uncovered
-    count += out[f - 1] > 0
-    return kept[:count], out[:count]
+    return count + (out[f - 1] > 0)
 
 
 @kernel(allocates=True)
@@ -180,17 +195,17 @@ def cut_each(batch: Ragged, f: int, summarise: bool) -> Ragged:
     return ends, kept[: ends[-1]], out[: ends[-1]]
 
 
-@kernel(allocates=True)
+@kernel()
 def _conjoin(
-    a: Packed, b: Packed, out: Packed, keep_conflict: bool, table: Floats
+    a: Packed, b: Packed, out: Packed, keep_conflict: bool, table: Floats, slots: Slots
 ) -> tuple[int, float]:
     """Write the product to `out`, scaled to a sum of 1. Return its size and its former sum.
 
     For few labels, masses add up in `table`, which has a 0 for every set. If it is empty, the
-    sets are hashed, which is five times slower. Filling every row of `out` stops the work.
+    sets are hashed in `slots`, five times slower. Filling every row of `out` stops the work.
     """
     (first, x), (second, y), (sets, masses) = a, b, out
-    count, slots = 0, _slots(0 if len(table) else len(masses) - 1)
+    count, total = np.int64(0), 0.0
     if len(table):
         table[0] = not keep_conflict  # a set is listed only when its mass rises from 0
     for j in range(len(y)):
@@ -210,13 +225,13 @@ def _conjoin(
                 count = _add(sets, masses, count, slots, mass)
                 if count == len(masses):
                     return count, 1.0
-    if len(table):
-        for k in range(count):
+    for k in range(count):
+        if len(table):
             masses[k], table[sets[k, 0]] = table[sets[k, 0]], 0
-    total = masses[:count].sum()
+        total += masses[k]
     for k in range(count):
         masses[k] /= total
-    return count, float(total)
+    return count, total
 
 
 @kernel(allocates=True)
@@ -239,19 +254,19 @@ def conjoin_each(
         first = a[1][a[0][i] : a[0][i + 1]], a[2][a[0][i] : a[0][i + 1]]
         second = b[1][b[0][j] : b[0][j + 1]], b[2][b[0][j] : b[0][j + 1]]
         free = slice(starts[i], starts[i] + most[i] + 1)
-        count, totals[i] = _conjoin(first, second, (sets[free], masses[free]), keep_conflict, table)
+        out, slots = (sets[free], masses[free]), _slots(0 if len(table) else most[i])
+        count, totals[i] = _conjoin(first, second, out, keep_conflict, table, slots)
         starts[i + 1], items = starts[i] + count, i + 1
         if count > most[i]:
             break
     return (starts[: items + 1], sets[: starts[items]], masses[: starts[items]]), totals[:items]
 
 
-@kernel(allocates=True)
 def dempster(a: Packed, b: Packed) -> Packed:
     """Dempster's rule. Total conflict leaves no focal set."""
     size = len(a[1]) * len(b[1]) + 1
     sets, masses = np.empty((size, a[0].shape[1]), np.uint64), np.empty(size)
-    count, _ = _conjoin(b, a, (sets, masses), False, np.empty(0))
+    count, _ = _conjoin(b, a, (sets, masses), False, np.empty(0), _slots(size))
     return sets[:count].copy(), masses[:count].copy()  # a view would keep the whole buffer
 
 
@@ -265,7 +280,9 @@ def message(belief: Packed, contour: Floats) -> Packed:
     _highest(belief[0], contour, highest)
     sets = np.empty((highest.size + 1, belief[0].shape[1]), np.uint64)
     order, masses = np.argsort(-highest, kind="stable"), np.empty(len(sets))
-    count = _nest(belief[1], highest, order, sets, masses, np.empty_like(sets[0]))
+    count = _nest(
+        belief[1], highest, order, sets, masses, np.empty_like(sets[0]), _slots(len(sets))
+    )
     return sets[:count].copy(), masses[:count].copy()
 
 
@@ -278,12 +295,18 @@ def _highest(sets: Words, contour: Floats, out: Floats) -> None:
                     out[a, y] = max(out[a, y], contour[x, y])
 
 
-@kernel(allocates=True)
+@kernel()
 def _nest(
-    shares: Floats, contours: Floats, order: NDArray, sets: Words, masses: Floats, nested: Words
+    shares: Floats,
+    contours: Floats,
+    order: NDArray,
+    sets: Words,
+    masses: Floats,
+    nested: Words,
+    slots: Slots,
 ) -> int:
     """Write the mixture of these contours' consonant mass functions, and count its sets."""
-    count, slots, labels = 0, _slots(len(masses)), contours.shape[1]
+    count, labels = np.int64(0), contours.shape[1]  # a literal 0 would compile `_add` twice
     for a in range(len(shares)):
         for w in range(len(nested)):
             nested[w] = 0
