@@ -71,7 +71,7 @@ def test_a_dataset_without_labels_is_named():
         eg.Model.fit([frames("a b", [0, 1]), replace(frames("a b", [0, 1]), classes=None)])
 
 
-def test_classical_sources_learn_each_class_from_the_dataset_that_has_it(hasty):
+def test_classical_sources_learn_each_class_from_the_dataset_that_has_it():
     def only(names, *numbers):
         table = np.full(256, VOID, np.uint8)
         table[[*map(STREET.names.index, names)]] = range(len(names))

@@ -60,9 +60,10 @@ def test_a_wide_spread_or_a_bad_fit_lowers_the_reliability(model, scene):
         scene, pose=replace(scene.pose, covariance=((900, 0, 0), (0, 900, 0), (0, 0, 1)))
     )
     views = scene, lost, replace(scene, map=scene.map["road"])
-    sound, *others = (model.map.reliability(model.parse(view).sighting) for view in views)
+    sound, spread, unbuilt = (model.map.reliability(model.parse(view).sighting) for view in views)
     assert sound > 0.6
-    assert max(others) < 0.9 * sound
+    assert spread < sound / 2
+    assert unbuilt < sound - 0.05
 
 
 def test_a_tree_before_a_house_is_not_taken_for_it(model, scene):

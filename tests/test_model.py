@@ -307,7 +307,7 @@ def test_training_learns_and_a_saved_model_parses_alike(sources, depth, tmp_path
 
 @pytest.mark.real_data
 def test_accuracy_on_the_unizg_test_set():
-    table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test")[::2], jobs=1).table()
+    table = evaluate(eg.Model.load("unizg"), eg.datasets.load("unizg:test"), jobs=1).table()
     assert table.evidential["mean IoU"] >= 59
     assert (
         table.evidential["error on the surest 80%"] < (100 - table.evidential["pixel accuracy"]) / 2

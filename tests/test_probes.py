@@ -61,7 +61,7 @@ def test_an_explanation_reads_relations_from_its_own_side(parse):
         pixels = np.argwhere(
             parse.objects == parse.table().query("`class` == @name").pixels.idxmax()
         )
-        return set(explain(parse, *pixels[0]).rules.index)
+        return set(explain(parse, *pixels[len(pixels) // 2]).rules.index)
 
     assert "relation to vegetation: above" in words("sky")
     assert "relation to car: below" in words("road")

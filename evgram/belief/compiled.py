@@ -231,7 +231,7 @@ def _conjoin(
         total += masses[k]
     for k in range(count):
         masses[k] /= total
-    return count, total
+    return int(count), total
 
 
 @kernel(allocates=True)
@@ -319,4 +319,4 @@ def _nest(
                 for w in range(len(nested)):
                     sets[count, w] = nested[w]
                 count = _add(sets, masses, count, slots, mass)
-    return count
+    return int(count)

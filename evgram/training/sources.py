@@ -76,7 +76,8 @@ def fit_sources(
     learned += [name + GREY for name in learned if name in DENSE]
     some = dataset.entries[:: -(-len(dataset) // VOCABULARY_FRAMES)]
     described = workers.map(lambda entry: _descriptors(entry.read(), classes), some, "Vocabularies")
-    samples = [(name, [one[name] for one in described if name in one]) for name in learned]
+    sizes = {name: WORDS.get(name.removesuffix(GREY), 0) for name in learned}
+    samples = [(sizes[name], [one[name] for one in described if name in one]) for name in learned]
     words = workers.map(lambda job: _vocabulary(*job), samples, "Words")
     vocabularies = dict(zip(learned, words, strict=True))
 
@@ -148,16 +149,15 @@ def _descriptors(scene: Scene, classes: Classes) -> dict[str, Floats]:
     return found | {name: describe(name, segments)[picked] for name in WORDS}
 
 
-def _vocabulary(name: str, described: Sequence[Floats]) -> Floats:
-    if (name := name.removesuffix(GREY)) not in WORDS:
+def _vocabulary(size: int, described: Sequence[Floats]) -> Floats:
+    if not size:
         return np.zeros((0, 0), np.float32)
     # Rounding hides the last bit of OpenCV's filters, which differs between processes.
     values = np.vstack(described).astype(np.float16).astype(np.float32)
     known = np.unique(values[np.isfinite(values).all(axis=1)], axis=0)
     if not len(known):  # no frame has this sensor
         return np.zeros((1, values.shape[1]), np.float32)
-    words = min(WORDS[name], len(known))
-    return KMeans(words, max_iter=30, random_state=0).fit(known).cluster_centers_
+    return KMeans(min(size, len(known)), max_iter=30, random_state=0).fit(known).cluster_centers_
 
 
 def _sample(
