@@ -112,6 +112,8 @@ class Workers:
         if self.jobs == 0:
             raise ValueError("jobs is 1 or more, -1 for one a core, or a Dask scheduler's address.")
         _cache.cache_limit()  # a bad setting is refused once, and not for each item
+        if not items:
+            return []
         if isinstance(self.jobs, str):
             results = _on_pool(function, items, _cluster(self.jobs))
         elif (count := min(joblib.effective_n_jobs(self.jobs), len(items))) > 1:

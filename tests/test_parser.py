@@ -123,7 +123,12 @@ def test_the_two_bounds_on_conflict_hold(layout, classes, seed):
 
 @pytest.mark.parametrize(
     ("move", "temperature", "slack", "relations"),
-    [("merge", 1, None, True), ("split", 0.6, None, False), ("compete", 1, 0.3, True)],
+    [
+        ("merge", 1, None, True),
+        ("split", 0.6, None, True),
+        ("split", 0.6, None, False),
+        ("compete", 1, 0.3, True),
+    ],
 )
 def test_each_move_visits_parse_graphs_with_boltzmann_frequencies(
     move, temperature, slack, relations

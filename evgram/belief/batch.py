@@ -770,7 +770,7 @@ class OneAgainstAll:
                 so_far *= unsupported[:, label]
         # Either just one trial supports its label, or none does and not all of them doubt theirs.
         one = (self.support * no_other).sum(axis=1)
-        surviving = one + np.maximum(so_far - self.doubt.prod(axis=1), 0)
+        surviving = one + np.maximum(unsupported.prod(axis=1) - self.doubt.prod(axis=1), 0)
         check_surviving(surviving)
         return np.minimum((1 - self.doubt) * no_other / surviving[:, None], 1)
 

@@ -133,11 +133,11 @@ def compare(
     if failed:
         kept.sort()
         dataset, counts = dataset.subset(kept), {name: x[kept] for name, x in counts.items()}
-    frames = dataset.names, _stretches(dataset)
+    frames = dataset.names, stretches_of(dataset)
     return Evaluation(scored.names, scored.things, list(variants), *frames, counts, failed)
 
 
-def _stretches(dataset: Dataset) -> list[str]:
+def stretches_of(dataset: Dataset) -> list[str]:
     """What the bootstrap draws. Neighbours may be near duplicates, so n frames of one drive, or of
     no known drives, are cut into √n stretches, and at least the five that an interval needs.
     """

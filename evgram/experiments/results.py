@@ -91,7 +91,7 @@ class Evaluation:
             Rows of `method`, `measure`, `class`, `value`, `low` and `high`. With fewer than five
             stretches of road, there is no interval.
         """
-        tables = [_tidy(self._resampled(method), method=method) for method in self.methods]
+        tables = [intervals(self._resampled(method), method=method) for method in self.methods]
         return pd.concat(tables, ignore_index=True)
 
     def gains(self, method: str, over: str) -> pd.DataFrame:
@@ -103,7 +103,7 @@ class Evaluation:
             The gain is that of `method` over `over`.
         """
         ours, theirs = self._resampled(method), self._resampled(over)
-        return _tidy({key: ours[key] - theirs[key] for key in ours}, method=method, over=over)
+        return intervals({key: ours[key] - theirs[key] for key in ours}, method=method, over=over)
 
     def abstention(self, coverages: Sequence[float] = (100, 95, 90, 80, 70, 50)) -> pd.DataFrame:
         """Measure the error on the surest pixels.
@@ -169,11 +169,7 @@ class Evaluation:
 
     @cached_property
     def _copies(self) -> Ints:
-        """How often each frame counts: once in the first row, and as drawn in each later one."""
-        names, stretch = np.unique(self.stretches, return_inverse=True)
-        count, rng = len(names), np.random.default_rng(BOOTSTRAP_SEED)
-        drawn = rng.multinomial(count, np.ones(count) / count, RESAMPLES * (count >= MIN_STRETCHES))
-        return np.vstack([np.ones(count, int), drawn])[:, stretch]
+        return resamples(self.stretches)
 
     def _measures(self, method: str, copies: Ints) -> Measures:
         """One value for each row of `copies`, which says how often each frame counts."""
@@ -209,7 +205,16 @@ class Evaluation:
         return without_maths(self.table().round(1).to_html(index_names=False, na_rep="-"))
 
 
-def _tidy(measures: Measures, **columns: str) -> pd.DataFrame:
+def resamples(stretches: Sequence[str]) -> Ints:
+    """How often each frame counts: once in the first row, and as drawn in each later one."""
+    names, stretch = np.unique(stretches, return_inverse=True)
+    count, rng = len(names), np.random.default_rng(BOOTSTRAP_SEED)
+    drawn = rng.multinomial(count, np.ones(count) / count, RESAMPLES * (count >= MIN_STRETCHES))
+    return np.vstack([np.ones(count, int), drawn])[:, stretch]
+
+
+def intervals(measures: Measures, **columns: str) -> pd.DataFrame:
+    """A tidy table of measures that have one value for each row of `resamples`."""
     rows = []
     for key, values in measures.items():
         drawn = values[1:][np.isfinite(values[1:])]

@@ -65,7 +65,7 @@ def _check_same_images(folder: Folder, entries: Iterable[Entry], workers: Worker
         return None
 
     done = [entry for entry in entries if entry.name in folder.images]
-    for entry, found in zip(done, workers.map(key, done, "Checking") if done else [], strict=True):
+    for entry, found in zip(done, workers.map(key, done, "Checking"), strict=True):
         if found not in (None, folder.images[entry.name]):
             raise FileExistsError(
                 f"{folder.out} holds the result of another picture called {entry.name}. "

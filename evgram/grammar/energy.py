@@ -8,11 +8,11 @@ A rule about an object is evidence about each of its segments, as a source's is,
 each. Its table has two costs: one for the object (`ONCE`), and one for each segment (`EACH`).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, wraps
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, Concatenate, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,19 @@ class ObjectCosts(NamedTuple):
         return np.minimum.reduceat(costs, np.unique(self.parent, return_index=True)[1], axis=-1)
 
 
+def _for_any_weights[**P, T](
+    function: Callable[Concatenate[Grammar, P], T],
+) -> Callable[Concatenate[Grammar, P], T]:
+    """Cache what does not depend on a grammar's weights, so that all their settings share it."""
+    cached: Any = lru_cache(maxsize=5 * GRAMMARS)(function)
+    return wraps(function)(lambda grammar, *more, **named: cached(_plain(grammar), *more, **named))
+
+
+@lru_cache(maxsize=GRAMMARS)
+def _plain(grammar: Grammar) -> Grammar:
+    return replace(grammar, weights=Weights())
+
+
 def weighted(grammar: Grammar, *kinds: str) -> Iterator[tuple[Rule, float]]:
     """The rules of these kinds that are about objects, each with its power."""
     weights = grammar.weights
@@ -76,7 +89,7 @@ def choice_costs(symbols: Symbols, rule: Rule, paths: Sequence[Path]) -> Floats:
     return np.where(choices(symbols, rule, paths), rule.costs[:-1, None], np.inf).min(axis=0)
 
 
-@lru_cache(maxsize=GRAMMARS)
+@_for_any_weights
 def layout_of(grammar: Grammar) -> Layout:
     """The columns that the rules about shapes and relations need."""
     return Layout.of(*(_used(grammar, grammar.rules(kind)) for kind in ("shape", "relation")))
@@ -133,7 +146,7 @@ class Table(NamedTuple):
     costs: Floats  # (values + 1, role, other role), and for one role the diagonal
 
 
-@lru_cache(maxsize=5 * GRAMMARS)
+@_for_any_weights
 def tables_of(grammar: Grammar, kind: str, learned: bool) -> list[Table]:
     """The tables of the `throughout`, `inside` or `boundary` rules.
 
@@ -166,8 +179,8 @@ def tables_of(grammar: Grammar, kind: str, learned: bool) -> list[Table]:
 
 def edge_tables(grammar: Grammar) -> list[list[Table]]:
     """Those of the learned `inside` and `boundary` rules, and then of the written ones."""
-    plain, kinds = replace(grammar, weights=Weights()), ("inside", "boundary")  # tuning shares them
-    return [tables_of(plain, kind, learned) for learned in (True, False) for kind in kinds]
+    kinds = "inside", "boundary"
+    return [tables_of(grammar, kind, learned) for learned in (True, False) for kind in kinds]
 
 
 def edge_costs(
@@ -203,7 +216,7 @@ def edge_costs(
     return inside - best[:, None], np.ascontiguousarray((across - best[:, None, None]).mT)
 
 
-@lru_cache(maxsize=2 * GRAMMARS)
+@_for_any_weights
 def _contacts(grammar: Grammar, learned: bool) -> Floats:
     """The cost of (role, neighbour). A class that lacks a learned rule takes the others' mean."""
     symbols = grammar.symbols

@@ -62,14 +62,18 @@ class Objects:
         return self.graph.region[:, COUNT]
 
     @cached_property
+    def _touching(self) -> tuple[Ints, Ints]:
+        return self.graph.pairs()
+
+    @property
     def forward(self) -> Ints:
         """The edge of `graph` for each of the `pairs`."""
-        return self.graph.pairs()[0]
+        return self._touching[0]
 
-    @cached_property
+    @property
     def pairs(self) -> Ints:
         """The objects i < j that touch: (pairs, 2)."""
-        return self.graph.pairs()[1]
+        return self._touching[1]
 
     @cached_property
     def path_costs(self) -> Floats:

@@ -36,15 +36,15 @@ def _to_lab(image: NDArray[np.uint8]) -> Floats:
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab, rgb), np.float32)
 
 
-def _numbered(keys: Ints) -> Ints:
+def _ranks(keys: Ints) -> Ints:
     """Number the distinct keys from 0, in their order."""
     return (np.cumsum(np.bincount(keys.ravel()) > 0) - 1)[keys]
 
 
 def _cut(ids: Ints, regions: Ints) -> Ints:
     """Cut each segment by regions. Past `MAX_PIECES`, the smallest pieces stay with the largest."""
-    regions = _numbered(regions.astype(np.intp) - regions.min())
-    pieces = _numbered(ids * (regions.max() + 1) + regions)
+    regions = _ranks(regions.astype(np.intp) - regions.min())
+    pieces = _ranks(ids * (regions.max() + 1) + regions)
     sizes = np.bincount(pieces.ravel())
     segment, by_size = np.empty_like(sizes), np.argsort(sizes, kind="stable")
     segment[pieces] = ids
@@ -52,7 +52,7 @@ def _cut(ids: Ints, regions: Ints) -> Ints:
     largest[segment[by_size]] = by_size
     joined, crumbs = np.arange(len(sizes)), by_size[: -MAX_PIECES * len(largest)]
     joined[crumbs] = largest[segment[crumbs]]
-    return _numbered(joined)[pieces]
+    return _ranks(joined)[pieces]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +119,7 @@ class Segments:
             for regions in along:
                 ids = _cut(ids, resample(regions, small.shape))
             if small.mask is not None and not small.mask.all():  # what it leaves out is the last
-                ids = _numbered(np.where(small.mask, ids, ids.max() + 1))
+                ids = _ranks(np.where(small.mask, ids, ids.max() + 1))
         with timed(seconds, "stereo"):
             disparity = find_disparity(small)
             if disparity is not None and small.mask is not None:

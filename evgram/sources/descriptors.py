@@ -65,7 +65,8 @@ def gabor(lab: Floats) -> Floats:
             energy = cv2.magnitude(cv2.filter2D(grey, -1, even), cv2.filter2D(grey, -1, odd))
             energies.append(_smooth(np.asarray(energy, np.float32), grid))
         grey = np.asarray(cv2.pyrDown(grey), np.float32)
-    return np.moveaxis(np.vstack([np.log(np.array(energies) + 0.3), _spread(lab, grid)[1]]), 0, 2)
+    planes = np.log(np.array(energies) + 0.3), _tints(_colour(lab, grid))
+    return np.moveaxis(np.vstack(planes), 0, 2)
 
 
 @cache
@@ -88,12 +89,13 @@ def colour_sift(lab: Floats) -> Floats:
     less detail, has 2 × 2 cells and 4 orientations.
     """
     grid = lab.shape[1] // 4, lab.shape[0] // 4
-    (_, a, b), tints = _spread(lab, grid)
-    planes = np.empty((128 + 16 + 16 + 3, *grid[::-1]), np.float32)
-    _sift(np.ascontiguousarray(lab[..., 0]), [-2, -1, 0, 1], 1, planes[:128])
-    _sift(a, [-1, 1], 1 / 3, planes[128:144])
-    _sift(b, [-1, 1], 1 / 3, planes[144:160])
-    planes[160:] = tints / 5
+    colour, ends = _colour(lab, grid), np.cumsum([128, 16, 16, 3])
+    planes = np.empty((ends[-1], *grid[::-1]), np.float32)
+    light, a, b, tints = np.split(planes, ends[:-1])
+    _sift(np.ascontiguousarray(lab[..., 0]), [-2, -1, 0, 1], 1, light)
+    _sift(colour[1], [-1, 1], 1 / 3, a)
+    _sift(colour[2], [-1, 1], 1 / 3, b)
+    tints[:] = _tints(colour) / 5
     return np.moveaxis(planes, 0, 2)
 
 
@@ -115,10 +117,14 @@ def _sift(channel: Floats, cells: list[int], length: float, out: Floats) -> None
         np.multiply(padded[window], scale, out=part)
 
 
-def _spread(lab: Floats, grid: tuple[int, int]) -> tuple[Floats, Floats]:
-    """The planes of colour on a grid, and the same on a scale where faint tints in shade count."""
-    colour = np.ascontiguousarray(np.moveaxis(_smooth(lab, grid), 2, 0))
-    return colour, np.vstack([np.sqrt(colour[:1] + 1) * 0.8, np.arcsinh(colour[1:] / 4) * 1.8])
+def _colour(lab: Floats, grid: tuple[int, int]) -> Floats:
+    """The three planes of colour, on a grid."""
+    return np.ascontiguousarray(np.moveaxis(_smooth(lab, grid), 2, 0))
+
+
+def _tints(colour: Floats) -> Floats:
+    """The planes of colour, on a scale where faint tints in shade count."""
+    return np.vstack([np.sqrt(colour[:1] + 1) * 0.8, np.arcsinh(colour[1:] / 4) * 1.8])
 
 
 def _smooth(image: Floats, grid: tuple[int, int]) -> Floats:

@@ -1,5 +1,6 @@
 """The classical learned sources: descriptors, visual words, SVMs and evidential calibration."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,7 +67,7 @@ def encode(name: str, segments: Segments, vocabulary: Floats) -> Floats:
         return bag_of_words(descriptors.lbp(segments.lab), descriptors.LBP_WORDS, segments)
     if name in DENSE:
         return bag_of_words(words_of(name, segments, vocabulary), len(vocabulary), segments)
-    weights = _closeness(BY_SEGMENT[name](segments), _lifted(vocabulary))
+    weights = _closeness_to(vocabulary)(BY_SEGMENT[name](segments))
     weights -= weights.max(axis=1, keepdims=True)
     weights /= 2
     np.exp(np.maximum(weights, -30, out=weights), out=weights)
@@ -78,8 +79,9 @@ def words_of(name: str, segments: Segments, vocabulary: Floats) -> Ints:
     """The nearest word at each point of a dense descriptor's grid: (rows, columns, 1)."""
 
     def quantise() -> Ints:
-        lifted = _lifted(vocabulary)  # a row at a time, the distances stay in the processor's cache
-        rows = [_closeness(row, lifted).argmax(axis=1) for row in DENSE[name](segments.lab)]
+        # A row at a time, the distances stay in the processor's cache.
+        closeness = _closeness_to(vocabulary)
+        rows = [closeness(row).argmax(axis=1) for row in DENSE[name](segments.lab)]
         return np.array(rows, np.int16)[..., None]
 
     return memoize("words", quantise, name, segments.image, vocabulary)
@@ -94,16 +96,11 @@ def describe(name: str, segments: Segments) -> Floats:
     return grid[v, u]
 
 
-def _lifted(vocabulary: Floats) -> Floats:
-    """The words as columns, with −½ their squared length as a last row."""
-    return np.vstack([vocabulary.T, (vocabulary**2).sum(axis=1) / -2], dtype=np.float32)
-
-
-def _closeness(points: Floats, lifted: Floats) -> Floats:
-    """−½ the squared distance to each word, up to a constant for each descriptor."""
-    closeness = np.asarray(points, np.float32) @ lifted[:-1]
-    closeness += lifted[-1]
-    return closeness
+def _closeness_to(vocabulary: Floats) -> Callable[[Floats], Floats]:
+    """A function of descriptors: −½ the squared distance to each word, up to a constant."""
+    words = np.ascontiguousarray(vocabulary.T, np.float32)
+    offsets = ((vocabulary**2).sum(axis=1) / -2).astype(np.float32)
+    return lambda points: np.add(found := np.asarray(points, np.float32) @ words, offsets, found)
 
 
 def bag_of_words(words: Ints, size: int, segments: Segments) -> Floats:
