@@ -16,7 +16,7 @@ from evgram.maps import LAYERS, faults, project
 from evgram.maps.prior import MaxEntropy
 from evgram.scene import VOID, Pose
 from evgram.scene.classes import STREET
-from evgram.studies import study_maps
+from evgram.studies import MapStudy, study_maps
 from evgram.studies.zhou import FAULTS
 from evgram.workbench.experiments import RECORDED
 
@@ -107,6 +107,23 @@ def test_faults_do_what_they_say(scene):
 def small(*frames, **changes):
     scenes = [replace(Street(seed).scene(n).shrunk(25_000), **changes) for seed, n in frames]
     return Dataset.of(scenes, STREET)
+
+
+def test_the_interval_of_a_gain_draws_whole_stretches():
+    """The map corrects some of 1000 pixels, so the gain in their IoU is a mean over the frames."""
+    corrected, frames = np.random.default_rng(0).integers(200, size=50), {}
+    for n, count in enumerate(corrected.repeat(4)):
+        truth = np.full(1000, BUILDING)
+        before = np.where(np.arange(1000) < count, BUILDING + 1, truth)
+        frames[f"{n // 4}_{n}"] = {
+            ("map source", "none"): Comparison.of(STREET, truth, before, truth)
+        }
+    study = MapStudy(frames, stretches={name: name.partition("_")[0] for name in frames})
+    rows = study.report()["intervals"].set_index("class")
+    for name in "building", "all":
+        assert rows.value[name] == pytest.approx(corrected.mean() / 10)
+        width = 2 * 1.96 * corrected.std() / 10 / np.sqrt(50)
+        assert rows.high[name] - rows.low[name] == pytest.approx(width, rel=0.1)
 
 
 def test_a_study_and_its_control_with_a_blank_map(scene, hasty, monkeypatch):

@@ -14,6 +14,9 @@ from evgram._parallel import Jobs, Workers
 from evgram.baselines import Hierarchy
 from evgram.datasets import Dataset, Entry
 from evgram.experiments import Comparison, Report
+from evgram.experiments.evaluation import stretches_of
+from evgram.experiments.metrics import iou, mean
+from evgram.experiments.results import ALL, intervals, resamples
 from evgram.maps import faults, prior
 from evgram.maps.prior import MaxEntropy
 from evgram.model import Model, fuse, interpret
@@ -47,6 +50,7 @@ class MapStudy:
     frames: Mapping[str, Results]  #: by frame, then by (method, fault): a `Comparison` with no map
     priors: Mapping[str, MaxEntropy] = field(default_factory=dict)  #: by solver
     distances: pd.DataFrame = field(default_factory=pd.DataFrame)  #: of each from the truth
+    stretches: Mapping[str, str] = field(default_factory=dict)  #: of road, by frame
 
     def report(self) -> Report:
         """Pool the frames into tables.
@@ -54,8 +58,8 @@ class MapStudy:
         Returns
         -------
         Report
-            With `gains` and `faults`; `scores`, `changes` and `confusion` on Zhou's five classes;
-            `frames`; and for the priors, `losses` and `distances`.
+            With `gains`, their 95% `intervals`, and `faults`; `scores`, `changes` and `confusion`
+            on Zhou's five classes; `frames`; and for the priors, `losses` and `distances`.
         """
         frames = self.frames
         methods, faults = map(dict.fromkeys, zip(*next(iter(frames.values())), strict=True))
@@ -87,6 +91,7 @@ class MapStudy:
         )
         scores = on_five(lambda one: one.scores().stack(0, future_stack=True), "class", "measure")
         tables = {"gains": gains, "faults": means, "frames": accuracies, "scores": scores}
+        tables["intervals"] = pd.concat(map(self._intervals, methods), ignore_index=True)
         tables["changes"] = on_five(Comparison.changes, "class")
         tables["confusion"] = on_five(Comparison.confusion_difference, "class")
         if self.priors:
@@ -97,6 +102,16 @@ class MapStudy:
         by_fault = means.set_index(["fault", "method"]).eval("after - before").unstack(sort=False)
         title = f"The gain in IoU from the map, on {len(frames)} frames"
         return Report(title, tables, [ours, by_fault])
+
+    def _intervals(self, method: str) -> pd.DataFrame:
+        """The gain in IoU from a sound map, by a bootstrap over whole stretches of road."""
+        sound = [found[method, SOUND] for found in self.frames.values()]
+        copies = resamples([self.stretches.get(name, name) for name in self.frames])
+        counts = np.tensordot(copies * 1.0, [one.counts for one in sound], 1)
+        gains = 100 * (iou(counts.sum(axis=2)) - iou(counts.sum(axis=3)))
+        found = {("IoU", name): x for name, x in zip(sound[0].classes, gains.T, strict=True)}
+        found["mean IoU", ALL] = mean(np.where(counts.any(axis=(2, 3)), gains, np.nan))
+        return intervals(found, method=method, over="no map")
 
 
 def study_maps(
@@ -149,7 +164,8 @@ def study_maps(
     scored = remember(lambda: workers.map(score, list(enumerate(test.entries)), "Scoring"), *key)
     results, distances = zip(*scored, strict=True)
     frames = dict(zip(test.names, results, strict=True))
-    return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names))
+    stretches = dict(zip(test.names, stretches_of(test), strict=True))
+    return MapStudy(frames, priors, pd.DataFrame(list(distances), test.names), stretches)
 
 
 def study_folds(
@@ -167,7 +183,8 @@ def study_folds(
     frames: dict[str, Results] = {}
     for rest, test in dataset.splits():
         frames |= study_maps(rest, test, rest, False, fault_step, jobs, progress).frames
-    return MapStudy(dict(sorted(frames.items())))
+    stretches = dict(zip(dataset.names, stretches_of(dataset), strict=True))
+    return MapStudy(dict(sorted(frames.items())), stretches=stretches)
 
 
 def _compare(

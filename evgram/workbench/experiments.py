@@ -148,7 +148,7 @@ class Experiments(Noted):
         return {
             "recorded": (
                 f"The experiments' tables are recorded: a full run measured them on {data}.",
-                'To train and score anew, set size = "quick" (minutes) or "full" (an hour).',
+                'To train and score anew, set size = "quick" (minutes) or "full" (hours).',
             ),
             "quick": (
                 f"The experiments run now, on {data}, and train on {QUICK_FRAMES} frames at most.",
