@@ -107,10 +107,13 @@ class MapStudy:
         """The gain in IoU from a sound map, by a bootstrap over whole stretches of road."""
         sound = [found[method, SOUND] for found in self.frames.values()]
         copies = resamples([self.stretches.get(name, name) for name in self.frames])
-        counts = np.tensordot(copies * 1.0, [one.counts for one in sound], 1)
-        gains = 100 * (iou(counts.sum(axis=2)) - iou(counts.sum(axis=3)))
+        before, after = (
+            np.tensordot(copies * 1.0, [one.counts.sum(axis) for one in sound], 1)
+            for axis in (2, 1)
+        )
+        gains = 100 * (iou(after) - iou(before))
         found = {("IoU", name): x for name, x in zip(sound[0].classes, gains.T, strict=True)}
-        found["mean IoU", ALL] = mean(np.where(counts.any(axis=(2, 3)), gains, np.nan))
+        found["mean IoU", ALL] = mean(np.where(before.any(axis=2), gains, np.nan))
         return intervals(found, method=method, over="no map")
 
 
